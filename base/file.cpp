@@ -1,0 +1,98 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace spillway {
+namespace {
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+File::File(std::filesystem::path path, int flags, int mode)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, mode)) {
+  if (descriptor_ < 0) refuse("cannot open {}: {}", path_.string(), last_error());
+}
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(path_, other.path_);
+  std::swap(descriptor_, other.descriptor_);
+  return *this;
+}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+Bytes File::size() const {
+  struct stat status{};
+  if (::fstat(descriptor_, &status) != 0) fail("cannot stat {}: {}", path_.string(), last_error());
+  return status.st_size;
+}
+
+Bytes File::read_up_to(Bytes offset, std::span<std::byte> into) const {
+  Bytes done = 0;
+  while (done < std::ssize(into)) {
+    const auto got = TEMP_FAILURE_RETRY(
+        ::pread(descriptor_, into.data() + done, into.size() - done, offset + done));
+    if (got < 0) fail("cannot read {}: {}", path_.string(), last_error());
+    if (got == 0) break;
+    done += got;
+  }
+  return done;
+}
+
+void File::read(Bytes offset, std::span<std::byte> into) const {
+  if (read_up_to(offset, into) < std::ssize(into)) {
+    fail("{} ends before byte {}", path_.string(), offset + std::ssize(into));
+  }
+}
+
+void File::write(Bytes offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const auto put = TEMP_FAILURE_RETRY(::pwrite(descriptor_, bytes.data(), bytes.size(), offset));
+    if (put < 0) fail("cannot write {}: {}", path_.string(), last_error());
+    bytes = bytes.subspan(put);
+    offset += put;
+  }
+}
+
+void File::sync() const {
+  if (::fsync(descriptor_) != 0) fail("cannot write {}: {}", path_.string(), last_error());
+}
+
+std::string read_file(const std::filesystem::path& path) {
+  const File file(path, O_RDONLY);
+  std::string contents;
+  // Pipes and files under /proc have no size to go by.
+  for (char block[64 * kib];;) {
+    const auto got = TEMP_FAILURE_RETRY(::read(file.descriptor(), block, sizeof block));
+    if (got < 0) refuse("cannot read {}: {}", path.string(), last_error());
+    if (got == 0) return contents;
+    contents.append(block, got);
+  }
+}
+
+void write_file_atomically(const std::filesystem::path& path, std::string_view contents) {
+  const File draft(fmt::format("{}.{}.part", path.string(), ::getpid()),
+                   O_WRONLY | O_CREAT | O_TRUNC);
+  draft.write(0, std::as_bytes(std::span(contents)));
+  draft.sync();
+  std::filesystem::rename(draft.path(), path);
+}
+
+std::filesystem::path user_cache_folder() {
+  if (const char* cache = std::getenv("XDG_CACHE_HOME"); cache && *cache) return cache;
+  if (const char* home = std::getenv("HOME")) return std::filesystem::path(home) / ".cache";
+  refuse("neither XDG_CACHE_HOME nor HOME is set, so there is no cache folder");
+}
+
+}  // namespace spillway

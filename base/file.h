@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "base/types.h"
+
+namespace spillway {
+
+// An open file descriptor. Every error names the path. Reads and writes at an offset may come
+// from several threads at once.
+class File {
+ public:
+  // `flags` and `mode` are open(2)'s. Refuses a file that cannot be opened.
+  File(std::filesystem::path path, int flags, int mode = 0666);
+  File(File&& other) noexcept
+      : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  const std::filesystem::path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
+  Bytes size() const;
+
+  // Returns fewer bytes than asked only at the end of the file.
+  Bytes read_up_to(Bytes offset, std::span<std::byte> into) const;
+  void read(Bytes offset, std::span<std::byte> into) const;
+  void write(Bytes offset, std::span<const std::byte> bytes) const;
+  void sync() const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
+std::string read_file(const std::filesystem::path& path);
+
+// Readers see the old contents or all of the new, whenever the writer dies.
+void write_file_atomically(const std::filesystem::path& path, std::string_view contents);
+
+// $XDG_CACHE_HOME or ~/.cache.
+std::filesystem::path user_cache_folder();
+
+}  // namespace spillway

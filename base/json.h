@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json_fwd.hpp>
+#include <string_view>
+
+// Headers need only this; a source file that handles values adds <nlohmann/json.hpp>.
+namespace spillway {
+
+// Keeps the order of keys, which chat templates and saved plans show to people.
+using Json = nlohmann::ordered_json;
+
+constexpr int max_json_depth = 64;
+
+// Refuses malformed text and nesting past `max_json_depth`; `origin` names it in the message.
+Json parse_json(std::string_view text, std::string_view origin);
+Json read_json(const std::filesystem::path& path);
+
+}  // namespace spillway

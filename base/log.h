@@ -1,0 +1,27 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string_view>
+#include <utility>
+
+// Messages for the user, on stderr. Users' prompts never go here.
+namespace spillway {
+
+enum class LogLevel { debug, note, warning, error };
+
+// Shows `least` and above; the default is `note`.
+void set_log_level(LogLevel least);
+void log_line(LogLevel level, std::string_view line);
+
+template <typename... Args>
+void note(fmt::format_string<Args...> message, Args&&... args) {
+  log_line(LogLevel::note, fmt::format(message, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+void warn(fmt::format_string<Args...> message, Args&&... args) {
+  log_line(LogLevel::warning, fmt::format(message, std::forward<Args>(args)...));
+}
+
+}  // namespace spillway

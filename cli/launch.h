@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "cli/commands.h"
+#include "cli/placement.h"
+#include "coordinator/engine.h"
+
+// The stages that `run`, `batch` and `serve` share. Every rank calls them, in this order.
+namespace spillway {
+
+struct OpenModel {
+  Model model;
+  std::unique_ptr<Tokenizer> tokenizer;  // on rank 0, if the checkpoint has one
+};
+
+// Finds or downloads the model and checks its files on every rank.
+OpenModel open_model(Transport& transport, const std::string& name);
+
+// (Then `place_model`.)
+
+// Loads the weights and runs this rank's worker. On rank 0 it calls `front_door` with a running
+// engine; when that returns, the workers stop and every rank returns its status.
+ExitStatus run_cluster(Transport& transport, const OpenModel& opened, const Placement& placement,
+                       const std::function<ExitStatus(Engine&)>& front_door,
+                       const std::function<void(Rank, const StageTiming&)>& on_timing = {});
+
+// Whether SIGUSR1 has come. Every rank ignores it otherwise, from the start of `main`.
+bool drain_requested();
+
+}  // namespace spillway

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "coordinator/request.h"
+
+// The command line, parsed and not yet interpreted.
+namespace spillway {
+
+struct PlacementOptions {
+  std::string max_memory;
+  std::string device_map = "auto";
+  std::vector<std::string> no_split;
+  std::filesystem::path plan;
+  std::string dtype = "auto";
+  std::filesystem::path offload_dir;
+  int threads = 0;  // 0 follows the allowed cores
+};
+
+struct ModelOptions {
+  std::string model;
+  PlacementOptions placement;
+  Request defaults;
+  std::string defaults_json = "{}";  // the same, as request fields
+};
+
+struct RunOptions : ModelOptions {
+  std::optional<std::string> text;
+};
+
+struct BatchOptions : ModelOptions {
+  std::filesystem::path input;
+  std::filesystem::path output;
+  std::filesystem::path trace;
+  std::string output_key = "output";
+  bool overwrite = false;
+  bool retry_failed = false;
+  bool dry_run = false;
+};
+
+struct ServeOptions : ModelOptions {
+  std::string host = "127.0.0.1";
+  int port = 8080;
+  std::filesystem::path state_dir;
+  int max_concurrency = 0;  // 0 is the default
+  int max_context = 0;
+  bool no_auth = false;
+};
+
+struct PlanOptions : ModelOptions {
+  std::filesystem::path cluster;
+  std::filesystem::path html;
+  bool json = false;
+};
+
+struct DoctorOptions {
+  PlacementOptions placement;
+};
+
+struct ConvertOptions {
+  std::string model;
+  std::filesystem::path output;
+  std::string max_shard_size = "5GB";
+  std::string dtype = "auto";
+};
+
+// --help or --version.
+struct PrintText {
+  std::string text;
+};
+
+using Command = std::variant<RunOptions, BatchOptions, ServeOptions, PlanOptions, DoctorOptions,
+                             ConvertOptions, PrintText>;
+
+Command parse_command_line(int count, const char* const* words);
+
+}  // namespace spillway

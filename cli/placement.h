@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "cli/options.h"
+#include "model/model.h"
+#include "planner/plan.h"
+#include "planner/workload.h"
+#include "transport/transport.h"
+
+namespace spillway {
+
+struct Placement {
+  Plan plan;
+  std::filesystem::path offload_folder;  // this rank's
+  // On rank 0 only:
+  std::string summary;  // one line, for the start of a run
+  std::string json;     // as `plan --json` prints it
+  std::string picture;  // the HTML fragment, styles included, that `plan --html` wraps in a page
+  double predicted_requests_per_second = 0;
+};
+
+// Every rank calls this: it probes the ranks, plans for rank 0's `workload` and shares the plan.
+// It leaves each rank free to run on its share of the node's cores.
+Placement place_model(Transport& transport, const Model& model, const PlacementOptions& options,
+                      const Workload& workload);
+
+}  // namespace spillway

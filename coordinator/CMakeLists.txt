@@ -1,0 +1,3 @@
+spillway_layer(coordinator)
+target_link_libraries(spillway_coordinator PUBLIC spillway_planner spillway_tokenizer
+                                                  spillway_transport)

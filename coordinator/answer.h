@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "base/types.h"
+
+namespace spillway {
+
+enum class FinishReason { stop, length };
+
+struct TokenLogprob {
+  Token token = 0;
+  std::string bytes;  // need not be whole characters
+  float logprob = 0;
+};
+
+struct PositionLogprobs {
+  TokenLogprob chosen;  // the logprob of an echoed prompt's first token is NaN
+  std::vector<TokenLogprob> top;
+};
+
+// One of a request's `n` answers or, in a stream, what is new of it.
+struct Completion {
+  int index = 0;
+  std::string text;           // with `echo`, the prompt comes first
+  std::vector<Token> tokens;  // all after the prompt or start token, forced and end tokens too
+  std::vector<PositionLogprobs> logprobs;  // with `echo`, the prompt's come first
+  std::optional<FinishReason> finish_reason;
+};
+
+struct Answer {
+  std::vector<Token> prompt_tokens;
+  std::vector<Completion> completions;
+  bool prompt_truncated = false;
+};
+
+struct RequestError {
+  enum class Kind { invalid, failed, cancelled };
+  Kind kind = Kind::failed;
+  std::string message;
+};
+
+const char* name_of(FinishReason reason);
+
+// {"prompt_tokens", "completion_tokens", "total_tokens"}
+Json usage_json(std::size_t prompt_tokens, std::size_t completion_tokens);
+
+// OpenAI's completions shape: tokens, token_logprobs, top_logprobs and text_offset.
+Json logprobs_json(const std::vector<PositionLogprobs>& logprobs, std::size_t text_offset = 0);
+
+}  // namespace spillway

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <variant>
+#include <vector>
+
+#include "coordinator/answer.h"
+#include "coordinator/request.h"
+#include "model/model.h"
+#include "planner/plan.h"
+#include "tokenizer/tokenizer.h"
+#include "transport/step.h"
+#include "transport/transport.h"
+
+namespace spillway {
+
+// Interactive requests go first; batch requests keep a share of every step.
+enum class Priority { interactive, batch };
+
+using Ticket = std::uint64_t;
+using Outcome = std::variant<Answer, RequestError>;
+
+// Called on the engine's thread, so neither may block.
+struct Listener {
+  // Optional. The pieces of one index join to its Completion; beams come in one piece.
+  std::function<void(const Completion& piece)> on_piece;
+  // Exactly once, last, whatever happens to the request or the run.
+  std::function<void(Outcome outcome)> on_done;
+};
+
+// A request that has been checked, completed from the checkpoint's settings and tokenized.
+struct PreparedRequest;
+using Prepared = std::shared_ptr<const PreparedRequest>;
+
+// Turns requests into work for the engine. Needs no workers. Thread-safe.
+class RequestPreparer {
+ public:
+  // `tokenizer` may be null; then only token ids are accepted.
+  RequestPreparer(const Model& model, const Tokenizer* tokenizer, const Plan& plan);
+  ~RequestPreparer();
+
+  // Refuses what can never run, with the reason.
+  Prepared prepare(const Request& request) const;
+
+ private:
+  struct Defaults;
+  std::unique_ptr<const Defaults> defaults_;
+};
+
+const std::vector<Token>& prompt_tokens(const PreparedRequest& request);
+
+struct RankTime {
+  double compute = 0;
+  double disk_wait = 0;
+  double link_wait = 0;
+};
+
+struct EngineStats {
+  std::int64_t waiting = 0;  // requests
+  std::int64_t running = 0;
+  std::int64_t cache_slots = 0;
+  std::int64_t cache_slots_used = 0;  // by running requests
+  // Since the start:
+  std::int64_t steps = 0;
+  std::int64_t prompt_tokens = 0;
+  std::int64_t reused_prompt_tokens = 0;
+  std::int64_t generated_tokens = 0;
+  std::vector<RankTime> ranks;
+};
+
+// Schedules requests onto the workers, on a thread of its own at rank 0. Thread-safe.
+class Engine {
+ public:
+  Engine(const Model& model, const Tokenizer* tokenizer, const Plan& plan, Transport& transport,
+         std::function<void(Rank, const StageTiming&)> on_timing = {});
+  // Cancels what is left and stops the workers.
+  ~Engine();
+
+  struct Submission {
+    Prepared request;
+    Listener listener;
+    Priority priority = Priority::interactive;
+  };
+
+  // Requests of one priority start in the order given. Those submitted together share steps from
+  // the first, which matters when a step reads the disk. Callers bound how many they leave waiting.
+  std::vector<Ticket> submit(std::vector<Submission> submissions);
+  Ticket submit(Submission submission);
+  void cancel(Ticket ticket);
+
+  EngineStats stats() const;
+
+  // Why the run has ended, if a rank failed. Every request then ends with the same reason.
+  std::optional<std::string> failure() const;
+
+ private:
+  class Loop;
+  std::unique_ptr<Loop> loop_;
+};
+
+}  // namespace spillway

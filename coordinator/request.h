@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/json.h"
+#include "base/types.h"
+
+namespace spillway {
+
+enum class EarlyStopping { heuristic, at_once, never };  // transformers' false, true and "never"
+
+// A chat, as the JSON text of its messages.
+struct Chat {
+  std::string messages;
+};
+
+// What every front door turns its input into. Fields left unset come from the command line, then
+// from the checkpoint's generation config.
+struct Request {
+  std::variant<std::monostate, std::string, std::vector<Token>, Chat> prompt;
+  std::optional<std::string> source_lang;
+  std::optional<std::string> target_lang;
+
+  std::optional<int> max_tokens;
+  std::optional<int> min_tokens;
+  std::optional<bool> ignore_eos;
+  std::optional<std::vector<std::string>> stop;
+
+  std::optional<float> temperature;  // 0 is greedy
+  std::optional<float> top_p;
+  std::optional<int> top_k;
+  std::optional<float> min_p;
+  std::optional<std::uint64_t> seed;
+  std::optional<int> n;
+
+  std::optional<float> repetition_penalty;
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
+  std::optional<int> no_repeat_ngram_size;
+  std::optional<std::map<Token, float>> logit_bias;
+
+  std::optional<int> num_beams;
+  std::optional<float> length_penalty;
+  std::optional<EarlyStopping> early_stopping;
+
+  std::optional<int> logprobs;  // alternatives to report beside each token
+  std::optional<bool> echo;
+  std::optional<bool> return_token_ids;
+
+  // Set by front doors, not by request fields.
+  bool truncate = false;        // cut a prompt that does not fit, instead of refusing it
+  bool split_sentences = true;  // for translation models
+};
+
+// The names of the request fields, which are also the command line's flags with "-" for "_".
+const std::vector<std::string>& request_fields();
+
+// Sets the fields that a JSON object names over those of `defaults`. Null counts as unset and
+// other keys are left to the caller. Refuses a wrong type or range by the field's name.
+Request parse_request(const Json& fields, const Request& defaults = {});
+
+}  // namespace spillway

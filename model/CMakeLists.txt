@@ -1,0 +1,2 @@
+spillway_layer(model)
+target_link_libraries(spillway_model PUBLIC spillway_base)

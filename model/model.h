@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/types.h"
+#include "model/blocks.h"
+#include "model/dtype.h"
+
+namespace spillway {
+
+// Where a weight's numbers lie: element (row, column) is at
+// offset + (row · row_stride + column · column_stride) · size_of(type).
+struct Stored {
+  std::filesystem::path file;
+  Bytes offset = 0;
+  DType type = DType::float32;
+  std::int64_t row_stride = 0;
+  std::int64_t column_stride = 1;
+};
+
+// One tensor, however many names it has, shaped as the kernels want it: GPT-2's Conv1D weights
+// are [outputs, inputs] here too, and their strides say that they are stored transposed.
+struct Weight {
+  enum class Use {
+    matrix,  // multiplied, and perhaps looked up as well; held in the run's type, on any tier
+    table,   // only looked up by row; held in the run's type, on any tier
+    small,   // norms, biases, T5's bias table; float32, held on each device that reads it
+  };
+  std::vector<std::string> names;  // transformers' full names; several if tied
+  Use use = Use::matrix;
+  std::int64_t rows = 1;
+  std::int64_t columns = 0;
+  // Absent for a model described from its config alone, and for computed weights.
+  std::optional<Stored> stored;
+  // Fills one row of a weight that no checkpoint need hold. Such a weight is `small`.
+  std::function<void(std::int64_t row, std::span<float> values)> compute;
+
+  std::int64_t count() const { return rows * columns; }
+  DType held_type(DType run_type) const { return use == Use::small ? DType::float32 : run_type; }
+  Bytes bytes(DType run_type) const { return count() * size_of(held_type(run_type)); }
+};
+
+// All that the planner and the executor know of a model.
+struct Model {
+  std::string name;  // as the user gave it
+  std::filesystem::path folder;
+  std::string family;                  // config.json's model_type
+  std::string base_prefix;             // "model", "transformer" or ""; device maps may leave it out
+  DType stored_type = DType::float32;  // of most of the checkpoint's bytes
+
+  std::vector<Weight> weights;
+  // In order of execution: the encoder's, if any, then the decoder's. Each starts with an Embed,
+  // and the decoder ends with the Head.
+  std::vector<Block> blocks;
+  int encoder_blocks = 0;
+
+  int width = 0;       // of the residual stream
+  int vocabulary = 0;  // rows of the head
+  int context = 0;     // most positions in a source, and in a prompt with its answer
+
+  // Every module of transformers' model by full name, those without weights too, to its class.
+  std::map<std::string, std::string> modules;
+  std::vector<std::string> layer_classes;  // transformers' default no-split classes
+
+  // Of the architecture alone, and of that with the names, sizes and times of the weight files.
+  std::string shape_fingerprint;
+  std::string checkpoint_fingerprint;
+
+  bool has_encoder() const { return encoder_blocks > 0; }
+};
+
+// Reads a folder's config and checkpoint headers, and no weights. Refuses with every problem found.
+Model load_model(const std::filesystem::path& folder);
+
+// From config.json alone, for planning: no weight is `stored`.
+Model describe_model(const std::filesystem::path& folder);
+
+// From a config in memory, likewise.
+Model describe_config(std::string_view config_json);
+
+// Bytes by the name of every module, parameter and buffer, "" for the whole, as accelerate's
+// compute_module_sizes counts them: all in `type`, and a tied tensor once.
+std::map<std::string, Bytes> module_sizes(const Model& model, DType type);
+
+// Writes rows [first, first + count) of a stored or computed weight to `into`, row-major, as
+// `type`. Uses a few MiB whatever the count, and may be called from several threads.
+void read_rows(const Weight& weight, std::int64_t first, std::int64_t count, DType type,
+               std::byte* into);
+
+}  // namespace spillway

@@ -1,0 +1,2 @@
+spillway_layer(planner)
+target_link_libraries(spillway_planner PUBLIC spillway_model)

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/types.h"
+#include "model/dtype.h"
+
+// What the workers and the coordinator run.
+namespace spillway {
+
+// Where a rank keeps a weight. The rank's device computes with it in every case.
+enum class Tier : std::uint8_t {
+  absent,  // no block of this rank reads it
+  gpu,
+  cpu,
+  disk,
+};
+
+// Blocks [first_block, end_block) on one rank, all in the encoder or all in the decoder.
+struct Stage {
+  Rank rank = 0;
+  int first_block = 0;
+  int end_block = 0;
+};
+
+// One copy of the model. A rank serves at most one pipeline, with any number of its stages.
+struct Pipeline {
+  std::vector<Stage> stages;  // in order; together they cover every block
+  int steps_in_flight = 1;
+  int step_tokens = 0;  // most source and decoder tokens in a step; a source is never split
+  int logit_rows = 0;   // rows of logits held at once; more picks than this rerun the head
+  int cache_slots = 0;  // tokens of keys and values, sources included
+};
+
+struct RankPlan {
+  int gpu = -1;  // the CUDA device that computes, or -1 for the processor
+  int threads = 1;
+  std::vector<Tier> tiers;  // by WeightId; `small` weights are on the device's own tier
+  // Weights off the device's own tier come through a ring of this many buffers of this size.
+  Bytes page_bytes = 0;
+  int ring_pages = 0;
+
+  Tier device_tier() const { return gpu >= 0 ? Tier::gpu : Tier::cpu; }
+};
+
+struct Plan {
+  DType type = DType::float32;  // of matrices, tables and the cache
+  std::vector<Pipeline> pipelines;
+  std::vector<RankPlan> ranks;  // a rank without stages sits the run out
+};
+
+}  // namespace spillway

@@ -1,0 +1,13 @@
+find_package(GTest REQUIRED)
+
+# One test program for each layer that has a folder here. Tests are built without optimisation,
+# which halves their compile time; the code under test keeps its own flags.
+foreach(layer base model tokenizer transport planner worker coordinator)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+  if(sources)
+    add_executable(${layer}_test ${sources})
+    target_link_libraries(${layer}_test PRIVATE spillway_${layer} GTest::gmock GTest::gtest_main)
+    target_compile_options(${layer}_test PRIVATE -O0)
+    add_test(NAME ${layer} COMMAND ${layer}_test --gtest_brief=1)
+  endif()
+endforeach()

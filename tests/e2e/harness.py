@@ -1,0 +1,44 @@
+"""Runs the built program the way its users do."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+SPILLWAY = Path(os.environ.get("SPILLWAY_BINARY", ROOT / "build" / "spillway"))
+
+
+def command(*args, ranks=1, mpi_options=()):
+    launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", ranks, *mpi_options]
+    return [str(word) for word in (*(launcher if ranks > 1 else ()), SPILLWAY, *args)]
+
+
+def spillway(*args, ranks=1, mpi_options=(), status=0, stdin="", env=None, timeout=300):
+    """Runs a command to its end and checks its exit status."""
+    done = subprocess.run(
+        command(*args, ranks=ranks, mpi_options=mpi_options),
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        env={**os.environ, **(env or {})},
+    )
+    assert done.returncode == status, f"exit status {done.returncode}\n{done.stderr}"
+    return done
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def batch(model, rows, folder, *args, **options):
+    """Runs rows through `spillway batch` and returns each one's `output`, or its `error`."""
+    source, target = write_jsonl(folder / "in.jsonl", rows), folder / "out.jsonl"
+    spillway("batch", model, "--input", source, "--output", target, "--overwrite", *args, **options)
+    return [row.get("output", row.get("error")) for row in read_jsonl(target)]

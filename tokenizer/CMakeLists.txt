@@ -1,0 +1,2 @@
+spillway_layer(tokenizer)
+target_link_libraries(spillway_tokenizer PUBLIC spillway_base)

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "base/types.h"
+
+namespace spillway {
+
+struct EncodeOptions {
+  bool add_special_tokens = true;
+  std::string source_lang;  // for tokenizers with language codes; empty is the checkpoint's default
+};
+
+// A checkpoint's tokenizer, with the ids and text that transformers gives. Thread-safe.
+class Tokenizer {
+ public:
+  // Null if the folder holds no tokenizer files.
+  static std::unique_ptr<Tokenizer> load(const std::filesystem::path& folder);
+  ~Tokenizer();
+
+  // Refuses text that is not UTF-8.
+  std::vector<Token> encode(std::string_view text, const EncodeOptions& options = {}) const;
+
+  // Renders the chat template with the prompt for an answer, and encodes it with at most one BOS.
+  std::vector<Token> encode_chat(const Json& messages) const;
+
+  // Valid UTF-8. Ids without a token give no text.
+  std::string decode(std::span<const Token> tokens, bool skip_special_tokens = true) const;
+
+  // The bytes that one token stands for in running text, special tokens included.
+  std::string token_bytes(Token token) const;
+
+  std::optional<Token> bos_token() const;
+  std::optional<Token> eos_token() const;
+
+  // The language codes, empty for most models. `language_token` refuses others with suggestions.
+  std::vector<std::string> languages() const;
+  Token language_token(std::string_view code) const;
+
+ private:
+  struct Parts;
+  explicit Tokenizer(std::unique_ptr<Parts> parts);
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace spillway

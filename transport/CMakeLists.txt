@@ -1,0 +1,2 @@
+spillway_layer(transport)
+target_link_libraries(spillway_transport PUBLIC spillway_base)

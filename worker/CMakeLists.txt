@@ -1,0 +1,2 @@
+spillway_layer(worker)
+target_link_libraries(spillway_worker PUBLIC spillway_planner spillway_transport)

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/types.h"
+#include "model/dtype.h"
+
+// Questions about a device that only its kernels can answer. `gpu` is -1 for the processor.
+namespace spillway {
+
+// "avx512-bf16", "avx512", "avx2" or "portable": the best that this processor runs, or the one
+// that SPILLWAY_KERNELS names.
+std::string cpu_kernels_name();
+
+struct ComputeSpeed {
+  double flops = 0;             // a second, in a product with many rows
+  double bytes_per_second = 0;  // of weights, in a product with one row
+};
+
+// Takes about a tenth of a second and at most `memory` bytes.
+ComputeSpeed measure_compute(int gpu, int threads, DType type, Bytes memory = 128 * mib);
+
+struct KernelCheck {
+  std::string kernel;
+  double error = 0;  // against the ATen reference
+  double tolerance = 0;
+};
+
+std::vector<KernelCheck> check_kernels(int gpu, int threads, DType type);
+
+}  // namespace spillway
