@@ -16,8 +16,8 @@ spdlog::logger& logger() {
 }
 
 spdlog::level::level_enum to_spdlog(LogLevel level) {
-  using namespace spdlog::level;
-  return std::array{debug, info, warn, err}[static_cast<std::size_t>(level)];
+  namespace to = spdlog::level;
+  return std::array{to::debug, to::info, to::warn, to::err}[static_cast<std::size_t>(level)];
 }
 
 }  // namespace
