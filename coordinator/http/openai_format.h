@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "coordinator/answer.h"
+#include "coordinator/request.h"
+
+// The bodies of OpenAI's completion and chat calls, for the server and for lines of a batch file.
+namespace spillway {
+
+enum class OpenAiEndpoint { completions, chat };
+
+// Of "/v1/completions" and "/v1/chat/completions"; refuses any other.
+OpenAiEndpoint openai_endpoint(std::string_view url);
+
+struct OpenAiCall {
+  OpenAiEndpoint endpoint = OpenAiEndpoint::completions;
+  std::vector<Request> requests;  // one for each prompt; never empty
+  bool stream = false;
+  bool stream_usage = false;
+};
+
+// Refuses, by name, a field that would change the answer and is not supported.
+OpenAiCall parse_openai_call(OpenAiEndpoint endpoint, const Json& body, const Request& defaults);
+
+// What every body of one reply repeats.
+struct OpenAiLabel {
+  std::string id;  // without its "cmpl-" or "chatcmpl-"
+  std::string model;
+  std::int64_t created = 0;  // seconds since 1970
+};
+
+// `answers` go with `call.requests`.
+Json openai_response(const OpenAiCall& call, const OpenAiLabel& label,
+                     std::span<const Answer> answers);
+
+// The chunks of one streamed reply, as JSON text.
+class OpenAiChunks {
+ public:
+  OpenAiChunks(OpenAiCall call, OpenAiLabel label);
+
+  // A piece of the answer to `call.requests[request]`.
+  std::string chunk(std::size_t request, const Completion& piece);
+  // The closing chunk, if the call asked for it.
+  std::optional<std::string> usage(std::span<const Answer> answers) const;
+
+ private:
+  struct Choice {
+    bool started = false;
+    std::size_t characters = 0;
+  };
+
+  OpenAiCall call_;
+  OpenAiLabel label_;
+  std::vector<Choice> choices_;
+};
+
+// 400, 500, or 503 for a cancelled request.
+int http_status(const RequestError& error);
+
+// {"error": {"message", "type", "param", "code"}}
+Json openai_error(int status, std::string_view message);
+
+}  // namespace spillway
