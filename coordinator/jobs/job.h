@@ -1,0 +1,102 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/engine.h"
+
+namespace spillway {
+
+struct JobSpec {
+  std::filesystem::path input;   // "-" is stdin
+  std::filesystem::path output;  // "-" is stdout
+  Request defaults;
+  std::string defaults_json = "{}";  // the same as request fields, which a resumed job must match
+  std::string output_key = "output";
+  bool openai_only = false;  // every row must be a line of OpenAI's Batch format
+  bool overwrite = false;
+  bool retry_failed = false;
+  // Once asked to stop, how long rows that have started may take to finish.
+  std::chrono::seconds grace{0};
+};
+
+// Counted over every run of the job.
+struct JobProgress {
+  std::int64_t rows = 0;
+  std::int64_t finished = 0;  // failed ones included
+  std::int64_t failed = 0;
+  std::int64_t cut = 0;        // an answer ended at its length limit
+  std::int64_t truncated = 0;  // the prompt was shortened to fit
+
+  bool complete() const { return finished == rows; }
+};
+
+struct FinishedRow {
+  std::int64_t index = 0;  // among the rows, from 0
+  std::int64_t line = 0;   // of the input, from 1
+  std::uint64_t input_hash = 0;
+  std::string text;   // its line of the output, without the newline
+  std::string error;  // empty unless it failed
+  bool cut = false;
+  bool truncated = false;
+
+  bool failed() const { return !error.empty(); }
+};
+
+using RowVisitor = std::function<void(const FinishedRow&)>;
+
+// What a pass over the input found, for planning.
+struct InputSample {
+  std::vector<Request> typical;            // evenly spread
+  std::vector<Request> largest;            // the longest prompts and the longest answers
+  std::vector<std::string> unread_fields;  // copied to the output, and otherwise ignored
+};
+
+// A file of requests and the file of their answers, row for row. Finished rows are kept in a
+// database beside the output, so a Job made again from the same spec carries on, however the last
+// one ended. One thread uses a Job; any may call `progress`.
+class Job {
+ public:
+  // Reads the input through, locks the job and refuses whatever differs from its earlier runs.
+  // Changes nothing.
+  Job(JobSpec spec, const Model& model);
+  ~Job();
+
+  JobProgress progress() const;
+  const InputSample& sample() const;
+
+  // The type that earlier runs computed in; `require_type` refuses any other.
+  std::optional<DType> type() const;
+  void require_type(DType type) const;
+
+  // Prepares every unfinished row without running it, and shows `visit` those that would fail.
+  // Returns the prompt tokens of the others.
+  std::int64_t check(const RequestPreparer& preparer, const RowVisitor& visit);
+
+  // Returns when the job is complete, or has stopped because `should_stop`, which it calls about
+  // ten times a second, said so. Throws if the engine or a disk fails; finished rows are kept.
+  void run(Engine& engine, const RequestPreparer& preparer, DType type,
+           const std::function<bool()>& should_stop);
+
+  // All that `run` would do for a job that is already complete, which needs no engine.
+  void restore_output();
+
+  // In input order. The output of a stopped job ends at its first unfinished row; these do not.
+  void visit_finished(const RowVisitor& visit) const;
+  void visit_failed(const RowVisitor& visit) const;
+
+  // The database of the job that writes `output`.
+  static std::filesystem::path state_path(const std::filesystem::path& output);
+
+ private:
+  class Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace spillway
