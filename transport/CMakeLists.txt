@@ -1,2 +1,5 @@
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS CXX)
+
 spillway_layer(transport)
-target_link_libraries(spillway_transport PUBLIC spillway_base)
+target_link_libraries(spillway_transport PUBLIC spillway_base PRIVATE MPI::MPI_CXX)

@@ -2,10 +2,12 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/types.h"
+#include "transport/failure.h"
 
 namespace spillway {
 
@@ -30,17 +32,33 @@ class Transport {
 
   virtual Rank rank() const = 0;
   virtual int size() const = 0;
+  virtual std::string host(Rank rank) const = 0;
+
+  // "rank 2 on node-b"
+  std::string name(Rank rank) const;
 
   // Returns at once; the transfer proceeds while the caller computes. `to` may be this rank.
   virtual void send(Rank to, Channel channel, Payload payload) = 0;
 
   // Sleeps until a message comes. Throws, naming the rank and host, once any rank has failed.
   virtual Message receive(Channel channel) = 0;
+  // Leaves the messages of other ranks in the queue.
+  virtual Payload receive_from(Rank from, Channel channel) = 0;
+  // Whether `receive` would return, or throw, without sleeping.
   virtual bool has_message(Channel channel) = 0;
 
-  // Ends the run on every rank: each `receive` throws the first reason given.
-  virtual void abort(const std::string& reason) = 0;
+  // Ends the run on every rank: each `receive` throws the first reason given, and other ranks are
+  // told where it came from. Under MPI, processes that have not left a few seconds later are ended.
+  virtual void abort(const Failure& failure) = 0;
+  void abort(const std::string& reason) { abort(Failure{reason}); }
+
+  // A rank's last call, with the error that stopped it, if any. Returns what ended the run early,
+  // which exactly one rank has then shown to the user.
+  virtual std::optional<Failure> leave(const std::optional<Failure>& own) = 0;
 };
+
+// This machine's name.
+std::string host_name();
 
 // MPI under a launcher, otherwise a single rank.
 std::unique_ptr<Transport> connect_ranks();

@@ -1,0 +1,245 @@
+#include "transport/mpi/mpi_transport.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <future>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "transport/archive.h"
+#include "transport/mailbox.h"
+#include "transport/mpi/pulse.h"
+#include "transport/mpi/wire.h"
+#include "transport/mpi/world.h"
+
+namespace spillway {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+// Lower tags are channels.
+constexpr int heartbeat_tag = channel_count;
+constexpr int failure_tag = channel_count + 1;
+
+// Ranks may start minutes apart when each reads its libraries from a cold network disk.
+constexpr auto time_to_join = 5min;
+// After a failure: for rank 0 to save finished rows and answer its clients.
+constexpr auto time_to_leave = 5s;
+constexpr auto time_to_finalize = 20s;
+
+std::chrono::seconds rank_timeout() {
+  const char* text = std::getenv("SPILLWAY_RANK_TIMEOUT");
+  if (text == nullptr) return 15s;
+  char* rest = nullptr;
+  const long seconds = std::strtol(text, &rest, 10);
+  if (*rest != '\0' || seconds < 2 || seconds > 1'000'000) {
+    refuse("SPILLWAY_RANK_TIMEOUT is '{}'; it must be whole seconds, from 2 to 1000000", text);
+  }
+  return std::chrono::seconds(seconds);
+}
+
+[[noreturn]] void give_up(std::string_view reason) {
+  log_line(LogLevel::error, reason);
+  _exit(EXIT_FAILURE);
+}
+
+// One thread owns MPI. It never blocks in it, since Open MPI spins there, and it keeps calling it
+// while anything is in transit, since over TCP nothing moves otherwise.
+class MpiTransport final : public MailboxTransport {
+ public:
+  MpiTransport() {
+    std::future<void> joined = joined_.get_future();
+    link_ = std::async(std::launch::async, [this] { run_link(); });
+    if (joined.wait_for(time_to_join) == std::future_status::timeout) {
+      give_up("some ranks never started; check that every host can run spillway");
+    }
+  }
+
+  ~MpiTransport() override {
+    if (link_.valid()) leave(std::nullopt);
+  }
+
+  Rank rank() const override { return world_.self; }
+  int size() const override { return static_cast<int>(world_.members.size()); }
+  std::string host(Rank rank) const override { return world_.members.at(rank).host; }
+
+  void send(Rank to, Channel channel, Payload payload) override {
+    if (to < 0 || to >= size()) fail("there is no rank {}", to);
+    if (to == rank()) return mailbox_.put(channel, {to, std::move(payload)});
+    post({to, static_cast<int>(channel), std::move(payload)});
+  }
+
+  void abort(const Failure& failure) override {
+    if (mailbox_.fail(failure)) spread(signed_by_this_rank(failure));
+  }
+
+  std::optional<Failure> leave(const std::optional<Failure>& own) override {
+    if (own) abort(*own);
+    if (own && rank() == 0) show(*own);
+    std::future<void> all_left = all_left_.get_future();
+    leaving_ = true;
+    doorbell_.ring_own();
+    all_left.wait();
+    if (link_.wait_for(time_to_finalize) == std::future_status::timeout) {
+      give_up("a rank stopped answering while the run was closing");
+    }
+    link_.get();
+    return own ? own : mailbox_.failure();
+  }
+
+ private:
+  Mailbox& mailbox() override { return mailbox_; }
+
+  void post(Parcel parcel) {
+    {
+      const std::lock_guard lock(outbox_mutex_);
+      outbox_.push_back(std::move(parcel));
+    }
+    doorbell_.ring_own();
+  }
+
+  // Failures go to rank 0 and from there to all.
+  void spread(const Failure& failure) {
+    const Payload payload = to_payload(failure);
+    if (rank() != 0) return post({0, failure_tag, payload});
+    for (Rank to = 1; to < size(); ++to) post({to, failure_tag, payload});
+  }
+
+  void show(const Failure& failure) {
+    std::call_once(shown_, [&] { log_line(LogLevel::error, failure.reason); });
+  }
+
+  // The rest runs on the link's thread.
+
+  void run_link() {
+    world_ = join_world(doorbell_);
+    pulse_.emplace(rank(), size(), timeout_ + deference());
+    joined_.set_value();
+    const auto broken = failure_of([&] {
+      while (!turn()) rest();
+    });
+    if (broken) end_run(signed_by_this_rank(*broken));
+    if (const auto failure = mailbox_.failure(); failure && rank() == 0) show(*failure);
+    all_left_.set_value();
+    leave_world();
+  }
+
+  // Rank 0 acts first on a fault, and failing that rank 1, so that the user gets one message.
+  std::chrono::milliseconds deference() const { return 2s * std::min(rank(), 2); }
+
+  // Returns whether every rank has left.
+  bool turn() {
+    const bool leaving = leaving_;  // read first, so that the outbox holds all sent before it
+    const std::int64_t parts_before = wire_.parts_moved();
+    send_outbox();
+    auto [arrived, heard] = wire_.advance();
+    for (const Rank peer : heard) pulse_->heard(peer);
+    for (Parcel& parcel : arrived) deliver(std::move(parcel));
+    if (wire_.parts_moved() != parts_before) last_traffic_ = Clock::now();
+    if (Clock::now() >= next_beat_) beat();
+    if (const auto failure = mailbox_.failure()) hurry(*failure, leaving);
+    return leaving && others_have_left();
+  }
+
+  void send_outbox() {
+    std::vector<Parcel> parcels;
+    {
+      const std::lock_guard lock(outbox_mutex_);
+      parcels.swap(outbox_);
+    }
+    for (Parcel& parcel : parcels) {
+      const World::Member& peer = world_.members[parcel.peer];
+      pulse_->watch(parcel.peer);
+      // News of a failure must not be overtaken by its sender's leaving.
+      const auto sent =
+          parcel.tag == failure_tag ? Wire::Sent::when_received : Wire::Sent::when_buffered;
+      wire_.send(std::move(parcel), sent);
+      if (peer.within_earshot) doorbell_.ring(peer.doorbell);
+    }
+  }
+
+  void deliver(Parcel parcel) {
+    if (parcel.tag < channel_count) {
+      mailbox_.put(static_cast<Channel>(parcel.tag), {parcel.peer, std::move(parcel.payload)});
+    } else if (parcel.tag == failure_tag) {
+      const auto failure = from_payload<Failure>(parcel.payload);
+      if (mailbox_.fail(failure) && rank() == 0) spread(failure);
+    }
+  }
+
+  void beat() {
+    next_beat_ = Clock::now() + Pulse::interval;
+    for (const Rank peer : pulse_->beat()) {
+      if (!wire_.sending_to(peer)) wire_.send({peer, heartbeat_tag});
+    }
+    const std::optional<Rank> silent = pulse_->silent_peer();
+    if (!silent) return;
+    const Failure lost{fmt::format("{} has not answered {} for {} s: it is dead, paused or cut off",
+                                   name(*silent), name(rank()), timeout_.count())};
+    if (*silent == 0) end_run(lost);
+    lost_a_rank_ = true;
+    if (mailbox_.fail(lost)) spread(lost);
+  }
+
+  // After a failure, nobody waits long for a thread that is loading, computing or stuck.
+  void hurry(const Failure& failure, bool leaving) {
+    if (!deadline_) deadline_ = Clock::now() + time_to_leave + deference();
+    if (Clock::now() >= *deadline_ || (leaving && lost_a_rank_ && rank() == 0)) end_run(failure);
+  }
+
+  [[noreturn]] void end_run(const Failure& failure) {
+    show(failure);
+    end_world(failure.exit_status());
+  }
+
+  bool others_have_left() {
+    if (!farewell_) {
+      if (wire_.sending()) return false;
+      MPI_Ibarrier(MPI_COMM_WORLD, &farewell_.emplace());
+    }
+    return is_complete(*farewell_) && !wire_.receiving();
+  }
+
+  // Sleeps for a share of the time since the last traffic, so that polling adds at most that share
+  // to any wait, and an idle rank hardly wakes. Where every peer can ring, polling is a formality.
+  void rest() {
+    const bool must_poll = wire_.sending() || wire_.receiving() || farewell_ ||
+                           !std::ranges::all_of(world_.members, &World::Member::within_earshot);
+    const Clock::duration quiet = Clock::now() - last_traffic_;
+    const auto nap = must_poll ? std::clamp<Clock::duration>(quiet / 32, 10us, 5ms)
+                               : std::clamp<Clock::duration>(quiet * 4, 100us, 50ms);
+    if (doorbell_.wait(nap)) last_traffic_ = Clock::now();
+  }
+
+  const std::chrono::seconds timeout_ = rank_timeout();
+  Mailbox mailbox_;
+  Doorbell doorbell_;
+  World world_;
+  std::mutex outbox_mutex_;
+  std::vector<Parcel> outbox_;
+  std::atomic<bool> leaving_ = false;
+  std::once_flag shown_;
+  std::promise<void> joined_;
+  std::promise<void> all_left_;
+
+  // The link's thread alone uses these.
+  Wire wire_;
+  std::optional<Pulse> pulse_;
+  Clock::time_point last_traffic_ = Clock::now();
+  Clock::time_point next_beat_;
+  std::optional<Clock::time_point> deadline_;
+  bool lost_a_rank_ = false;
+  std::optional<MPI_Request> farewell_;
+
+  std::future<void> link_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> connect_over_mpi() { return std::make_unique<MpiTransport>(); }
+
+}  // namespace spillway
