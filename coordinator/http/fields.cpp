@@ -1,0 +1,90 @@
+#include "coordinator/http/fields.h"
+
+#include <algorithm>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "coordinator/request.h"
+
+namespace spillway {
+
+Fields::Fields(const Json& object, std::string_view what) : object_(object) {
+  if (!object.is_object()) refuse("{} must be a JSON object", what);
+}
+
+const Json* Fields::take(std::string_view name) {
+  taken_.push_back(name);
+  const auto found = object_.find(name);
+  return found == object_.end() || found->is_null() ? nullptr : &*found;
+}
+
+const Json& Fields::required(std::string_view name) {
+  const Json* value = take(name);
+  if (!value) refuse("`{}` is missing", name);
+  return *value;
+}
+
+std::optional<std::string> Fields::text(std::string_view name) {
+  if (!take(name)) return std::nullopt;
+  return required_text(name);
+}
+
+std::string Fields::required_text(std::string_view name) {
+  const Json& value = required(name);
+  if (!value.is_string()) refuse("`{}` must be a string", name);
+  return value.get<std::string>();
+}
+
+std::optional<bool> Fields::flag(std::string_view name) {
+  const Json* value = take(name);
+  if (!value) return std::nullopt;
+  if (!value->is_boolean()) refuse("`{}` must be true or false", name);
+  return value->get<bool>();
+}
+
+std::optional<int> Fields::count(std::string_view name) {
+  constexpr unsigned most = std::numeric_limits<int>::max();
+  const Json* value = take(name);
+  if (!value) return std::nullopt;
+  if (!value->is_number_integer() || value->get<std::uint64_t>() > most) {
+    refuse("`{}` must be a whole number from 0 to {}", name, most);
+  }
+  return value->get<int>();
+}
+
+Json Fields::take_request_fields() {
+  Json fields = Json::object();
+  for (const std::string& name : request_fields()) {
+    if (name == "prompt" || name == "messages" || taken(name)) continue;
+    if (const Json* value = take(name)) fields[name] = *value;
+  }
+  return fields;
+}
+
+void Fields::ignore(std::initializer_list<std::string_view> names) {
+  taken_.insert(taken_.end(), names);
+}
+
+void Fields::allow_only(std::string_view name, const std::vector<Json>& neutral_values) {
+  const Json* value = take(name);
+  if (value && std::ranges::find(neutral_values, *value) == neutral_values.end()) {
+    refuse("`{}` is not supported, other than as {}", name, neutral_values.front().dump());
+  }
+}
+
+void Fields::refuse_others() const {
+  for (const auto& [name, value] : object_.get_ref<const Json::object_t&>()) {
+    if (!value.is_null() && !taken(name)) refuse("`{}` is not supported", name);
+  }
+}
+
+bool Fields::taken(std::string_view name) const {
+  return std::ranges::find(taken_, name) != taken_.end();
+}
+
+std::string json_text(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace spillway

@@ -1,0 +1,226 @@
+#include "coordinator/http/openai_format.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "coordinator/http/fields.h"
+
+namespace spillway {
+namespace {
+
+constexpr std::size_t max_prompts = 2048;
+
+bool is_chat(const OpenAiCall& call) { return call.endpoint == OpenAiEndpoint::chat; }
+
+// Chat templates expect a string where OpenAI also allows a list of parts.
+std::string content_text(const Json& content) {
+  if (content.is_string()) return content.get<std::string>();
+  if (!content.is_array()) refuse("a message's `content` must be a string or a list of parts");
+  std::string text;
+  for (const Json& entry : content) {
+    Fields part(entry, "each part of a message's `content`");
+    const std::string type = part.required_text("type");
+    if (type != "text") refuse("`content` of type `{}` is not supported, only `text`", type);
+    if (!text.empty()) text += '\n';
+    text += part.required_text("text");
+  }
+  return text;
+}
+
+Json template_messages(const Json& messages) {
+  if (!messages.is_array()) refuse("`messages` must be a list");
+  Json plain = Json::array();
+  for (const Json& entry : messages) {
+    Fields message(entry, "each of `messages`");
+    const std::string role = message.required_text("role");
+    plain.push_back({{"role", role == "developer" ? "system" : role},
+                     {"content", content_text(message.required("content"))}});
+    if (const auto name = message.text("name")) plain.back()["name"] = *name;
+    message.allow_only("tool_calls", {Json::array()});
+    message.ignore({"refusal", "annotations"});  // clients send whole answers back
+    message.refuse_others();
+  }
+  return plain;
+}
+
+std::vector<Request> chat_requests(Fields& body, const Request& defaults) {
+  const auto alternatives = body.count("top_logprobs");
+  const bool logprobs = body.flag("logprobs").value_or(false);
+  if (alternatives > 0 && !logprobs) refuse("`top_logprobs` needs `logprobs` to be true");
+  Json fields = body.take_request_fields();
+  if (logprobs) fields["logprobs"] = alternatives.value_or(0);
+  if (const auto most = body.count("max_completion_tokens")) fields["max_tokens"] = *most;
+  fields["messages"] = template_messages(body.required("messages"));
+
+  body.allow_only("tools", {Json::array()});
+  body.allow_only("functions", {Json::array()});
+  body.allow_only("tool_choice", {"none", "auto"});
+  body.allow_only("function_call", {"none", "auto"});
+  body.allow_only("response_format", {Json{{"type", "text"}}});
+  body.allow_only("modalities", {Json::array({"text"})});
+  body.ignore({"parallel_tool_calls", "prediction"});
+  return {parse_request(fields, defaults)};
+}
+
+std::vector<Request> completion_requests(Fields& body, const Request& defaults) {
+  const Request settings = parse_request(body.take_request_fields(), defaults);
+  body.allow_only("best_of", {settings.n.value_or(1)});
+  body.allow_only("suffix", {""});
+
+  const auto request_for = [&](const Json& prompt) {
+    if (prompt.is_null()) refuse("`prompt` must not hold null");
+    return parse_request(Json{{"prompt", prompt}}, settings);
+  };
+  const Json& prompts = body.required("prompt");
+  if (!prompts.is_array() || prompts.empty() || prompts.front().is_number()) {
+    return {request_for(prompts)};
+  }
+  if (prompts.size() > max_prompts) refuse("`prompt` holds over {} prompts", max_prompts);
+  std::vector<Request> requests;
+  std::ranges::transform(prompts, std::back_inserter(requests), request_for);
+  return requests;
+}
+
+Json chat_token(const TokenLogprob& token) {
+  return {{"token", token.bytes},
+          {"logprob", token.logprob},
+          {"bytes", std::vector<unsigned char>(token.bytes.begin(), token.bytes.end())}};
+}
+
+Json chat_logprobs(const std::vector<PositionLogprobs>& logprobs) {
+  Json content = Json::array();
+  for (const PositionLogprobs& position : logprobs) {
+    content.push_back(chat_token(position.chosen));
+    Json& top = content.back()["top_logprobs"] = Json::array();
+    std::ranges::transform(position.top, std::back_inserter(top), chat_token);
+  }
+  // The round trip mends tokens that are only part of a character.
+  return {{"content", Json::parse(json_text(content))}};
+}
+
+// `text` goes under the name that the endpoint gives it.
+Json choice_json(const OpenAiCall& call, std::size_t index, const char* name, Json text,
+                 const Completion& completion, std::size_t text_offset) {
+  const Request& settings = call.requests.front();
+  Json choice = {{"index", index}, {"logprobs", nullptr}, {"finish_reason", nullptr}};
+  choice[name] = std::move(text);
+  if (settings.logprobs) {
+    choice["logprobs"] = is_chat(call) ? chat_logprobs(completion.logprobs)
+                                       : logprobs_json(completion.logprobs, text_offset);
+  }
+  if (completion.finish_reason) choice["finish_reason"] = name_of(*completion.finish_reason);
+  if (settings.return_token_ids.value_or(false)) choice["token_ids"] = completion.tokens;
+  return choice;
+}
+
+Json envelope(const OpenAiCall& call, const OpenAiLabel& label, bool chunk, Json choices) {
+  const char* chat_object = chunk ? "chat.completion.chunk" : "chat.completion";
+  return {{"id", (is_chat(call) ? "chatcmpl-" : "cmpl-") + label.id},
+          {"object", is_chat(call) ? chat_object : "text_completion"},
+          {"created", label.created},
+          {"model", label.model},
+          {"choices", std::move(choices)}};
+}
+
+Json usage_of(std::span<const Answer> answers) {
+  std::size_t prompt = 0;
+  std::size_t generated = 0;
+  for (const Answer& answer : answers) {
+    prompt += answer.prompt_tokens.size();
+    for (const Completion& completion : answer.completions) generated += completion.tokens.size();
+  }
+  return usage_json(prompt, generated);
+}
+
+std::size_t count_characters(std::string_view utf8) {
+  return std::ranges::count_if(utf8, [](char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+}  // namespace
+
+OpenAiEndpoint openai_endpoint(std::string_view url) {
+  if (url == "/v1/completions") return OpenAiEndpoint::completions;
+  if (url == "/v1/chat/completions") return OpenAiEndpoint::chat;
+  refuse("the endpoint {} is not supported, only /v1/completions and /v1/chat/completions", url);
+}
+
+OpenAiCall parse_openai_call(OpenAiEndpoint endpoint, const Json& body, const Request& defaults) {
+  Fields fields(body, "the body");
+  OpenAiCall call{.endpoint = endpoint, .stream = fields.flag("stream").value_or(false)};
+  call.requests =
+      is_chat(call) ? chat_requests(fields, defaults) : completion_requests(fields, defaults);
+  if (const Json* options = fields.take("stream_options")) {
+    call.stream_usage = Fields(*options, "`stream_options`").flag("include_usage").value_or(false);
+  }
+  fields.ignore({"model", "user", "metadata", "store", "service_tier", "safety_identifier",
+                 "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"});
+  fields.refuse_others();
+  return call;
+}
+
+Json openai_response(const OpenAiCall& call, const OpenAiLabel& label,
+                     std::span<const Answer> answers) {
+  Json choices = Json::array();
+  for (const Answer& answer : answers) {
+    for (const Completion& completion : answer.completions) {
+      Json text = completion.text;
+      if (is_chat(call)) text = {{"role", "assistant"}, {"content", std::move(text)}};
+      choices.push_back(choice_json(call, choices.size(), is_chat(call) ? "message" : "text",
+                                    std::move(text), completion, 0));
+      if (choices.back().contains("token_ids")) {
+        choices.back()["prompt_token_ids"] = answer.prompt_tokens;
+      }
+    }
+  }
+  Json response = envelope(call, label, false, std::move(choices));
+  response["usage"] = usage_of(answers);
+  return response;
+}
+
+OpenAiChunks::OpenAiChunks(OpenAiCall call, OpenAiLabel label)
+    : call_(std::move(call)),
+      label_(std::move(label)),
+      choices_(call_.requests.size() * call_.requests.front().n.value_or(1)) {}
+
+std::string OpenAiChunks::chunk(std::size_t request, const Completion& piece) {
+  const std::size_t index = request * call_.requests.front().n.value_or(1) + piece.index;
+  Choice& choice = choices_.at(index);
+  Json text = piece.text;
+  if (is_chat(call_)) {
+    text = {{"content", std::move(text)}};
+    if (!choice.started) text["role"] = "assistant";
+  }
+  Json choices = Json::array();
+  choices.push_back(choice_json(call_, index, is_chat(call_) ? "delta" : "text", std::move(text),
+                                piece, choice.characters));
+  choice.started = true;
+  for (const auto& position : piece.logprobs) {
+    choice.characters += count_characters(position.chosen.bytes);
+  }
+  return json_text(envelope(call_, label_, true, std::move(choices)));
+}
+
+std::optional<std::string> OpenAiChunks::usage(std::span<const Answer> answers) const {
+  if (!call_.stream_usage) return std::nullopt;
+  Json chunk = envelope(call_, label_, true, Json::array());
+  chunk["usage"] = usage_of(answers);
+  return json_text(chunk);
+}
+
+int http_status(const RequestError& error) {
+  if (error.kind == RequestError::Kind::invalid) return 400;
+  return error.kind == RequestError::Kind::cancelled ? 503 : 500;
+}
+
+Json openai_error(int status, std::string_view message) {
+  const char* type = status >= 500   ? "server_error"
+                     : status == 429 ? "rate_limit_error"
+                     : status == 401 ? "authentication_error"
+                                     : "invalid_request_error";
+  // A refusal may quote bytes that are not UTF-8.
+  const Json text = Json::parse(json_text(message));
+  return {{"error", {{"message", text}, {"type", type}, {"param", nullptr}, {"code", nullptr}}}};
+}
+
+}  // namespace spillway
