@@ -11,3 +11,11 @@ foreach(layer base model tokenizer transport planner worker coordinator)
     add_test(NAME ${layer} COMMAND ${layer}_test --gtest_brief=1)
   endif()
 endforeach()
+
+# The suite that ran between threads, again between processes over each of MPI's links.
+foreach(link vader tcp)
+  add_test(NAME transport_over_${link}
+           COMMAND mpirun --allow-run-as-root --oversubscribe -np 3 --mca btl ${link},self
+                   --mca btl_tcp_if_include lo $<TARGET_FILE:transport_test>
+                   --gtest_filter=Link.* --gtest_brief=1)
+endforeach()

@@ -33,6 +33,8 @@ class Transport {
   virtual Rank rank() const = 0;
   virtual int size() const = 0;
   virtual std::string host(Rank rank) const = 0;
+  // On rank 0: how long ago `rank` last gave a sign of life. About half a second at most, normally.
+  virtual double silent_seconds(Rank /*rank*/) const { return 0; }
 
   // "rank 2 on node-b"
   std::string name(Rank rank) const;
@@ -56,6 +58,9 @@ class Transport {
   // which exactly one rank has then shown to the user.
   virtual std::optional<Failure> leave(const std::optional<Failure>& own) = 0;
 };
+
+// "Open MPI v4.1.4". Does not start MPI.
+std::string mpi_version();
 
 // This machine's name.
 std::string host_name();

@@ -66,6 +66,7 @@ class MpiTransport final : public MailboxTransport {
   Rank rank() const override { return world_.self; }
   int size() const override { return static_cast<int>(world_.members.size()); }
   std::string host(Rank rank) const override { return world_.members.at(rank).host; }
+  double silent_seconds(Rank rank) const override { return pulse_->silence(rank).count(); }
 
   void send(Rank to, Channel channel, Payload payload) override {
     if (to < 0 || to >= size()) fail("there is no rank {}", to);
@@ -219,6 +220,7 @@ class MpiTransport final : public MailboxTransport {
   Mailbox mailbox_;
   Doorbell doorbell_;
   World world_;
+  std::optional<Pulse> pulse_;
   std::mutex outbox_mutex_;
   std::vector<Parcel> outbox_;
   std::atomic<bool> leaving_ = false;
@@ -228,7 +230,6 @@ class MpiTransport final : public MailboxTransport {
 
   // The link's thread alone uses these.
   Wire wire_;
-  std::optional<Pulse> pulse_;
   Clock::time_point last_traffic_ = Clock::now();
   Clock::time_point next_beat_;
   std::optional<Clock::time_point> deadline_;

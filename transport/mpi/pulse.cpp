@@ -8,7 +8,24 @@ Pulse::Pulse(Rank self, int size, std::chrono::milliseconds silence_limit)
   for (Rank peer = 1; self == 0 && peer < size; ++peer) watch(peer);
 }
 
+void Pulse::watch(Rank peer) {
+  const std::lock_guard lock(mutex_);
+  silent_beats_.try_emplace(peer, 0);
+}
+
+void Pulse::heard(Rank peer) {
+  const std::lock_guard lock(mutex_);
+  silent_beats_[peer] = 0;
+}
+
+std::chrono::duration<double> Pulse::silence(Rank peer) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = silent_beats_.find(peer);
+  return interval * (found == silent_beats_.end() ? 0 : found->second);
+}
+
 std::vector<Rank> Pulse::beat() {
+  const std::lock_guard lock(mutex_);
   std::vector<Rank> peers;
   for (auto& [peer, beats] : silent_beats_) {
     ++beats;
@@ -18,6 +35,7 @@ std::vector<Rank> Pulse::beat() {
 }
 
 std::optional<Rank> Pulse::silent_peer() const {
+  const std::lock_guard lock(mutex_);
   for (const auto& [peer, beats] : silent_beats_) {
     if (beats > beats_allowed_) return peer;
   }

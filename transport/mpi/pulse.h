@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <map>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -12,14 +13,16 @@ namespace spillway {
 // Which peers a rank exchanges heartbeats with, and which has gone silent. Rank 0 watches all,
 // and the others watch rank 0 and those they talk to, so heartbeats grow linearly with ranks.
 // Silence is counted in this rank's own beats: a job suspended as a whole loses nobody.
+// Thread-safe.
 class Pulse {
  public:
   static constexpr std::chrono::milliseconds interval{500};
 
   Pulse(Rank self, int size, std::chrono::milliseconds silence_limit);
 
-  void watch(Rank peer) { silent_beats_.try_emplace(peer, 0); }
-  void heard(Rank peer) { silent_beats_[peer] = 0; }
+  void watch(Rank peer);
+  void heard(Rank peer);
+  std::chrono::duration<double> silence(Rank peer) const;
 
   // Counts one interval, and returns the peers that are owed a heartbeat.
   std::vector<Rank> beat();
@@ -27,6 +30,7 @@ class Pulse {
 
  private:
   std::int64_t beats_allowed_;
+  mutable std::mutex mutex_;
   std::map<Rank, int> silent_beats_;
 };
 

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <thread>
 
@@ -43,6 +44,13 @@ std::vector<Introduction> introduce(const Doorbell& doorbell) {
 }
 
 }  // namespace
+
+std::string mpi_version() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  return {text.data(), std::strcspn(text.data(), ",\n")};
+}
 
 World join_world(const Doorbell& doorbell) {
   prefer_settings();
