@@ -20,18 +20,65 @@ struct ScoredToken {
   void serialize(auto& archive) { archive(token, score); }
 };
 
-// What to make of one row of logits, at the rank that holds the head.
-struct Pick {
-  int row = 0;  // among the segment's tokens
+// Changes to a row's scores, in the order in which they apply.
+struct Penalties {
+  std::vector<ScoredToken> biases;  // added; minus infinity bans a token
+  std::vector<Token> history;       // the sequence so far, if a field below needs it
+  int answer_start = 0;             // in `history`; presence and frequency count from here
+  float repetition = 1;
+  float presence = 0;
+  float frequency = 0;
+  int no_repeat_ngram_size = 0;
 
-  void serialize(auto& archive) { archive(row); }
+  void serialize(auto& archive) {
+    archive(biases, history, answer_start, repetition, presence, frequency, no_repeat_ngram_size);
+  }
 };
 
-// The answer to a Pick.
-struct Choice {
-  Token token = 0;
+struct Sampling {
+  float temperature = 0;  // 0 is greedy
+  int top_k = 0;          // 0 is all
+  float top_p = 1;
+  float min_p = 0;
+  double draw = 0;  // uniform in [0, 1)
 
-  void serialize(auto& archive) { archive(token); }
+  void serialize(auto& archive) { archive(temperature, top_k, top_p, min_p, draw); }
+};
+
+// What to make of one row of logits, at the rank that holds the head.
+struct Pick {
+  int row = 0;        // among the segment's tokens; a segment's picks name rising rows
+  Token forced = -1;  // chosen whatever the scores are
+  Penalties penalties;
+  Sampling sampling;
+  // For beam search: how many of the best tokens to list instead of choosing one. Penalties then
+  // apply to log-probabilities, which `renormalize` makes sum to one again.
+  int candidates = 0;
+  bool renormalize = false;
+  int logprobs = -1;  // alternatives to report; -1 skips the chosen token's log-probability too
+
+  void serialize(auto& archive) {
+    archive(row, forced, penalties, sampling, candidates, renormalize, logprobs);
+  }
+};
+
+struct Candidate {
+  Token token = 0;
+  float score = 0;  // after penalties
+  float logprob = 0;
+
+  void serialize(auto& archive) { archive(token, score, logprob); }
+};
+
+// The answer to a Pick. Log-probabilities are the model's own, before penalties and temperature.
+struct Choice {
+  bool finite = true;  // if the logits were not, nothing else is set
+  Token token = -1;    // none if all are banned, or if the pick asked for candidates
+  float logprob = 0;
+  std::vector<ScoredToken> top;       // best first
+  std::vector<Candidate> candidates;  // best first, without banned tokens
+
+  void serialize(auto& archive) { archive(finite, token, logprob, top, candidates); }
 };
 
 // An encoder input. Its cross-attention keys are computed once, in the step that brings `tokens`.

@@ -1,0 +1,226 @@
+#include "worker/pick.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <utility>
+
+#include "worker/kernels/cpu/row_math.h"
+
+namespace spillway {
+namespace {
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+// Skips runs of small values a vector at a time. `visit` may raise `least`.
+void for_each_at_least(std::span<const float> values, const float& least, auto visit) {
+  constexpr std::size_t run = 32;
+  for (std::size_t at = find_at_least(values, 0, least); at < values.size();) {
+    for (const std::size_t end = std::min(at + run, values.size()); at < end; ++at) {
+      if (values[at] >= least) visit(static_cast<Token>(at), values[at]);
+    }
+    if (at < values.size()) at = find_at_least(values, at, least);
+  }
+}
+
+// The `count` highest finite scores, best first; the lower token wins a tie.
+std::vector<ScoredToken> best_of(std::span<const float> scores, std::size_t count) {
+  std::vector<ScoredToken> best;
+  if (count == 0) return best;
+  const auto better = [](const ScoredToken& a, const ScoredToken& b) {
+    return a.score != b.score ? a.score > b.score : a.token < b.token;
+  };
+  float least = std::numeric_limits<float>::lowest();
+  const auto trim = [&] {
+    std::nth_element(best.begin(), best.begin() + (count - 1), best.end(), better);
+    best.resize(count);
+    least = std::nextafter(best.back().score, infinity);
+  };
+  best.reserve(std::min(2 * count, scores.size()));
+  for_each_at_least(scores, least, [&](Token token, float score) {
+    best.push_back({token, score});
+    if (best.size() == 2 * count) trim();
+  });
+  if (best.size() > count) trim();
+  std::sort(best.begin(), best.end(), better);
+  return best;
+}
+
+float log_sum_exp(std::span<const float> scores, float highest) {
+  return highest + std::log(sum_exp(scores, highest, 1));
+}
+
+// A row of logits under penalties, which remembers what they were.
+class Row {
+ public:
+  explicit Row(std::span<float> logits) : scores_(logits) {}
+
+  // `zero` is the logit whose score counts as 0, which decides the repetition penalty's direction.
+  void penalize(const Penalties& penalties, float zero) {
+    for (const auto& [token, bias] : penalties.biases) edit(token) += bias;
+    const std::span<const Token> history = penalties.history;
+    if (penalties.repetition != 1) penalize_repeats(history, penalties.repetition, zero);
+    if (penalties.presence != 0 || penalties.frequency != 0) {
+      const auto answer = history.subspan(penalties.answer_start);
+      edit_once(answer, [&](float score) { return score - penalties.presence; });
+      for (const Token token : answer) scores_[token] -= penalties.frequency;
+    }
+    if (penalties.no_repeat_ngram_size > 0) ban_ngrams(history, penalties.no_repeat_ngram_size);
+  }
+
+  bool changed() const { return !originals_.empty(); }
+
+  float original(Token token) const {
+    const auto found = std::ranges::find(originals_, token, &ScoredToken::token);
+    return found == originals_.end() ? scores_[token] : found->score;
+  }
+
+ private:
+  float& edit(Token token) {
+    originals_.push_back({token, scores_[token]});
+    return scores_[token];
+  }
+
+  // Reading all before writing any changes a token once, however often it is listed.
+  void edit_once(std::span<const Token> tokens, auto change) {
+    const std::size_t first = originals_.size();
+    for (const Token token : tokens) edit(token);
+    for (const auto& [token, score] : std::span(originals_).subspan(first)) {
+      scores_[token] = change(score);
+    }
+  }
+
+  void penalize_repeats(std::span<const Token> history, float penalty, float zero) {
+    edit_once(history, [&](float logit) {
+      const float score = logit - zero;
+      const float changed = score < 0 ? score * penalty : score / penalty;
+      return std::min(changed + zero, std::numeric_limits<float>::max());
+    });
+  }
+
+  void ban_ngrams(std::span<const Token> history, std::size_t size) {
+    if (history.size() < size) return;
+    const auto opening = history.last(size - 1);
+    for (std::size_t start = 0; start + size <= history.size(); ++start) {
+      if (std::ranges::equal(opening, history.subspan(start, size - 1))) {
+        edit(history[start + size - 1]) = -infinity;
+      }
+    }
+  }
+
+  std::span<float> scores_;
+  std::vector<ScoredToken> originals_;  // the first entry of a token is its logit
+};
+
+// The least weight among the heaviest that together reach the share `top_p` of `total`. Weights
+// are at most 1 and order as their bits do, so a histogram leaves only one bucket to sort.
+float nucleus_edge(std::span<const float> weights, float total, float top_p) {
+  constexpr int dropped_bits = 18;
+  constexpr auto bucket_of = [](float weight) {
+    return std::bit_cast<std::uint32_t>(weight) >> dropped_bits;
+  };
+  // All the weights below this cannot together fill the share that is left out.
+  const float negligible = (1 - top_p) * total / static_cast<float>(weights.size());
+  std::array<double, bucket_of(1) + 1> masses{};
+  for_each_at_least(weights, negligible,
+                    [&](Token, float weight) { masses[bucket_of(weight)] += weight; });
+
+  double missing = double{top_p} * total;
+  std::uint32_t bucket = bucket_of(1);
+  for (; bucket > 0 && masses[bucket] < missing; --bucket) missing -= masses[bucket];
+
+  std::vector<float> edge;
+  for_each_at_least(weights, std::bit_cast<float>(bucket << dropped_bits),
+                    [&](Token, float weight) {
+                      if (bucket_of(weight) == bucket) edge.push_back(weight);
+                    });
+  std::ranges::sort(edge, std::greater{});
+  for (const float weight : edge) {
+    missing -= weight;
+    if (missing <= 0) return weight;
+  }
+  return negligible;
+}
+
+// An index into `scores`, which are turned into weights.
+Token draw_index(const Sampling& sampling, std::span<float> scores, float highest) {
+  constexpr float coldest = 1e-6F;
+  const float total =
+      sum_exp(scores, highest, 1 / std::max(sampling.temperature, coldest), scores.data());
+  // A vectorised exponential may give a trace of weight to a banned token.
+  constexpr float trace = 1e-30F;
+  float least = std::max(sampling.min_p, trace);
+  if (sampling.top_p < 1) least = std::max(least, nucleus_edge(scores, total, sampling.top_p));
+
+  double left = 0;
+  for_each_at_least(scores, least, [&](Token, float weight) { left += weight; });
+  left *= sampling.draw;
+  Token drawn = -1;
+  for_each_at_least(scores, least, [&](Token index, float weight) {
+    drawn = index;
+    left -= weight;
+    if (left < 0) least = infinity;
+  });
+  return drawn;
+}
+
+Token sample(const Sampling& sampling, std::span<const float> scores, float highest) {
+  if (sampling.temperature == 0) return static_cast<Token>(find_at_least(scores, 0, highest));
+  thread_local std::vector<float> weights;
+  if (sampling.top_k == 0 || std::cmp_greater_equal(sampling.top_k, scores.size())) {
+    weights.assign(scores.begin(), scores.end());
+    return draw_index(sampling, weights, highest);
+  }
+  const auto best = best_of(scores, sampling.top_k);
+  weights.resize(best.size());
+  std::ranges::transform(best, weights.begin(), &ScoredToken::score);
+  return best[draw_index(sampling, weights, highest)].token;
+}
+
+std::vector<Candidate> list_candidates(const Pick& pick, std::span<float> logits, float log_total) {
+  if (pick.forced >= 0) return {{pick.forced, 0, logits[pick.forced] - log_total}};
+  Row row(logits);
+  row.penalize(pick.penalties, log_total);
+  const auto best = best_of(logits, pick.candidates);
+  const bool renormalize = pick.renormalize && row.changed() && !best.empty();
+  const float zero = renormalize ? log_sum_exp(logits, best.front().score) : log_total;
+  std::vector<Candidate> candidates;
+  candidates.reserve(best.size());
+  for (const auto& [token, score] : best) {
+    const float logprob = pick.logprobs >= 0 ? row.original(token) - log_total : 0;
+    candidates.push_back({token, score - zero, logprob});
+  }
+  return candidates;
+}
+
+}  // namespace
+
+Choice choose(const Pick& pick, std::span<float> logits) {
+  float highest = largest(logits);
+  if (!std::isfinite(highest)) return {.finite = false};
+  const bool reports = pick.logprobs >= 0;
+  const float log_total = reports || pick.candidates > 0 ? log_sum_exp(logits, highest) : 0;
+
+  Choice choice{.token = pick.forced};
+  if (reports) choice.top = best_of(logits, pick.logprobs);
+  for (ScoredToken& alternative : choice.top) alternative.score -= log_total;
+  if (pick.candidates > 0) {
+    choice.candidates = list_candidates(pick, logits, log_total);
+    return choice;
+  }
+
+  Row row(logits);
+  if (pick.forced < 0) {
+    row.penalize(pick.penalties, 0);
+    if (row.changed()) highest = largest(logits);
+    if (highest == -infinity) return choice;
+    choice.token = sample(pick.sampling, logits, highest);
+  }
+  if (reports) choice.logprob = row.original(choice.token) - log_total;
+  return choice;
+}
+
+}  // namespace spillway
