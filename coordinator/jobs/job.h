@@ -70,10 +70,14 @@ class Job {
 
   JobProgress progress() const;
   const InputSample& sample() const;
+  bool writes_text() const;  // rather than JSON
 
   // The type that earlier runs computed in; `require_type` refuses any other.
   std::optional<DType> type() const;
   void require_type(DType type) const;
+
+  // Refuses defaults that would fail every line of a text file, such as an unknown language.
+  void require_usable_defaults(const RequestPreparer& preparer) const;
 
   // Prepares every unfinished row without running it, and shows `visit` those that would fail.
   // Returns the prompt tokens of the others.
@@ -95,7 +99,7 @@ class Job {
   static std::filesystem::path state_path(const std::filesystem::path& output);
 
  private:
-  class Parts;
+  struct Parts;
   std::unique_ptr<Parts> parts_;
 };
 

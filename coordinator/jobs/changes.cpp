@@ -1,0 +1,136 @@
+#include "coordinator/jobs/changes.h"
+
+#include <fmt/format.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace spillway {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Beside the weights, the files of a checkpoint that shape an answer.
+constexpr std::array model_files{"added_tokens.json",
+                                 "chat_template.jinja",
+                                 "config.json",
+                                 "generation_config.json",
+                                 "merges.txt",
+                                 "sentencepiece.bpe.model",
+                                 "source.spm",
+                                 "special_tokens_map.json",
+                                 "spiece.model",
+                                 "target.spm",
+                                 "tokenizer.json",
+                                 "tokenizer.model",
+                                 "tokenizer_config.json",
+                                 "vocab.json"};
+
+std::string value_of(const Settings& settings, const std::string& name) {
+  const auto found = settings.find(name);
+  return found == settings.end() ? "unset" : found->second;
+}
+
+std::vector<std::string> changed_settings(const Settings& before, const Settings& now,
+                                          bool retrying) {
+  Settings either = before;
+  either.insert(now.begin(), now.end());
+  std::vector<std::string> changes;
+  for (const auto& [name, ignored] : either) {
+    const std::string was = value_of(before, name);
+    const std::string is = value_of(now, name);
+    if (was == is || (retrying && name == "--truncate" && was == "unset")) continue;
+    // The values of other settings are hashes.
+    changes.push_back(name.starts_with("--") ? fmt::format("{} was {} and is now {}", name, was, is)
+                                             : name + " changed");
+  }
+  return changes;
+}
+
+std::optional<std::string> changed_input(const JobRecord& before, const JobRecord& now,
+                                         const Input& input, const JobState& state, bool retrying) {
+  if (before.rows != now.rows) {
+    return fmt::format("the input had {} rows and now has {}", before.rows, now.rows);
+  }
+  if (before.input_hash == now.input_hash) return std::nullopt;
+
+  std::uint64_t corrected_hash = before.input_hash;
+  Input::Reader reader(input);
+  for (auto saved = state.rows_from(0); const auto finished = saved.next();) {
+    Row row = reader.next().value();
+    while (row.index < finished->index) row = reader.next().value();
+    if (row.hash() == finished->input_hash) continue;
+    if (!finished->failed()) return fmt::format("line {} of the input changed", row.line);
+    corrected_hash += row.hash() - finished->input_hash;
+  }
+  if (corrected_hash != now.input_hash) return "the input changed, in rows that have yet to run";
+  if (!retrying) return "the input changed in rows that failed, which --retry-failed would run";
+  return std::nullopt;
+}
+
+}  // namespace
+
+Settings settings_of(const JobSpec& spec, const RowFormat& format, const Model& model) {
+  const bool text_rows =
+      format.kind == RowFormat::Kind::text || format.kind == RowFormat::Kind::text_to_json;
+  Settings settings{{"the model (its shape, or its weight files' names, sizes or times)",
+                     model.checkpoint_fingerprint},
+                    {"the input's format", text_rows ? "text" : "JSON Lines"},
+                    {"the field that errors go in", format.error_key},
+                    {"--output-key", format.output_key}};
+  if (spec.defaults.truncate) settings["--truncate"] = "set";
+  if (!spec.defaults.split_sentences) settings["--no-sentence-split"] = "set";
+
+  const Json defaults = parse_json(spec.defaults_json, "the request defaults");
+  for (const auto& field : defaults.items()) {
+    std::string flag = field.key() == "source_lang"   ? "from"
+                       : field.key() == "target_lang" ? "to"
+                                                      : field.key();
+    std::ranges::replace(flag, '_', '-');
+    settings["--" + flag] = field.value().dump();
+  }
+  for (const char* name : model_files) {
+    if (model.folder.empty() || !fs::exists(model.folder / name)) continue;
+    const std::string contents = read_file(model.folder / name);
+    settings[fmt::format("the model's {}", name)] =
+        fmt::format("{:016x}", XXH3_64bits(contents.data(), contents.size()));
+  }
+  return settings;
+}
+
+void refuse_changes(const JobSpec& spec, const JobRecord& before, const JobRecord& now,
+                    const Input& input, const JobState& state) {
+  auto changes = changed_settings(before.settings, now.settings, spec.retry_failed);
+  if (auto change = changed_input(before, now, input, state, spec.retry_failed)) {
+    changes.push_back(std::move(*change));
+  }
+  if (changes.empty()) return;
+  refuse(
+      "cannot resume the job that writes {}: {}. Run it as it was begun, choose another output, or "
+      "start again with --overwrite",
+      spec.output.string(), fmt::join(changes, "; "));
+}
+
+FileWatch::FileWatch(const fs::path& input, const Model& model) {
+  if (fs::is_regular_file(input)) stamps_[input] = {};
+  for (const Weight& weight : model.weights) {
+    if (weight.stored) stamps_[weight.stored->file] = {};
+  }
+  for (auto& [path, stamp] : stamps_) stamp = stamp_of(path);
+}
+
+void FileWatch::check() const {
+  for (const auto& [path, stamp] : stamps_) {
+    if (stamp_of(path) != stamp) fail("{} changed under the running job", path.string());
+  }
+}
+
+FileWatch::Stamp FileWatch::stamp_of(const fs::path& path) {
+  std::error_code gone;  // both calls then return a value that no file has
+  return {fs::file_size(path, gone), fs::last_write_time(path, gone)};
+}
+
+}  // namespace spillway

@@ -1,0 +1,155 @@
+#include "coordinator/jobs/input.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cerrno>
+#include <cstring>
+#include <string_view>
+
+#include "base/error.h"
+
+namespace spillway {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_view_literals;
+
+constexpr Bytes block_bytes = 256 * kib;
+constexpr auto byte_order_mark = "\xEF\xBB\xBF"sv;
+constexpr auto white_space = " \t\r\n"sv;
+
+std::string extension_of(const fs::path& path) {
+  std::string extension = path.extension();
+  for (char& letter : extension) letter = std::tolower(static_cast<unsigned char>(letter));
+  return extension;
+}
+
+std::string read_block(const File& file, Bytes offset) {
+  std::string block(block_bytes, '\0');
+  block.resize(file.read_up_to(offset, std::as_writable_bytes(std::span(block))));
+  return block;
+}
+
+// Read as UTF-8, each of these would give a wrong answer or an obscure error for every row.
+void refuse_other_encodings(std::string_view start, std::string_view name) {
+  if (start.starts_with("\xFF\xFE\0\0"sv) || start.starts_with("\0\0\xFE\xFF"sv)) {
+    refuse("{} is UTF-32; save it as UTF-8", name);
+  }
+  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) {
+    refuse("{} is UTF-16; save it as UTF-8", name);
+  }
+  if (start.substr(0, 64).find('\0') != std::string_view::npos) {
+    refuse("{} starts with zero bytes, as UTF-16 and compressed files do; give UTF-8 text", name);
+  }
+}
+
+File spool(const File& pipe, const fs::path& folder, std::string_view name) {
+  File copy(folder / fmt::format(".spillway-input-{}", ::getpid()), O_RDWR | O_CREAT | O_EXCL,
+            0600);
+  fs::remove(copy.path());
+  std::string block(block_bytes, '\0');
+  for (Bytes offset = 0;;) {
+    const auto got = TEMP_FAILURE_RETRY(::read(pipe.descriptor(), block.data(), block.size()));
+    if (got < 0) refuse("cannot read {}: {}", name, std::strerror(errno));
+    if (got == 0) return copy;
+    if (offset == 0) refuse_other_encodings(std::string_view(block).substr(0, got), name);
+    copy.write(offset, std::as_bytes(std::span(block).first(got)));
+    offset += got;
+  }
+}
+
+File open_seekable(const fs::path& path, const fs::path& spool_folder, std::string_view name) {
+  File file(path == "-" ? "/dev/stdin" : path, O_RDONLY);
+  return fs::is_regular_file(file.path()) ? std::move(file) : spool(file, spool_folder, name);
+}
+
+// The extension decides; without one that does, the first character.
+bool holds_json_lines(const fs::path& path, std::string_view start, std::string_view name) {
+  const std::string extension = extension_of(path);
+  if (extension == ".txt") return false;
+  if (extension == ".csv" || extension == ".tsv") {
+    refuse("{} is a table; give one prompt a line as .txt, or one object a line as .jsonl", name);
+  }
+  if (start.starts_with(byte_order_mark)) start.remove_prefix(byte_order_mark.size());
+  start.remove_prefix(std::min(start.find_first_not_of(white_space), start.size()));
+  if (!has_json_extension(path) && !start.starts_with('{')) return false;
+
+  const auto first_line = start.substr(0, start.find_first_of("\r\n"));
+  if (first_line == "{" || first_line == "[" || first_line.starts_with("[{")) {
+    refuse(
+        "{} must hold one JSON object a line; `jq -c .` joins lines, `jq -c '.[]'` unpacks a list",
+        name);
+  }
+  return true;
+}
+
+// A carriage return inside a line is text, so such a file would pass for a single row.
+void refuse_carriage_return_lines(std::string_view start, std::string_view name) {
+  start = start.substr(0, start.find_last_not_of(white_space) + 1);
+  if (start.find('\n') == std::string_view::npos && start.find('\r') != std::string_view::npos) {
+    refuse("the lines of {} end in a bare carriage return; save it with LF or CRLF", name);
+  }
+}
+
+}  // namespace
+
+bool has_json_extension(const fs::path& path) {
+  const std::string extension = extension_of(path);
+  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
+}
+
+bool Row::blank() const {
+  return !too_long() && text.find_first_not_of(white_space) == std::string::npos;
+}
+
+std::uint64_t Row::hash() const { return XXH3_64bits_withSeed(text.data(), text.size(), index); }
+
+Input::Input(const fs::path& path, const fs::path& spool_folder)
+    : name_(path == "-" ? "standard input" : path.string()),
+      file_(open_seekable(path, spool_folder, name_)) {
+  const std::string start = read_block(file_, 0);
+  refuse_other_encodings(start, name_);
+  refuse_carriage_return_lines(start, name_);
+  is_json_ = holds_json_lines(path, start, name_);
+}
+
+std::optional<Row> Input::Reader::next() {
+  while (auto text = next_line()) {
+    Row row{.index = rows_, .line = ++lines_, .text = std::move(*text)};
+    if (input_->is_json_ && row.blank()) continue;
+    ++rows_;
+    return row;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> Input::Reader::next_line() {
+  // Enough that a line past the limit still is once its mark and line end have gone.
+  constexpr std::size_t kept_bytes = max_line_bytes + 8;
+  std::string line;
+  bool ended = false;
+  while (!ended && (used_ < block_.size() || refill())) {
+    const std::size_t end = std::min(block_.find('\n', used_), block_.size());
+    line.append(block_, used_, std::min(end - used_, kept_bytes - line.size()));
+    ended = end < block_.size();
+    used_ = end + 1;
+  }
+  // Files joined with `cat` have a mark on later lines too.
+  if (line.starts_with(byte_order_mark)) line.erase(0, byte_order_mark.size());
+  if (!ended && line.empty()) return std::nullopt;
+  line.erase(line.find_last_not_of('\r') + 1);
+  return line;
+}
+
+bool Input::Reader::refill() {
+  block_ = read_block(input_->file_, offset_);
+  offset_ += std::ssize(block_);
+  used_ = 0;
+  return !block_.empty();
+}
+
+}  // namespace spillway

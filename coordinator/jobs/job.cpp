@@ -1,0 +1,235 @@
+#include "coordinator/jobs/job.h"
+
+#include <algorithm>
+#include <ctime>
+#include <mutex>
+
+#include "base/error.h"
+#include "coordinator/jobs/changes.h"
+#include "coordinator/jobs/output.h"
+#include "coordinator/jobs/runner.h"
+#include "coordinator/jobs/survey.h"
+
+namespace spillway {
+namespace {
+
+namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
+using Keep = JobState::Keep;
+
+JobSpec with_checked_paths(JobSpec spec) {
+  if (is_stream(spec.output)) return spec;
+  if (std::error_code missing; fs::equivalent(spec.input, spec.output, missing)) {
+    refuse("{} is both the input and the output; choose another output", spec.output.string());
+  }
+  if (fs::is_directory(spec.output)) refuse("the output {} is a folder", spec.output.string());
+  if (const auto folder = fs::absolute(spec.output).parent_path(); !fs::is_directory(folder)) {
+    refuse("the output's folder {} does not exist", folder.string());
+  }
+  return spec;
+}
+
+fs::path spool_folder(const fs::path& output) {
+  return is_stream(output) ? fs::temp_directory_path() : Job::state_path(output).parent_path();
+}
+
+// The rows that earlier runs left to do, a window at a time.
+class UnfinishedRows {
+ public:
+  UnfinishedRows(const Input& input, const JobState& state, Keep kept)
+      : reader_(input), state_(state), kept_(kept) {}
+
+  bool exhausted() const { return exhausted_; }
+
+  std::vector<Row> next_window() {
+    std::vector<Row> window;
+    auto saved = kept_ == Keep::nothing ? std::nullopt : std::optional(state_.rows_from(read_));
+    auto finished = saved ? saved->next() : std::nullopt;
+    for (Bytes bytes = 0; window.size() < window_rows && bytes < window_bytes; ++read_) {
+      auto row = reader_.next();
+      exhausted_ = !row;
+      if (exhausted_) break;
+      if (finished && finished->index == row->index) {
+        const bool stands = kept_ == Keep::all_rows || !finished->failed();
+        finished = saved->next();
+        if (stands) continue;
+      }
+      bytes += std::ssize(row->text);
+      window.push_back(std::move(*row));
+    }
+    return window;
+  }
+
+ private:
+  Input::Reader reader_;
+  const JobState& state_;
+  Keep kept_;
+  std::int64_t read_ = 0;
+  bool exhausted_ = false;
+};
+
+}  // namespace
+
+struct Job::Parts {
+  Parts(JobSpec given, const Model& model)
+      : spec(with_checked_paths(std::move(given))),
+        state(is_stream(spec.output) ? fs::path() : state_path(spec.output)),
+        watch(spec.input, model),
+        input(spec.input, spool_folder(spec.output)),
+        survey(survey_input(input, spec)),
+        record{.created = std::time(nullptr),
+               .rows = survey.rows,
+               .input_hash = survey.hash,
+               .settings = settings_of(spec, survey.format, model)},
+        output(spec.output) {
+    if (!spec.overwrite) take_up_earlier_runs();
+    survey.format.model = model.name;
+    survey.format.created = record.created;
+    progress = state.count(kept);
+    progress.rows = survey.rows;
+  }
+
+  void take_up_earlier_runs() {
+    const auto before = state.record();
+    if (!before) {
+      if (!is_stream(spec.output) && fs::exists(spec.output) && !fs::is_empty(spec.output)) {
+        refuse(
+            "{} exists and is not the output of a job that can be resumed; choose another name, or "
+            "replace it with --overwrite",
+            spec.output.string());
+      }
+      return;
+    }
+    refuse_changes(spec, *before, record, input, state);
+    record.created = before->created;
+    record.type = before->type;
+    kept = spec.retry_failed ? Keep::answered_rows : Keep::all_rows;
+    output.resume(state, kept, record.rows);
+  }
+
+  // The first change on disk. The output is cut back before the state forgets any row, so that
+  // it is never ahead.
+  void begin() {
+    if (begun) return;
+    output.open();
+    state.begin(record, kept);
+    output.catch_up(state);
+    kept = Keep::all_rows;
+    begun = true;
+  }
+
+  void save(const std::vector<FinishedRow>& rows) {
+    if (rows.empty()) return;
+    watch.check();  // or these rows might come from changed weights
+    state.add(rows);
+    output.catch_up(state);
+    const std::lock_guard lock(progress_mutex);
+    for (const FinishedRow& row : rows) {
+      ++progress.finished;
+      progress.failed += row.failed();
+      progress.cut += row.cut;
+      progress.truncated += row.truncated;
+    }
+  }
+
+  JobSpec spec;
+  JobState state;
+  FileWatch watch;
+  Input input;
+  Survey survey;
+  JobRecord record;
+  Output output;
+  Keep kept = Keep::nothing;  // of the rows in `state`
+  bool begun = false;
+  std::mutex progress_mutex;
+  JobProgress progress;
+};
+
+Job::Job(JobSpec spec, const Model& model)
+    : parts_(std::make_unique<Parts>(std::move(spec), model)) {}
+
+Job::~Job() = default;
+
+JobProgress Job::progress() const {
+  const std::lock_guard lock(parts_->progress_mutex);
+  return parts_->progress;
+}
+
+const InputSample& Job::sample() const { return parts_->survey.sample; }
+
+bool Job::writes_text() const { return parts_->survey.format.kind == RowFormat::Kind::text; }
+
+std::optional<DType> Job::type() const { return parts_->record.type; }
+
+void Job::require_type(DType wanted) const {
+  if (type().value_or(wanted) == wanted) return;
+  refuse("cannot resume the job that writes {}: --dtype was {} and is now {}",
+         parts_->spec.output.string(), name_of(*type()), name_of(wanted));
+}
+
+void Job::require_usable_defaults(const RequestPreparer& preparer) const {
+  if (parts_->input.is_json()) return;
+  Request shortest = parts_->spec.defaults;
+  shortest.prompt.emplace<std::string>("a");
+  preparer.prepare(shortest);
+}
+
+std::int64_t Job::check(const RequestPreparer& preparer, const RowVisitor& visit) {
+  const RowFormat& format = parts_->survey.format;
+  std::int64_t tokens = 0;
+  for (UnfinishedRows rows(parts_->input, parts_->state, parts_->kept); !rows.exhausted();) {
+    for (Row& source : rows.next_window()) {
+      ParsedRow row = format.parse(std::move(source));
+      for (const Prepared& request : prepare_row(preparer, row)) {
+        tokens += std::ssize(prompt_tokens(*request));
+      }
+      if (row.error) visit(format.finish(row, {}));
+    }
+  }
+  return tokens;
+}
+
+void Job::run(Engine& engine, const RequestPreparer& preparer, DType type,
+              const std::function<bool()>& should_stop) {
+  Parts& job = *parts_;
+  require_type(type);
+  job.record.type = type;
+  job.begin();
+
+  UnfinishedRows rows(job.input, job.state, job.kept);
+  Runner runner(engine, preparer, job.survey.format);
+  std::optional<Clock::time_point> deadline;  // set once asked to stop
+  const auto feeding = [&] { return !deadline && !rows.exhausted(); };
+  while (feeding() || (!runner.idle() && !(deadline && Clock::now() >= *deadline))) {
+    if (should_stop() && !deadline) {
+      deadline = Clock::now() + job.spec.grace;
+      runner.cancel_waiting();
+    }
+    if (feeding() && runner.has_room()) runner.submit(rows.next_window());
+    job.save(runner.collect(feeding()));
+    if (const auto failure = engine.failure()) fail("{}", *failure);
+  }
+  job.output.sync();
+}
+
+void Job::restore_output() {
+  parts_->begin();
+  parts_->output.sync();
+}
+
+void Job::visit_finished(const RowVisitor& visit) const {
+  if (parts_->kept == Keep::nothing) return;
+  for (auto saved = parts_->state.rows_from(0); const auto row = saved.next();) visit(*row);
+}
+
+void Job::visit_failed(const RowVisitor& visit) const {
+  if (parts_->kept == Keep::nothing) return;
+  for (auto saved = parts_->state.failed_rows(); const auto row = saved.next();) visit(*row);
+}
+
+fs::path Job::state_path(const fs::path& output) {
+  // Through links, so that two names for one output find one lock.
+  return fs::weakly_canonical(fs::absolute(output)) += ".job";
+}
+
+}  // namespace spillway
