@@ -1,0 +1,1 @@
+"""Spillway and its peers side by side, against this machine's ceilings."""
