@@ -112,4 +112,7 @@ struct Block {
 // Every weight that the block reads, in the order in which it reads them.
 std::vector<WeightId> weights_of(const Block& block);
 
+// Replaces each of the block's weight ids by `new_ids[id]`.
+void renumber_weights(Block& block, const std::vector<WeightId>& new_ids);
+
 }  // namespace spillway

@@ -24,6 +24,7 @@ struct Stored {
   DType type = DType::float32;
   std::int64_t row_stride = 0;
   std::int64_t column_stride = 1;
+  bool operator==(const Stored&) const = default;
 };
 
 // One tensor, however many names it has, shaped as the kernels want it: GPT-2's Conv1D weights
@@ -38,11 +39,16 @@ struct Weight {
   Use use = Use::matrix;
   std::int64_t rows = 1;
   std::int64_t columns = 0;
+  // How transformers holds it: [rows, columns], [columns], or [columns, rows].
+  enum class Form { plain, vector, transposed };
+  Form form = Form::plain;
   // Absent for a model described from its config alone, and for computed weights.
   std::optional<Stored> stored;
   // Fills one row of a weight that no checkpoint need hold. Such a weight is `small`.
   std::function<void(std::int64_t row, std::span<float> values)> compute;
+  bool persistent = true;  // if not, it is computed whatever the checkpoint holds
 
+  std::vector<std::int64_t> checkpoint_shape() const;
   std::int64_t count() const { return rows * columns; }
   DType held_type(DType run_type) const { return use == Use::small ? DType::float32 : run_type; }
   Bytes bytes(DType run_type) const { return count() * size_of(held_type(run_type)); }
@@ -69,6 +75,10 @@ struct Model {
   // Every module of transformers' model by full name, those without weights too, to its class.
   std::map<std::string, std::string> modules;
   std::vector<std::string> layer_classes;  // transformers' default no-split classes
+  // Tensors of transformers' model that are no weight here (rope's frequencies), to their counts.
+  std::map<std::string, std::int64_t> buffers;
+  // The name from which transformers restores the tied names that a checkpoint leaves out, if any.
+  std::string tie_source;
 
   // Of the architecture alone, and of that with the names, sizes and times of the weight files.
   std::string shape_fingerprint;
@@ -77,7 +87,8 @@ struct Model {
   bool has_encoder() const { return encoder_blocks > 0; }
 };
 
-// Reads a folder's config and checkpoint headers, and no weights. Refuses with every problem found.
+// Reads a folder's config and checkpoint headers, and no weights but tied ones stored twice, which
+// it compares. Refuses with every problem found.
 Model load_model(const std::filesystem::path& folder);
 
 // From config.json alone, for planning: no weight is `stored`.
@@ -87,11 +98,12 @@ Model describe_model(const std::filesystem::path& folder);
 Model describe_config(std::string_view config_json);
 
 // Bytes by the name of every module, parameter and buffer, "" for the whole, as accelerate's
-// compute_module_sizes counts them: all in `type`, and a tied tensor once.
+// compute_module_sizes counts them: all in `type`, and a tied tensor under its first name only.
 std::map<std::string, Bytes> module_sizes(const Model& model, DType type);
 
 // Writes rows [first, first + count) of a stored or computed weight to `into`, row-major, as
-// `type`. Uses a few MiB whatever the count, and may be called from several threads.
+// `type`. Uses a few MiB whatever the count, and may be called from several threads. A weight
+// stored transposed is read fastest a thousand rows or more at a time.
 void read_rows(const Weight& weight, std::int64_t first, std::int64_t count, DType type,
                std::byte* into);
 

@@ -1,0 +1,153 @@
+#include "model/checkpoint/binding.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace spillway {
+namespace {
+
+using Located = Checkpoint::Located;
+
+std::string abridge(const std::vector<std::string>& items, std::ptrdiff_t most,
+                    std::string_view separator) {
+  const std::ptrdiff_t shown = std::min(most, std::ssize(items));
+  std::string text = fmt::format("{}", fmt::join(items.begin(), items.begin() + shown, separator));
+  if (shown < std::ssize(items))
+    text += fmt::format("{}and {} more", separator, items.size() - shown);
+  return text;
+}
+
+Stored locate(const Weight& weight, const Located& found) {
+  const Entry& entry = found.entry;
+  Stored stored{found.file, entry.offset, *entry.type, entry.strides.front(), entry.strides.back()};
+  if (weight.form == Weight::Form::transposed) std::swap(stored.row_stride, stored.column_stride);
+  // The stride of an axis with one element means nothing, and may be anything.
+  if (weight.rows == 1) stored.row_stride = weight.columns;
+  if (weight.columns == 1) stored.column_stride = 1;
+  return stored;
+}
+
+// Masks, position tables and the like, which older versions of transformers saved.
+bool is_leftover(std::string_view name) {
+  constexpr std::array endings{"._extra_state",
+                               ".attn.bias",
+                               ".attn.masked_bias",
+                               ".inv_freq",
+                               ".version",
+                               "._float_tensor",
+                               ".embed_positions.weights",
+                               ".EncDecAttention.relative_attention_bias.weight"};
+  return std::ranges::any_of(endings, [&](const char* ending) { return name.ends_with(ending); });
+}
+
+class Binder {
+ public:
+  Binder(Architecture& architecture, const Checkpoint& checkpoint)
+      : architecture_(architecture),
+        model_(architecture.model),
+        checkpoint_(checkpoint),
+        problems_(checkpoint.problems),
+        accounted_for_(checkpoint.unreadable_names.begin(), checkpoint.unreadable_names.end()) {}
+
+  void bind() {
+    for (Weight& weight : model_.weights) {
+      if (weight.persistent) bind(weight);
+    }
+    report_missing();
+    if (!problems_.empty()) {
+      refuse("the checkpoint in {} cannot be loaded:\n  {}", model_.folder.string(),
+             abridge(problems_, 40, "\n  "));
+    }
+    report_unused();
+  }
+
+ private:
+  // A checkpoint of the bare model, without its head, leaves out the prefix.
+  std::array<std::string, 2> spellings(const Weight& weight) const {
+    const std::string& name = weight.names.front();
+    const std::string prefix = model_.base_prefix + ".";
+    return {name, name.starts_with(prefix) ? name.substr(prefix.size()) : name};
+  }
+
+  void bind(Weight& weight) {
+    for (const std::string& name : spellings(weight)) {
+      const auto found = checkpoint_.entries.find(name);
+      if (found == checkpoint_.entries.end()) continue;
+      accounted_for_.insert(name);
+      if (!suits(weight, found->second)) return;
+      weight.stored = locate(weight, found->second);
+      weight.compute = nullptr;
+      return;
+    }
+  }
+
+  bool suits(const Weight& weight, const Located& found) {
+    const auto& [entry, file] = found;
+    if (!entry.type) {
+      problems_.push_back(fmt::format("{} in {} is {}, not one of float32, bfloat16 or float16",
+                                      entry.name, file.filename().string(), entry.kind));
+      return false;
+    }
+    const auto shape = weight.checkpoint_shape();
+    if (entry.shape != shape) {
+      problems_.push_back(fmt::format("{} in {} has shape [{}], but the config implies [{}]",
+                                      entry.name, file.filename().string(),
+                                      fmt::join(entry.shape, ", "), fmt::join(shape, ", ")));
+    }
+    return entry.shape == shape;
+  }
+
+  void report_missing() {
+    const auto present = [&](WeightId id) {
+      const Weight& weight = model_.weights[id];
+      const auto [full, bare] = spellings(weight);
+      return weight.compute || accounted_for_.contains(full) || accounted_for_.contains(bare);
+    };
+    std::set<WeightId> excused;  // by a tied name that is present, or already reported
+    for (const auto& group : architecture_.ties) {
+      excused.insert(group.begin() + (std::ranges::any_of(group, present) ? 0 : 1), group.end());
+    }
+    for (WeightId id = 0; id < std::ssize(model_.weights); ++id) {
+      if (present(id) || excused.contains(id)) continue;
+      const std::string& name = model_.weights[id].names.front();
+      problems_.push_back(name + (name == "lm_head.weight"
+                                      ? " is missing, and the config says that it is not tied to "
+                                        "the embedding (tie_word_embeddings)"
+                                      : " is missing"));
+    }
+  }
+
+  void report_unused() const {
+    std::vector<std::string> skipped;
+    std::vector<std::string> unexpected;
+    for (const auto& [name, found] : checkpoint_.entries) {
+      if (accounted_for_.contains(name)) continue;
+      (found.entry.type && !is_leftover(name) ? unexpected : skipped).push_back(name);
+    }
+    if (!skipped.empty())
+      note("skipped entries that are not weights: {}", abridge(skipped, 3, ", "));
+    if (!unexpected.empty()) {
+      warn("the checkpoint holds tensors for which its config has no place: {}",
+           abridge(unexpected, 3, ", "));
+    }
+  }
+
+  const Architecture& architecture_;
+  Model& model_;
+  const Checkpoint& checkpoint_;
+  std::vector<std::string> problems_;
+  std::set<std::string> accounted_for_;  // names that are bound, or have their problem reported
+};
+
+}  // namespace
+
+void bind_checkpoint(Architecture& architecture, const Checkpoint& checkpoint) {
+  Binder(architecture, checkpoint).bind();
+}
+
+}  // namespace spillway

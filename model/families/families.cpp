@@ -1,0 +1,51 @@
+#include "model/families/families.h"
+
+#include <map>
+
+namespace spillway {
+namespace {
+
+using Declare = void (*)(const Config&, const Module&);
+
+Declare find_family(const Config& config) {
+  static const std::map<std::string, Declare> families{
+      {"bart", declare_bart},       {"gpt2", declare_gpt2},     {"llama", declare_llama},
+      {"m2m_100", declare_m2m100},  {"marian", declare_marian}, {"mbart", declare_mbart},
+      {"mistral", declare_mistral}, {"mt5", declare_mt5},       {"opt", declare_opt},
+      {"qwen2", declare_qwen2},     {"qwen3", declare_qwen3},   {"t5", declare_t5},
+  };
+  const auto found = families.find(config.text("model_type", ""));
+  if (found != families.end()) return found->second;
+  std::string known;
+  for (const auto& [name, declare] : families) known += (known.empty() ? "" : ", ") + name;
+  config.reject("model_type", "an architecture that Spillway knows: " + known);
+}
+
+void refuse_other_arithmetic(const Config& config, const Model& model) {
+  for (const char* key : {"quantization_config", "per_layer_config"}) {
+    if (config.has(key)) config.not_implemented(key);
+  }
+  if (config.flag("add_cross_attention", false)) config.not_implemented("add_cross_attention");
+  if (!config.flag("is_causal", true)) config.not_implemented("is_causal");
+  if (config.flag("is_encoder_decoder", model.has_encoder()) != model.has_encoder()) {
+    config.not_implemented("is_encoder_decoder");
+  }
+  for (const std::string& name : config.texts("architectures")) {
+    if (name.ends_with("Classification") || name.ends_with("QuestionAnswering") ||
+        name.ends_with("EncoderModel")) {
+      config.reject("architectures", "a model that generates text");
+    }
+  }
+}
+
+}  // namespace
+
+Architecture declare_architecture(const Config& config) {
+  Architecture architecture;
+  find_family(config)(config, Module(architecture));
+  architecture.model.family = config.text("model_type", "");
+  refuse_other_arithmetic(config, architecture.model);
+  return architecture;
+}
+
+}  // namespace spillway
