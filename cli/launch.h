@@ -26,7 +26,8 @@ ExitStatus run_cluster(Transport& transport, const OpenModel& opened, const Plac
                        const std::function<ExitStatus(Engine&)>& front_door,
                        const std::function<void(Rank, const StageTiming&)>& on_timing = {});
 
-// Whether SIGUSR1 has come. Every rank ignores it otherwise, from the start of `main`.
+// Whether SIGUSR1 has come since `listen_for_drain`. It has no other effect on any rank.
+void listen_for_drain();
 bool drain_requested();
 
 }  // namespace spillway

@@ -1,1 +1,35 @@
-int main() { return 0; }
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/launch.h"
+#include "cli/output.h"
+
+namespace spillway {
+namespace {
+
+ExitStatus execute(const PrintText& request, Transport& transport) {
+  if (transport.rank() == 0) print_result(request.text);
+  return ExitStatus::done;
+}
+
+int run_rank(int count, const char* const* words) {
+  const std::unique_ptr<Transport> transport = connect_ranks();
+  ExitStatus status = ExitStatus::failed;
+  const auto failure = transport->leave(failure_of([&] {
+    status = std::visit([&](const auto& options) { return execute(options, *transport); },
+                        parse_command_line(count, words));
+  }));
+  return failure ? failure->exit_status() : static_cast<int>(status);
+}
+
+}  // namespace
+}  // namespace spillway
+
+int main(int count, char** words) {
+  using namespace spillway;
+  listen_for_drain();
+  int status = 0;
+  const auto failure = failure_of([&] { status = run_rank(count, words); });
+  if (!failure) return status;
+  log_line(LogLevel::error, failure->reason);
+  return failure->exit_status();
+}

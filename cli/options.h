@@ -30,6 +30,7 @@ struct ModelOptions {
 
 struct RunOptions : ModelOptions {
   std::optional<std::string> text;
+  bool chat = false;  // the text is a user's message, for the chat template
 };
 
 struct BatchOptions : ModelOptions {

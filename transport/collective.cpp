@@ -63,4 +63,9 @@ void together(Transport& transport, const std::function<void()>& work) {
   if (const Outcome agreed = broadcast_value(transport, merged)) agreed->raise();
 }
 
+void on_rank_0(Transport& transport, const std::function<void()>& work) {
+  const Outcome own = transport.rank() == 0 ? failure_of(work) : std::nullopt;
+  if (const Outcome agreed = broadcast_value(transport, own)) agreed->raise();
+}
+
 }  // namespace spillway

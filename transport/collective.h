@@ -19,4 +19,8 @@ std::string broadcast(Transport& transport, const std::string& text);
 // and hosts where only some failed; a Refusal stays a Refusal.
 void together(Transport& transport, const std::function<void()>& work);
 
+// Runs `work` on rank 0 while the others wait. If it throws, this throws the same on all, naming
+// no rank: the cause is the user's input, not a machine.
+void on_rank_0(Transport& transport, const std::function<void()>& work);
+
 }  // namespace spillway
