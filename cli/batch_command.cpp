@@ -1,0 +1,221 @@
+#include <fmt/format.h>
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "cli/batch_progress.h"
+#include "cli/launch.h"
+#include "cli/output.h"
+#include "cli/trace.h"
+#include "coordinator/jobs/job.h"
+#include "coordinator/jobs/output.h"
+#include "coordinator/jobs/runner.h"
+#include "coordinator/workload.h"
+#include "transport/collective.h"
+
+namespace spillway {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Well inside the minute's warning that Slurm's --signal gives by default.
+constexpr std::chrono::seconds drain_grace{20};
+constexpr int failures_shown = 10;
+
+JobSpec spec_of(const BatchOptions& options) {
+  return {.input = options.input,
+          .output = options.output,
+          .defaults = options.defaults,
+          .defaults_json = options.defaults_json,
+          .output_key = options.output_key,
+          .overwrite = options.overwrite,
+          .retry_failed = options.retry_failed,
+          .grace = drain_grace};
+}
+
+void refuse_trace_over_job_files(const BatchOptions& options) {
+  if (options.trace.empty()) return;
+  const auto resolved = [](const fs::path& path) {
+    std::error_code pipe;
+    return fs::weakly_canonical(fs::absolute(path), pipe);
+  };
+  for (const auto& path : {options.input, options.output, fs::path(options.output) += ".job"}) {
+    if (resolved(path) != resolved(options.trace)) continue;
+    refuse("--trace would overwrite {}", path.string());
+  }
+}
+
+// A misspelt language would otherwise fail a million rows one by one.
+void refuse_unknown_languages(const Request& defaults, const Tokenizer* tokenizer) {
+  if (tokenizer == nullptr || tokenizer->languages().empty()) return;
+  for (const auto& code : {defaults.source_lang, defaults.target_lang}) {
+    if (code) tokenizer->language_token(*code);
+  }
+}
+
+void introduce(const Job& job) {
+  const JobProgress progress = job.progress();
+  if (progress.finished > 0 && !progress.complete()) {
+    note("resuming: {} of {} rows are finished", progress.finished, progress.rows);
+  }
+  if (const auto& fields = job.sample().unread_fields; !fields.empty()) {
+    note("not request fields, so only copied: {}",
+         Json(fields).dump(-1, ' ', false, Json::error_handler_t::replace));
+  }
+}
+
+// The plan is made fast for the typical rows, and large enough for the largest.
+Workload workload_of(const Job& job, const OpenModel& opened) {
+  const JobProgress progress = job.progress();
+  const InputSample& sample = job.sample();
+  const auto at_once = std::clamp<std::int64_t>(progress.rows - progress.finished, 1, window_rows);
+  const Tokenizer* tokenizer = opened.tokenizer.get();
+  Workload workload = estimate_workload(opened.model, tokenizer, sample.typical, at_once);
+  const Workload largest =
+      estimate_workload(opened.model, tokenizer, sample.largest, std::ssize(sample.largest));
+  workload.longest_prompt = std::max(workload.longest_prompt, largest.longest_prompt);
+  workload.longest_answer = std::max(workload.longest_answer, largest.longest_answer);
+  workload.sequences = std::max(workload.sequences, largest.sequences);
+  return workload;
+}
+
+ExitStatus dry_run(Job& job, const RequestPreparer& preparer, const Placement& placement) {
+  std::int64_t bad = 0;
+  const std::int64_t tokens = job.check(preparer, [&](const FinishedRow& row) {
+    ++bad;
+    print_result(fmt::format("line {}: {}\n", row.line, row.error));
+  });
+  const JobProgress progress = job.progress();
+  const std::int64_t good = progress.rows - progress.finished - bad;
+  print_result(
+      fmt::format("{} rows: {} finished, {} would fail, {} to run with {} prompt "
+                  "tokens\n{}\nestimated time: {}\n",
+                  progress.rows, progress.finished, bad, good, tokens, placement.summary,
+                  format_duration(good / placement.predicted_requests_per_second)));
+  return bad > 0 ? ExitStatus::rows_failed : ExitStatus::done;
+}
+
+// A text output has only a blank line for a failed row, so the reasons get a file of their own.
+void report_failures(const Job& job, const fs::path& output) {
+  const fs::path list_path = fs::path(output) += ".errors.jsonl";
+  const bool listed = job.writes_text() && !is_stream(output);
+  if (job.progress().failed == 0) {
+    if (listed) fs::remove(list_path);
+    return;
+  }
+  std::ofstream list;
+  if (listed) list.open(list_path);
+  std::int64_t seen = 0;
+  job.visit_failed([&](const FinishedRow& row) {
+    if (seen++ < failures_shown || (job.writes_text() && !listed)) {
+      warn("line {}: {}", row.line, row.error);
+    }
+    if (!listed) return;
+    const Json entry{{"line", row.line}, {"message", row.error}};
+    list << entry.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
+  });
+  if (listed && !list.flush()) fail("cannot write {}", list_path.string());
+  if (is_stream(output)) return;
+  note("every failure is in {}; --retry-failed runs those rows again",
+       (listed ? list_path : output).string());
+}
+
+ExitStatus conclude(const Job& job, const BatchOptions& options) {
+  const JobProgress progress = job.progress();
+  report_failures(job, options.output);
+  note("{} of {} rows finished: {} failed, {} cut at their length limit{}", progress.finished,
+       progress.rows, progress.failed, progress.cut,
+       progress.truncated > 0 ? fmt::format(", {} prompts truncated", progress.truncated) : "");
+  if (progress.complete()) return progress.failed > 0 ? ExitStatus::rows_failed : ExitStatus::done;
+  note("drained{}", is_stream(options.output) ? "" : "; run the same command again to resume");
+  return ExitStatus::drained;
+}
+
+void run_with_progress(Job& job, Engine& engine, const RequestPreparer& preparer, DType type,
+                       const Transport& transport) {
+  BatchProgress progress(job, engine);
+  bool draining = false;
+  try {
+    job.run(engine, preparer, type, [&] {
+      if (drain_requested() && !std::exchange(draining, true)) {
+        progress.clear();
+        note("draining: rows that have started get {} s to finish", drain_grace.count());
+      }
+      progress.update();
+      return draining;
+    });
+  } catch (const std::exception&) {
+    progress.clear();
+    note("{} of {} rows are finished and kept", job.progress().finished, job.progress().rows);
+    throw;
+  }
+  progress.summarize(transport);
+}
+
+// Runs `work` on rank 0, and gives every rank the status, if it returns one.
+std::optional<ExitStatus> on_rank_0(Transport& transport,
+                                    const std::function<std::optional<ExitStatus>()>& work) {
+  std::string status;
+  together(transport, [&] {
+    if (transport.rank() != 0) return;
+    if (const auto result = work()) status = std::to_string(static_cast<int>(*result));
+  });
+  status = broadcast(transport, status);
+  if (status.empty()) return std::nullopt;
+  return static_cast<ExitStatus>(std::stoi(status));
+}
+
+}  // namespace
+
+ExitStatus execute(const BatchOptions& options, Transport& transport) {
+  const OpenModel opened = open_model(transport, options.model);
+  PlacementOptions placing = options.placement;
+  // On rank 0 only:
+  std::optional<Job> job;
+  Workload workload;
+  std::optional<RequestPreparer> preparer;
+  std::optional<Trace> trace;
+
+  const auto open_job = [&]() -> std::optional<ExitStatus> {
+    refuse_trace_over_job_files(options);
+    refuse_unknown_languages(options.defaults, opened.tokenizer.get());
+    job.emplace(spec_of(options), opened.model);
+    if (placing.dtype != "auto") job->require_type(parse_dtype(placing.dtype));
+    if (job->type()) placing.dtype = name_of(*job->type());
+    introduce(*job);
+    if (job->progress().complete() && !options.dry_run) {
+      job->restore_output();
+      return conclude(*job, options);
+    }
+    workload = workload_of(*job, opened);
+    return std::nullopt;
+  };
+  if (const auto status = on_rank_0(transport, open_job)) return *status;
+
+  placing.dtype = broadcast(transport, placing.dtype);
+  const Placement placement = place_model(transport, opened.model, placing, workload);
+
+  const auto check_plan = [&]() -> std::optional<ExitStatus> {
+    job->require_type(placement.plan.type);
+    preparer.emplace(opened.model, opened.tokenizer.get(), placement.plan);
+    job->require_usable_defaults(*preparer);
+    if (options.dry_run) return dry_run(*job, *preparer, placement);
+    if (!options.trace.empty()) trace.emplace(options.trace, transport);
+    return std::nullopt;
+  };
+  if (const auto status = on_rank_0(transport, check_plan)) return *status;
+
+  return run_cluster(
+      transport, opened, placement,
+      [&](Engine& engine) {
+        run_with_progress(*job, engine, *preparer, placement.plan.type, transport);
+        return conclude(*job, options);
+      },
+      [&](Rank rank, const StageTiming& timing) {
+        if (trace) trace->add(rank, timing);
+      });
+}
+
+}  // namespace spillway

@@ -1,0 +1,90 @@
+#include "cli/batch_progress.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/log.h"
+
+namespace spillway {
+namespace {
+
+constexpr int bar_cells = 16;
+
+// mpirun gives a rank a pipe for stderr and copies it to its own, so that is the one to ask about.
+bool stderr_is_terminal() {
+  if (std::getenv("OMPI_COMM_WORLD_RANK") == nullptr) return ::isatty(STDERR_FILENO) != 0;
+  std::error_code unreadable;
+  const auto target =
+      std::filesystem::read_symlink(fmt::format("/proc/{}/fd/2", ::getppid()), unreadable);
+  return target.parent_path() == "/dev/pts";
+}
+
+}  // namespace
+
+std::string format_duration(double seconds) {
+  const auto whole = static_cast<std::int64_t>(seconds);
+  if (whole < 60) return fmt::format("{:.1f} s", seconds);
+  if (whole < 3600) return fmt::format("{} min {} s", whole / 60, whole % 60);
+  return fmt::format("{} h {} min", whole / 3600, whole / 60 % 60);
+}
+
+BatchProgress::BatchProgress(const Job& job, const Engine& engine)
+    : job_(job),
+      engine_(engine),
+      terminal_(stderr_is_terminal()),
+      finished_before_(job.progress().finished) {}
+
+void BatchProgress::update() {
+  // A log gets its first lines soon and then one a minute.
+  const double interval = terminal_ ? 0.2 : std::clamp(shown_at_, 5.0, 60.0);
+  if (elapsed() < shown_at_ + interval) return;
+  shown_at_ = elapsed();
+  const JobProgress progress = job_.progress();
+  if (!terminal_) return note("{}", status(progress));
+
+  const auto cells = bar_cells * progress.finished / std::max<std::int64_t>(progress.rows, 1);
+  // Wrapping is off meanwhile, or a narrow window would gain a line with every redraw.
+  fmt::print(stderr, "\r\033[?7l[{:<{}}] {}\033[K\033[?7h", std::string(cells, '#'), bar_cells,
+             status(progress));
+  bar_showing_ = true;
+}
+
+void BatchProgress::clear() {
+  if (std::exchange(bar_showing_, false)) std::fputs("\r\033[K", stderr);
+}
+
+void BatchProgress::summarize(const Transport& transport) {
+  clear();
+  const double seconds = elapsed();
+  const EngineStats stats = engine_.stats();
+  const auto rows = job_.progress().finished - finished_before_;
+  note("ran {} rows in {}: {:.1f} rows/s, {:.1f} tokens/s in, {:.1f} tokens/s out", rows,
+       format_duration(seconds), rows / seconds, stats.prompt_tokens / seconds,
+       stats.generated_tokens / seconds);
+  for (Rank rank = 0; rank < std::ssize(stats.ranks); ++rank) {
+    const RankTime& time = stats.ranks[rank];
+    note("{}: {:.0f}% compute, {:.0f}% disk wait, {:.0f}% link wait", transport.name(rank),
+         100 * time.compute / seconds, 100 * time.disk_wait / seconds,
+         100 * time.link_wait / seconds);
+  }
+}
+
+double BatchProgress::elapsed() const {
+  return std::chrono::duration<double>(Clock::now() - start_).count();
+}
+
+std::string BatchProgress::status(const JobProgress& progress) const {
+  const double seconds = elapsed();
+  std::string line = fmt::format("{}/{} rows", progress.finished, progress.rows);
+  if (progress.failed > 0) line += fmt::format(", {} failed", progress.failed);
+  line += fmt::format(", {:.1f} tokens/s", engine_.stats().generated_tokens / seconds);
+  if (const auto ran = progress.finished - finished_before_; ran > 0) {
+    line += ", " + format_duration(seconds / ran * (progress.rows - progress.finished)) + " left";
+  }
+  return line;
+}
+
+}  // namespace spillway
