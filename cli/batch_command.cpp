@@ -154,12 +154,11 @@ void run_with_progress(Job& job, Engine& engine, const RequestPreparer& preparer
   progress.summarize(transport);
 }
 
-// Runs `work` on rank 0, and gives every rank the status, if it returns one.
-std::optional<ExitStatus> on_rank_0(Transport& transport,
-                                    const std::function<std::optional<ExitStatus>()>& work) {
+// Runs `work` on rank 0. If it returns a status, every rank gets it, to exit with.
+std::optional<ExitStatus> decide(Transport& transport,
+                                 const std::function<std::optional<ExitStatus>()>& work) {
   std::string status;
-  together(transport, [&] {
-    if (transport.rank() != 0) return;
+  on_rank_0(transport, [&] {
     if (const auto result = work()) status = std::to_string(static_cast<int>(*result));
   });
   status = broadcast(transport, status);
@@ -192,7 +191,7 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
     workload = workload_of(*job, opened);
     return std::nullopt;
   };
-  if (const auto status = on_rank_0(transport, open_job)) return *status;
+  if (const auto status = decide(transport, open_job)) return *status;
 
   placing.dtype = broadcast(transport, placing.dtype);
   const Placement placement = place_model(transport, opened.model, placing, workload);
@@ -205,7 +204,7 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
     if (!options.trace.empty()) trace.emplace(options.trace, transport);
     return std::nullopt;
   };
-  if (const auto status = on_rank_0(transport, check_plan)) return *status;
+  if (const auto status = decide(transport, check_plan)) return *status;
 
   return run_cluster(
       transport, opened, placement,
