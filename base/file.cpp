@@ -38,9 +38,9 @@ Bytes File::size() const {
   return status.st_size;
 }
 
-Bytes File::read_up_to(Bytes offset, std::span<std::byte> into) const {
+Bytes File::read_until(Bytes enough, Bytes offset, std::span<std::byte> into) const {
   Bytes done = 0;
-  while (done < std::ssize(into)) {
+  while (done < enough) {
     const auto got = TEMP_FAILURE_RETRY(
         ::pread(descriptor_, into.data() + done, into.size() - done, offset + done));
     if (got < 0) fail("cannot read {}: {}", path_.string(), last_error());
@@ -50,9 +50,17 @@ Bytes File::read_up_to(Bytes offset, std::span<std::byte> into) const {
   return done;
 }
 
+Bytes File::read_up_to(Bytes offset, std::span<std::byte> into) const {
+  return read_until(std::ssize(into), offset, into);
+}
+
 void File::read(Bytes offset, std::span<std::byte> into) const {
-  if (read_up_to(offset, into) < std::ssize(into)) {
-    fail("{} ends before byte {}", path_.string(), offset + std::ssize(into));
+  read_at_least(std::ssize(into), offset, into);
+}
+
+void File::read_at_least(Bytes least, Bytes offset, std::span<std::byte> into) const {
+  if (read_until(least, offset, into) < least) {
+    fail("{} ends before byte {}", path_.string(), offset + least);
   }
 }
 

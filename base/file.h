@@ -28,10 +28,14 @@ class File {
   // Returns fewer bytes than asked only at the end of the file.
   Bytes read_up_to(Bytes offset, std::span<std::byte> into) const;
   void read(Bytes offset, std::span<std::byte> into) const;
+  // For direct I/O, whose aligned range may reach past the end of the file.
+  void read_at_least(Bytes least, Bytes offset, std::span<std::byte> into) const;
   void write(Bytes offset, std::span<const std::byte> bytes) const;
   void sync() const;
 
  private:
+  Bytes read_until(Bytes enough, Bytes offset, std::span<std::byte> into) const;
+
   std::filesystem::path path_;
   int descriptor_;
 };

@@ -5,7 +5,7 @@
 namespace spillway {
 
 Bytes resident_bytes(const Weight& weight, DType type) {
-  if (weight.use != Weight::Use::matrix) return weight.bytes(type);
+  if (weight.use != Weight::Use::matrix) return round_up(weight.bytes(type), 64);
   return round_up(weight.rows, tile_rows) * round_up(weight.columns, tile_columns) * size_of(type);
 }
 
@@ -50,7 +50,6 @@ void Workspace::include(const Model& model, const Block& block) {
                  [&](const Project& project) { grow(stream, outputs(project.linear)); },
                  [&](const Head& head) {
                    grow(stream, model.weights[head.linear.weight].columns);
-                   grow(wide, stream);
                    grow(logits, outputs(head.linear));
                  },
              },
@@ -69,9 +68,8 @@ Bytes host_overhead_bytes(const Model& model, const Pipeline& pipeline, int pipe
                           int threads) {
   const Bytes stream = Bytes{4} * model.width * pipeline.step_tokens;
   // A message exists twice while it is packed or unpacked.
-  const int streams = pipeline_ranks > 1 ? pipeline.steps_in_flight + 2 : 1;
-  const Bytes scratch = Bytes{512} * model.width;
-  return streams * stream + threads * scratch;
+  const int streams = pipeline_ranks > 1 ? pipeline.steps_in_flight + 2 : 2;
+  return streams * stream + threads * thread_scratch_bytes;
 }
 
 }  // namespace spillway

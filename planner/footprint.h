@@ -13,6 +13,9 @@ namespace spillway {
 constexpr std::int64_t tile_rows = 64;
 constexpr std::int64_t tile_columns = 32;
 
+// What each compute thread keeps for packing weights and keys.
+constexpr Bytes thread_scratch_bytes = 2 * mib;
+
 // Direct reads start and end on multiples of this.
 constexpr Bytes disk_alignment = 4 * kib;
 

@@ -1,2 +1,42 @@
-spillway_layer(worker)
-target_link_libraries(spillway_worker PUBLIC spillway_planner spillway_transport)
+spillway_layer(worker EXCLUDE "^kernels/(cpu/tuned|aten|cuda)/")
+target_link_libraries(spillway_worker PUBLIC spillway_planner spillway_transport ${CMAKE_DL_LIBS})
+set_source_files_properties(kernels/cpu/row_math.cpp PROPERTIES COMPILE_OPTIONS
+                            "-fopenmp-simd;-fno-trapping-math")
+
+# The tuned kernels, once for each instruction set.
+function(add_instruction_set name lanes bf16_products)
+  file(GLOB sources CONFIGURE_DEPENDS kernels/cpu/tuned/*.cpp)
+  add_library(spillway_${name} OBJECT ${sources})
+  target_compile_definitions(spillway_${name} PRIVATE SPILLWAY_SET=${name} SPILLWAY_LANES=${lanes}
+                                                      SPILLWAY_BF16_PRODUCTS=${bf16_products})
+  # GCC 12 warns about the deliberately undefined vectors inside its own intrinsics.
+  target_compile_options(spillway_${name} PRIVATE -fno-math-errno -Wno-psabi -Wno-uninitialized
+                                                  -Wno-unknown-pragmas)
+  target_include_directories(spillway_${name} PRIVATE
+                             $<TARGET_PROPERTY:spillway_worker,INCLUDE_DIRECTORIES>)
+  target_sources(spillway_worker PRIVATE $<TARGET_OBJECTS:spillway_${name}>)
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_instruction_set(avx512_bf16 16 1)
+  add_instruction_set(avx512 16 0)
+  add_instruction_set(avx2 8 0)
+endif()
+
+# Back ends on libtorch are modules beside the program, loaded only by the ranks that use them.
+# Torch's own CMake package is passed over because it demands a CUDA toolkit.
+find_path(TORCH_INCLUDE_DIR ATen/ATen.h HINTS ${SPILLWAY_TORCH_DIR}/include REQUIRED)
+function(add_torch_module name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;TORCH_LIBRARIES" ${ARGN})
+  add_library(${name} MODULE ${ARG_SOURCES})
+  foreach(library ${ARG_TORCH_LIBRARIES})
+    find_library(TORCH_${library} ${library} HINTS ${SPILLWAY_TORCH_DIR}/lib REQUIRED)
+    target_link_libraries(${name} PRIVATE ${TORCH_${library}})
+  endforeach()
+  target_include_directories(${name} SYSTEM PRIVATE ${TORCH_INCLUDE_DIR})
+  target_include_directories(${name} PRIVATE $<TARGET_PROPERTY:spillway_worker,INCLUDE_DIRECTORIES>)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  add_dependencies(spillway_worker ${name})
+endfunction()
+
+add_torch_module(spillway_aten SOURCES kernels/aten/aten_kernels.cpp TORCH_LIBRARIES torch_cpu c10)

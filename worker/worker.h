@@ -2,8 +2,6 @@
 
 #include <filesystem>
 #include <memory>
-#include <string>
-#include <vector>
 
 #include "model/model.h"
 #include "planner/plan.h"
@@ -25,6 +23,7 @@ class Worker {
 
  private:
   class Loop;
+  Transport& transport_;
   std::unique_ptr<Loop> loop_;
 };
 

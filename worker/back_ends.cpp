@@ -1,0 +1,61 @@
+#include "worker/back_ends.h"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "worker/device_check.h"
+#include "worker/host_device.h"
+#include "worker/kernels/aten/entry.h"
+#include "worker/kernels/cpu/instruction_sets.h"
+
+namespace spillway {
+namespace {
+
+// libtorch takes longer to load than a small model does, so the back ends that need it are modules
+// that load on first use, found through the program's run path.
+template <typename Function>
+Function* module_entry(const char* module, const char* name) {
+  void* library = ::dlopen(module, RTLD_NOW | RTLD_LOCAL);
+  void* entry = library ? ::dlsym(library, name) : nullptr;
+  if (!entry) refuse("cannot load {}: {}", module, ::dlerror());
+  return reinterpret_cast<Function*>(entry);
+}
+
+}  // namespace
+
+std::vector<std::string> runnable_cpu_kernels() {
+  std::vector<std::string> names;
+  for (const InstructionSet& set : runnable_instruction_sets()) names.emplace_back(set.name);
+  names.emplace_back("portable");
+  return names;
+}
+
+std::string cpu_kernels_name() {
+  const std::vector<std::string> names = runnable_cpu_kernels();
+  const char* wanted = std::getenv("SPILLWAY_KERNELS");
+  if (!wanted || !*wanted) return names.front();
+  if (std::ranges::find(names, wanted) == names.end()) {
+    refuse("SPILLWAY_KERNELS is '{}', but this processor runs {}", wanted, fmt::join(names, ", "));
+  }
+  return wanted;
+}
+
+std::unique_ptr<Kernels> make_cpu_kernels(std::string_view name, ThreadPool& pool) {
+  for (const InstructionSet& set : runnable_instruction_sets()) {
+    if (set.name == name) return set.make_kernels(pool);
+  }
+  auto* make = module_entry<decltype(spillway_aten_kernels)>("libspillway_aten.so",
+                                                             "spillway_aten_kernels");
+  return std::unique_ptr<Kernels>(make(pool.size()));
+}
+
+std::unique_ptr<Device> open_device(int gpu, ThreadPool& pool) {
+  if (gpu >= 0) refuse("the plan uses GPU {}, but this build has no CUDA back end", gpu);
+  return std::make_unique<HostDevice>(make_cpu_kernels(cpu_kernels_name(), pool));
+}
+
+}  // namespace spillway

@@ -1,0 +1,303 @@
+#include "worker/executor.h"
+
+#include "base/error.h"
+#include "worker/pick.h"
+#include "worker/positions.h"
+
+namespace spillway {
+namespace {
+
+constexpr auto compute = Device::Queue::compute;
+
+}  // namespace
+
+Executor::Executor(const Model& model, const Plan& plan, const Pipeline& pipeline, Rank rank,
+                   Device& device, ThreadPool& pool, const std::filesystem::path& offload_folder)
+    : model_(model),
+      pipeline_(pipeline),
+      device_(device),
+      kernels_(device.kernels()),
+      pool_(pool),
+      type_(plan.type),
+      memory_(model, plan.type, pipeline, rank, device),
+      weights_(model, plan.type, plan.ranks[rank], device, pool, offload_folder) {}
+
+Executor::~Executor() { device_.finish(compute); }
+
+void Executor::list_matrices(const Stage& stage, Load load, std::vector<WeightId>& order) const {
+  const auto add = [&](const Linear& linear) { order.push_back(linear.weight); };
+  const Overloaded list{
+      [&](const Embed& embed) {
+        if (embed.project) add(*embed.project);
+      },
+      [&](const Attention& attention) {
+        const bool only_query = attention.kind == Attention::Kind::cross && !load.encodes;
+        std::for_each_n(attention.inputs.begin(), only_query ? 1 : attention.inputs.size(), add);
+        add(attention.output);
+      },
+      [&](const FeedForward& feed_forward) {
+        if (feed_forward.gate) add(*feed_forward.gate);
+        add(feed_forward.up);
+        add(feed_forward.down);
+      },
+      [](const Normalize&) {},
+      [&](const Project& project) { add(project.linear); },
+      [&](const Head& head) {
+        order.insert(order.end(), divide_up(load.picks, pipeline_.logit_rows), head.linear.weight);
+      },
+  };
+  for (int index = stage.first_block; index < stage.end_block; ++index) {
+    std::visit(list, model_.blocks[index].operation);
+  }
+}
+
+std::vector<Choice> Executor::run(const Stage& stage, const StepLayout& layout,
+                                  Activations& activations) {
+  const std::int64_t source_rows = layout.encoder.rows();
+  if (source_rows + layout.decoder.rows() > pipeline_.step_tokens) {
+    fail("a step has more than the plan's {} tokens", pipeline_.step_tokens);
+  }
+  const bool encodes = stage.first_block < model_.encoder_blocks;
+  pass_ = {&layout, encodes ? &layout.encoder : &layout.decoder};
+  index_upload_.fill(device_, std::as_bytes(std::span(layout.indices)));
+  pass_.stream = receive(source_rows, activations.encoder);
+  if (!encodes) {
+    // The encoder's output is only multiplied from here on, so it moves in among the operands.
+    const Matrix encoded = pass_.stream;
+    pass_.encoded = operands(memory_.operand, source_rows, encoded.columns);
+    if (source_rows > 0) kernels_.gather({.from = encoded, .output = pass_.encoded});
+    pass_.stream = receive(layout.decoder.rows(), activations.decoder);
+  }
+
+  for (int index = stage.first_block; index < stage.end_block; ++index) {
+    const Block& block = model_.blocks[index];
+    std::visit([&](const auto& operation) { apply(block, operation); }, block.operation);
+  }
+
+  if (stage.end_block < std::ssize(model_.blocks)) {
+    hand_over(pass_.stream, encodes ? activations.encoder : activations.decoder);
+  }
+  device_.finish(compute);
+  weights_.check_files_unchanged();
+  return std::move(pass_.choices);
+}
+
+void Executor::apply(const Block& /*block*/, const Embed& embed) {
+  const std::int64_t rows = pass_.side->rows();
+  const std::int64_t columns = model_.weights[embed.tokens].columns;
+  Matrix& stream = pass_.stream;
+  stream = floats(memory_.stream, rows, embed.project ? outputs(*embed.project) : columns);
+  const Matrix embedded = embed.project ? block_input(columns) : stream;
+  look_up(embed.tokens, pass_.side->tokens, 0, {.scale = embed.scale, .output = embedded});
+  if (embed.project) multiply(*embed.project, {.input = embedded, .output = stream});
+  if (embed.positions) {
+    look_up(*embed.positions, pass_.side->positions, embed.position_offset,
+            {.add_to_output = true, .output = stream});
+  }
+  if (embed.norm) normalize(*embed.norm, stream, stream);
+}
+
+void Executor::apply(const Block& block, const Attention& attention) {
+  const bool cross = attention.kind == Attention::Kind::cross;
+  const Cache cache = memory_.cache_of(block, attention);
+  const Matrix queries = project_attention(attention, enter(attention.norm), cache);
+  const Matrix attended = operands(memory_.inner, queries.rows, queries.columns);
+  kernels_.attend({.queries = queries,
+                   .cache = cache,
+                   .groups = cross ? &pass_.layout->cross_groups : &pass_.side->groups,
+                   .slots = indices({}),
+                   .scale = attention.scale,
+                   .causal = attention.kind == Attention::Kind::causal,
+                   .window = attention.window,
+                   .distance_bias = memory_.distance_bias_of(attention),
+                   .output = attended});
+  leave(attention.norm, attention.output, attended);
+}
+
+// Returns the queries, and puts the new keys and values in the cache.
+Matrix Executor::project_attention(const Attention& attention, const Matrix& input,
+                                   const Cache& cache) {
+  const std::int64_t query_width = attention.heads * attention.head_size;
+  const std::int64_t key_width = attention.kv_heads * attention.head_size;
+  const bool cross = attention.kind == Attention::Kind::cross;
+  const Matrix& source = cross ? pass_.encoded : input;
+  const Matrix all =
+      floats(memory_.wide, std::max(input.rows, source.rows), query_width + 2 * key_width);
+
+  std::int64_t column = 0;
+  for (const Linear& linear : attention.inputs) {
+    const Matrix& from = column == 0 ? input : source;
+    if (from.rows == 0) break;
+    const Matrix output = all.row_range(0, from.rows).column_range(column, outputs(linear));
+    multiply(linear, {.input = from, .output = output});
+    column += output.columns;
+  }
+
+  const Matrix queries = all.row_range(0, input.rows).column_range(0, query_width);
+  if (attention.query_norm) normalize(*attention.query_norm, queries, queries);
+  if (source.rows == 0) return queries;
+  const Matrix fresh = all.row_range(0, source.rows).column_range(query_width, 2 * key_width);
+  const Matrix keys = fresh.column_range(0, key_width);
+  if (attention.key_norm) normalize(*attention.key_norm, keys, keys);
+  if (attention.rope) {
+    kernels_.rotate(all.column_range(0, query_width + key_width), turns_of(*attention.rope));
+  }
+  kernels_.remember(fresh, indices(cross ? pass_.layout->source_slots : pass_.side->own_slots),
+                    cache);
+  return queries;
+}
+
+void Executor::apply(const Block& /*block*/, const FeedForward& feed_forward) {
+  const Matrix input = enter(feed_forward.norm);
+  Product up{.input = input,
+             .activation = feed_forward.activation,
+             .output = operands(memory_.inner, input.rows, outputs(feed_forward.up))};
+  if (feed_forward.gate) {
+    up.gate = floats(memory_.wide, input.rows, up.output.columns);
+    multiply(*feed_forward.gate, {.input = input,
+                                  .activation = std::exchange(up.activation, Activation::none),
+                                  .output = up.gate});
+  }
+  multiply(feed_forward.up, up);
+  leave(feed_forward.norm, feed_forward.down, up.output);
+}
+
+void Executor::apply(const Block& /*block*/, const Normalize& normalize_block) {
+  normalize(normalize_block.norm, pass_.stream, pass_.stream);
+}
+
+void Executor::apply(const Block& /*block*/, const Project& project) {
+  const Matrix input = block_input(pass_.stream.columns);
+  kernels_.gather({.from = pass_.stream, .output = input});
+  pass_.stream = floats(memory_.stream, input.rows, outputs(project.linear));
+  multiply(project.linear, {.input = input, .output = pass_.stream});
+}
+
+void Executor::apply(const Block& /*block*/, const Head& head) {
+  const StepLayout& layout = *pass_.layout;
+  const std::int64_t vocabulary = outputs(head.linear);
+  pass_.choices.resize(layout.picks.size());
+  for (std::int64_t first = 0; first < std::ssize(layout.picks); first += pipeline_.logit_rows) {
+    const auto rows = std::min<std::int64_t>(pipeline_.logit_rows, layout.picked_rows.count - first);
+    const Matrix input = operands(memory_.operand, rows, pass_.stream.columns);
+    const Matrix logits = floats(memory_.logits, rows, vocabulary);
+    kernels_.gather({pass_.stream, indices(layout.picked_rows) + first, head.scale, false, input});
+    multiply(head.linear, {.input = input, .output = logits});
+    if (!device_.shares_host_memory()) {
+      device_.download(memory_.host_logits.get(), logits.data, logits.bytes());
+      device_.finish(compute);
+    }
+    auto* const values = reinterpret_cast<float*>(memory_.host_logits.get());
+    pool_.run(rows, [&](std::int64_t row, int /*thread*/) {
+      pass_.choices[first + row] =
+          choose(*layout.picks[first + row], std::span(values + row * vocabulary, vocabulary));
+    });
+  }
+}
+
+// The start of a residual block: returns its input.
+Matrix Executor::enter(const ResidualNorm& norm) {
+  const Matrix input = block_input(pass_.stream.columns);
+  if (norm.after) {
+    kernels_.gather({.from = pass_.stream, .output = input});
+  } else {
+    normalize(norm, pass_.stream, input);
+  }
+  return input;
+}
+
+// The end of one: adds its last product to the stream.
+void Executor::leave(const ResidualNorm& norm, const Linear& linear, const Matrix& input) {
+  multiply(linear, {.input = input, .add_to_output = true, .output = pass_.stream});
+  if (norm.after) normalize(norm, pass_.stream, pass_.stream);
+}
+
+void Executor::multiply(const Linear& linear, const Product& product) {
+  const float* bias = weights_.small(linear.bias);
+  weights_.visit(linear.weight, [&](const Matrix& weights, std::int64_t first) {
+    Product part = product;
+    part.weights = weights;
+    part.bias = bias ? bias + first : nullptr;
+    part.output = product.output.column_range(first, weights.rows);
+    if (part.gate.data) part.gate = product.gate.column_range(first, weights.rows);
+    kernels_.multiply(part);
+  });
+}
+
+void Executor::normalize(const Norm& norm, const Matrix& input, const Matrix& output) {
+  kernels_.normalize({input, model_.weights[norm.scale].count(), norm.kind, norm.epsilon,
+                      weights_.small(norm.scale), weights_.small(norm.bias), output});
+}
+
+// Completes `gather` with these rows of a table, wherever the table is kept.
+void Executor::look_up(WeightId table, StepLayout::Run rows, int offset, Gather gather) {
+  const std::span<const std::int32_t> wanted = pass_.layout->values(rows);
+  const Weight& weight = model_.weights[table];
+  if (const auto [least, most] = std::ranges::minmax(wanted);
+      least < 0 || most + offset >= weight.rows) {
+    fail("{} has no row {}", weight.names.front(), least < 0 ? least : most + offset);
+  }
+  if (const Matrix* resident = weights_.resident(table)) {
+    gather.from = *resident;
+    gather.from.data = resident->at(offset);
+    gather.from.rows -= offset;
+    gather.rows = indices(rows);
+  } else {
+    gather.from = {memory_.wide.get(), type_, rows.count, weight.columns};
+    device_.upload(compute, gather.from.data, keep(weights_.fetch_rows(table, wanted, offset)).data(),
+                   gather.from.bytes());
+  }
+  kernels_.gather(gather);
+}
+
+Matrix Executor::turns_of(const Rope& rope) {
+  if (!pass_.rope || *pass_.rope != rope) {
+    const auto turns = keep(rope_turns(rope, pass_.layout->values(pass_.side->positions)));
+    pass_.rope = &rope;
+    pass_.turns = {turn_upload_.fill(device_, turns), DType::float32, pass_.side->rows(),
+                   2 * std::ssize(rope.frequencies)};
+  }
+  return pass_.turns;
+}
+
+Matrix Executor::floats(const Buffer& buffer, std::int64_t rows, std::int64_t columns) {
+  return {buffer.get(), DType::float32, rows, columns};
+}
+
+Matrix Executor::operands(const Buffer& buffer, std::int64_t rows, std::int64_t columns) const {
+  return {buffer.get(), kernels_.operand_type(type_), rows, columns};
+}
+
+// Room for the stream's rows as operands, past those of the encoder's output.
+Matrix Executor::block_input(std::int64_t columns) const {
+  Matrix input = operands(memory_.operand, pass_.stream.rows, columns);
+  input.data += pass_.encoded.bytes();
+  return input;
+}
+
+const std::int32_t* Executor::indices(StepLayout::Run run) const {
+  return reinterpret_cast<const std::int32_t*>(index_upload_.buffer.get()) + run.first;
+}
+
+Matrix Executor::receive(std::int64_t rows, const std::vector<float>& values) {
+  const Matrix stream = floats(memory_.stream, rows, rows ? std::ssize(values) / rows : 0);
+  if (!values.empty()) device_.upload(compute, stream.data, values.data(), stream.bytes());
+  return stream;
+}
+
+void Executor::hand_over(const Matrix& stream, std::vector<float>& values) {
+  keep(std::exchange(values, std::vector<float>(stream.rows * stream.columns)));
+  device_.download(values.data(), stream.data, stream.bytes());
+}
+
+std::byte* Executor::Upload::fill(Device& device, std::span<const std::byte> bytes) {
+  if (std::ssize(bytes) > capacity) {
+    device.finish(compute);  // queued kernels may still read the old buffer
+    capacity = 2 * std::ssize(bytes);
+    buffer = device.allocate(capacity);
+  }
+  device.upload(compute, buffer.get(), bytes.data(), std::ssize(bytes));
+  return buffer.get();
+}
+
+}  // namespace spillway

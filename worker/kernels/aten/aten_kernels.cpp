@@ -1,0 +1,178 @@
+#include "worker/kernels/aten/aten_kernels.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/TensorOperators.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/silu.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "worker/kernels/aten/entry.h"
+
+namespace spillway {
+namespace {
+
+// Work is cut into pieces of about this many numbers, since no plan counts ATen's temporaries.
+constexpr std::int64_t piece = 1 << 20;
+
+at::ScalarType scalar_type(DType type) {
+  return type == DType::float32 ? at::kFloat : type == DType::bfloat16 ? at::kBFloat16 : at::kHalf;
+}
+
+at::Tensor view_on(c10::Device device, const void* data, at::ScalarType type, at::IntArrayRef sizes,
+                   at::IntArrayRef strides) {
+  return at::for_blob(const_cast<void*>(data), sizes)
+      .strides(strides)
+      .options(at::TensorOptions(type).device(device))
+      .target_device(device)
+      .make_tensor();
+}
+
+at::Tensor activate(Activation activation, const at::Tensor& x) {
+  switch (activation) {
+    case Activation::none:
+      break;
+    case Activation::relu:
+      return x.relu();
+    case Activation::gelu:
+      return at::gelu(x);
+    case Activation::gelu_tanh:
+      return at::gelu(x, "tanh");
+    case Activation::silu:
+      return at::silu(x);
+  }
+  return x;
+}
+
+void deliver(const at::Tensor& result, const at::Tensor& output, bool add) {
+  add ? output.add_(result) : output.copy_(result);
+}
+
+}  // namespace
+
+at::Tensor AtenKernels::view(const Matrix& matrix) const {
+  return view_on(device_, matrix.data, scalar_type(matrix.type), {matrix.rows, matrix.columns},
+                 {matrix.stride, 1});
+}
+
+at::Tensor AtenKernels::view(const float* values, std::int64_t count) const {
+  return view_on(device_, values, at::kFloat, {count}, {1});
+}
+
+at::Tensor AtenKernels::view(const std::int32_t* indices, std::int64_t count) const {
+  return view_on(device_, indices, at::kInt, {count}, {1});
+}
+
+at::Tensor AtenKernels::view(const Cache& cache) const {
+  return view(Matrix{cache.data, cache.type, cache.slots, 2L * cache.heads * cache.head_size})
+      .view({cache.slots, 2, cache.heads, cache.head_size});
+}
+
+void AtenKernels::arrange(const Matrix& host_rows, const Matrix& weights, std::int64_t first_row) {
+  view(weights.row_range(first_row, host_rows.rows)).copy_(AtenKernels(at::kCPU).view(host_rows));
+}
+
+at::Tensor AtenKernels::sum_products(const at::Tensor& input, const at::Tensor& weights) const {
+  const at::Tensor wide_input = input.to(at::kFloat);
+  std::vector<at::Tensor> parts;
+  for (const at::Tensor& rows : weights.split(divide_up(piece, weights.size(1)))) {
+    parts.push_back(wide_input.mm(rows.to(at::kFloat).t()));
+  }
+  return at::cat(parts, 1);
+}
+
+void AtenKernels::multiply(const Product& product) {
+  const std::int64_t outputs = product.output.columns;
+  const std::int64_t most = divide_up(4 * piece, std::max(outputs, product.input.columns));
+  for (std::int64_t first = 0; first < product.input.rows; first += most) {
+    const std::int64_t count = std::min(most, product.input.rows - first);
+    const auto rows = [&](const Matrix& matrix) { return view(matrix.row_range(first, count)); };
+    at::Tensor x = sum_products(rows(product.input), view(product.weights));
+    if (product.bias) x += view(product.bias, outputs);
+    x = activate(product.activation, x);
+    if (product.gate.data) x *= rows(product.gate);
+    deliver(x, rows(product.output), product.add_to_output);
+  }
+}
+
+void AtenKernels::gather(const Gather& gather) {
+  at::Tensor rows = view(gather.from);
+  if (gather.rows) rows = rows.index_select(0, view(gather.rows, gather.output.rows));
+  deliver(rows.to(at::kFloat) * gather.scale, view(gather.output), gather.add_to_output);
+}
+
+void AtenKernels::normalize(const Normalization& normalization) {
+  const std::int64_t width = normalization.width;
+  at::Tensor x = view(normalization.input).unflatten(1, {-1, width});
+  if (normalization.kind == Norm::Kind::layer) x = x - x.mean(-1, true);
+  x = x * (x.square().mean(-1, true) + normalization.epsilon).rsqrt();
+  x *= view(normalization.scale, width);
+  if (normalization.bias) x += view(normalization.bias, width);
+  view(normalization.output).copy_(x.flatten(1));
+}
+
+void AtenKernels::rotate(const Matrix& heads, const Matrix& turns) {
+  const at::Tensor all = view(heads).unflatten(1, {-1, turns.columns});
+  const auto xy = all.chunk(2, -1);
+  const auto turn = view(turns).unsqueeze(1).chunk(2, -1);
+  all.copy_(at::cat({xy[0] * turn[0] - xy[1] * turn[1], xy[1] * turn[0] + xy[0] * turn[1]}, -1));
+}
+
+void AtenKernels::remember(const Matrix& keys_and_values, const std::int32_t* slots,
+                           const Cache& cache) {
+  view(cache).flatten(1).index_copy_(0, view(slots, keys_and_values.rows).to(at::kLong),
+                                     view(keys_and_values).to(scalar_type(cache.type)));
+}
+
+void AtenKernels::attend(const Attend& attend) {
+  const std::int64_t heads = attend.queries.columns / attend.cache.head_size;
+  for (const QueryGroup& group : *attend.groups) {
+    const int most = static_cast<int>(divide_up(4 * piece, heads * group.keys));
+    for (int row = 0; row < group.rows; row += most) {
+      attend_group(attend, group.part(row, most));
+    }
+  }
+}
+
+void AtenKernels::attend_group(const Attend& attend, const QueryGroup& group) const {
+  const Cache& cache = attend.cache;
+  // [key and value, cached heads, 1, keys, head_size]
+  const at::Tensor cached = view(cache)
+                                .index_select(0, view(attend.slots + group.first_key, group.keys))
+                                .to(at::kFloat)
+                                .permute({1, 2, 0, 3})
+                                .unsqueeze(2);
+  // [cached heads, heads that share one, rows, head_size]
+  const auto by_head = [&](const Matrix& matrix) {
+    return view(matrix.row_range(group.first_row, group.rows))
+        .unflatten(1, {cache.heads, -1, cache.head_size})
+        .permute({1, 2, 0, 3});
+  };
+  at::Tensor scores = by_head(attend.queries).matmul(cached[0].mT()) * attend.scale;
+
+  const auto whole = at::TensorOptions(at::kLong).device(device_);
+  const at::Tensor positions = at::arange(group.rows, whole) + group.first_position;
+  const at::Tensor distance = at::arange(group.keys, whole) - positions.unsqueeze(1);
+  if (attend.distance_bias.data) {
+    const std::int64_t reach = attend.distance_bias.columns / 2;
+    scores += view(attend.distance_bias)
+                  .index_select(1, distance.clamp(-reach, reach).flatten() + reach)
+                  .view(scores.sizes());
+  }
+  constexpr float hidden = -std::numeric_limits<float>::infinity();
+  if (attend.causal) scores.masked_fill_(distance > 0, hidden);
+  if (attend.window) scores.masked_fill_(distance <= -attend.window, hidden);
+  by_head(attend.output).copy_(scores.softmax(-1).matmul(cached[1]));
+}
+
+}  // namespace spillway
+
+spillway::Kernels* spillway_aten_kernels(int threads) {
+  at::set_num_threads(threads);
+  return new spillway::AtenKernels(at::kCPU);
+}

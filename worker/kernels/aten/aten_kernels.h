@@ -1,0 +1,43 @@
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include "worker/kernels/kernels.h"
+
+namespace at {
+class Tensor;
+}
+
+namespace spillway {
+
+// Every kernel in plain ATen operators: the reference for the tuned ones, and the back end of
+// processors that have none.
+class AtenKernels : public Kernels {
+ public:
+  explicit AtenKernels(c10::Device device) : device_(device) {}
+
+  void arrange(const Matrix& host_rows, const Matrix& weights, std::int64_t first_row) override;
+  void multiply(const Product& product) override;
+  void gather(const Gather& gather) override;
+  void normalize(const Normalization& normalization) override;
+  void rotate(const Matrix& heads, const Matrix& turns) override;
+  void remember(const Matrix& keys_and_values, const std::int32_t* slots,
+                const Cache& cache) override;
+  void attend(const Attend& attend) override;
+
+ protected:
+  at::Tensor view(const Matrix& matrix) const;
+  at::Tensor view(const float* values, std::int64_t count) const;
+  at::Tensor view(const std::int32_t* indices, std::int64_t count) const;
+  at::Tensor view(const Cache& cache) const;  // [slots, key and value, heads, head_size]
+
+  // input · weightsᵀ, summed and returned in float32.
+  virtual at::Tensor sum_products(const at::Tensor& input, const at::Tensor& weights) const;
+
+ private:
+  void attend_group(const Attend& attend, const QueryGroup& group) const;
+
+  c10::Device device_;
+};
+
+}  // namespace spillway

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "worker/kernels/cpu/tuned/tile.h"
+
+namespace spillway::SPILLWAY_SET {
+
+class TunedKernels final : public Kernels {
+ public:
+  explicit TunedKernels(ThreadPool& pool)
+      : pool_(pool), scratch_(allocate_pages(pool.size() * thread_scratch_bytes)) {}
+
+  void arrange(const Matrix& host_rows, const Matrix& weights, std::int64_t first_row) override;
+  void multiply(const Product& product) override;
+  void gather(const Gather& gather) override;
+  void normalize(const Normalization& normalization) override;
+  void rotate(const Matrix& heads, const Matrix& turns) override;
+  void remember(const Matrix& keys_and_values, const std::int32_t* slots,
+                const Cache& cache) override;
+  void attend(const Attend& attend) override;
+
+ private:
+  std::byte* scratch(int thread) const { return scratch_.get() + thread * thread_scratch_bytes; }
+
+  // Calls `work(row, thread)` for each row, in batches that are worth a thread's while.
+  template <typename Work>
+  void for_each_row(const Matrix& matrix, const Work& work) {
+    const std::int64_t batch = divide_up(16 * kib, matrix.columns);
+    pool_.run(divide_up(matrix.rows, batch), [&](std::int64_t index, int thread) {
+      const std::int64_t end = std::min(matrix.rows, (index + 1) * batch);
+      for (std::int64_t row = index * batch; row < end; ++row) work(row, thread);
+    });
+  }
+
+  ThreadPool& pool_;
+  Buffer scratch_;
+};
+
+// Arranged weights are their panels, one after another.
+inline std::byte* panel_of(const Matrix& weights, std::int64_t row) {
+  return weights.data + row / panel_width * panel_bytes(weights.columns * size_of(weights.type));
+}
+
+}  // namespace spillway::SPILLWAY_SET

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "model/model.h"
+
+// Tables that tell attention where its tokens are.
+namespace spillway {
+
+// [positions, head_size], for Kernels::rotate.
+std::vector<float> rope_turns(const Rope& rope, std::span<const std::int32_t> positions);
+
+// [heads, 2 · reach + 1], for Attend::distance_bias.
+std::vector<float> bias_by_distance(const Model& model, const Attention& attention);
+
+}  // namespace spillway

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <utility>
+
+#include "model/model.h"
+#include "planner/footprint.h"
+#include "planner/plan.h"
+#include "worker/device.h"
+
+namespace spillway {
+
+// What a rank's blocks need beside their weights, allocated once: caches and the workspace.
+struct RankMemory {
+  RankMemory(const Model& model, DType type, const Pipeline& pipeline, Rank rank, Device& device);
+
+  Cache cache_of(const Block& block, const Attention& attention) const;
+  // Without data if the block has no relative bias.
+  Matrix distance_bias_of(const Attention& attention) const;
+
+  Workspace columns;
+  Buffer stream;   // float32
+  Buffer operand;  // a block's input
+  Buffer wide;     // float32
+  Buffer inner;
+  Buffer logits;       // float32
+  Buffer host_logits;  // the same buffer, if memory is shared
+
+ private:
+  using BiasKey = std::pair<WeightId, Attention::Kind>;
+
+  void add_attention(const Model& model, const Block& block, const Attention& attention,
+                     Device& device);
+
+  DType type_;
+  int cache_slots_;
+  int step_tokens_;
+  Buffer encoder_cache_;
+  std::map<int, Buffer> caches_;  // by layer
+  std::map<BiasKey, std::pair<Buffer, Matrix>> distance_biases_;
+};
+
+}  // namespace spillway

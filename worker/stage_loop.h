@@ -1,0 +1,37 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+
+#include "transport/transport.h"
+#include "worker/agenda.h"
+#include "worker/executor.h"
+
+namespace spillway {
+
+// Takes steps and activations from the transport, runs this rank's stages, and passes them on.
+class StageLoop {
+ public:
+  StageLoop(const Model& model, const Plan& plan, int pipeline, Transport& transport,
+            Device& device, ThreadPool& pool, const std::filesystem::path& offload_folder);
+
+  // Until the coordinator sends Stop and every step in hand is done.
+  void run();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void take_message();
+  void read_ahead(const std::vector<Agenda::Task>& forecast);
+  void run_task(Agenda::Task task);
+
+  int pipeline_index_;
+  const Pipeline& pipeline_;
+  Transport& transport_;
+  Agenda agenda_;
+  Executor executor_;
+  bool stopping_ = false;
+  Clock::time_point idle_since_ = Clock::now();
+};
+
+}  // namespace spillway
