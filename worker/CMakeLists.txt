@@ -40,3 +40,12 @@ function(add_torch_module name)
 endfunction()
 
 add_torch_module(spillway_aten SOURCES kernels/aten/aten_kernels.cpp TORCH_LIBRARIES torch_cpu c10)
+
+file(GLOB_RECURSE version_headers ${TORCH_INCLUDE_DIR}/torch/*/version.h)
+foreach(header ${version_headers})
+  file(READ ${header} text)
+  if(text MATCHES "TORCH_VERSION[ \\\n]+(\"[^\"]+\")")
+    set_source_files_properties(device_check.cpp PROPERTIES COMPILE_DEFINITIONS
+                                SPILLWAY_TORCH_VERSION=${CMAKE_MATCH_1})
+  endif()
+endforeach()

@@ -13,6 +13,9 @@ namespace spillway {
 // that SPILLWAY_KERNELS names.
 std::string cpu_kernels_name();
 
+// Of the libtorch that this was built against.
+std::string libtorch_version();
+
 struct ComputeSpeed {
   double flops = 0;             // a second, in a product with many rows
   double bytes_per_second = 0;  // of weights, in a product with one row

@@ -1,0 +1,65 @@
+#include "worker/device_check.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "worker/back_ends.h"
+#include "worker/host_device.h"
+#include "worker/kernel_trials.h"
+#include "worker/random_inputs.h"
+
+namespace spillway {
+namespace {
+
+// The quickest of several products of `rows` rows, in seconds.
+double time_product(Device& device, RandomInputs& random, const Matrix& weights, int rows) {
+  using Clock = std::chrono::steady_clock;
+  const Product product{
+      .input = random.matrix(device.kernels().operand_type(weights.type), rows, weights.columns),
+      .weights = weights,
+      .output = random.matrix(DType::float32, rows, weights.rows)};
+  auto quickest = Clock::duration::max();
+  const auto deadline = Clock::now() + std::chrono::milliseconds(30);
+  for (int turn = 0; turn < 3 || Clock::now() < deadline; ++turn) {
+    const auto start = Clock::now();
+    device.kernels().multiply(product);
+    device.finish(Device::Queue::compute);
+    quickest = std::min(quickest, Clock::now() - start);
+  }
+  return std::chrono::duration<double>(quickest).count();
+}
+
+}  // namespace
+
+ComputeSpeed measure_compute(int gpu, int threads, DType type, Bytes memory) {
+  ThreadPool pool(threads);
+  const auto device = open_device(gpu, pool);
+  RandomInputs random(*device, 1);
+  constexpr std::int64_t inputs = 2048;
+  constexpr int many_rows = 384;
+  const std::int64_t outputs = std::max(64L, memory * 3 / 4 / (inputs * size_of(type)));
+  const Matrix all = random.arranged(type, outputs, inputs);
+  Matrix some = all;
+  some.rows = gpu < 0 ? std::min(outputs, 512L * threads) : outputs;
+  return {2.0 * many_rows * inputs * static_cast<double>(some.rows) /
+              time_product(*device, random, some, many_rows),
+          static_cast<double>(all.bytes()) / time_product(*device, random, all, 1)};
+}
+
+std::vector<KernelCheck> check_kernels(int gpu, int threads, DType type) {
+  ThreadPool pool(threads);
+  const auto tested = open_device(gpu, pool);
+  HostDevice reference(make_cpu_kernels("portable", pool));
+  std::vector<KernelCheck> worst = compare_kernels(*tested, reference, type, 0);
+  for (std::uint32_t seed = 1; seed < 8; ++seed) {
+    std::ranges::transform(worst, compare_kernels(*tested, reference, type, seed), worst.begin(),
+                           [](const KernelCheck& a, const KernelCheck& b) {
+                             return a.error < b.error ? b : a;
+                           });
+  }
+  return worst;
+}
+
+std::string libtorch_version() { return SPILLWAY_TORCH_VERSION; }
+
+}  // namespace spillway
