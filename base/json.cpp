@@ -48,7 +48,7 @@ class Builder final : public nlohmann::json_sax<Json> {
 
   bool parse_error(std::size_t /*at*/, const std::string& /*token*/,
                    const Json::exception& error) override {
-    constexpr std::size_t longest_reason = 200;  // it quotes the token, which may be huge
+    constexpr std::size_t longest_reason = 200;    // it quotes the token, which may be huge
     const std::string_view reason = error.what();  // "[json.exception.KIND] REASON"
     // The quoted bytes need not be UTF-8, and messages end up in JSON.
     std::string shown(reason.substr(reason.find(']') + 2, longest_reason));

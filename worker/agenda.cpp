@@ -15,7 +15,8 @@ Agenda::Agenda(const Model& model, const Pipeline& pipeline, Rank rank) {
 
 void Agenda::add(Step step) {
   const std::int64_t id = step.id;
-  const bool encodes = steps_.try_emplace(id, std::move(step)).first->second.layout.encoder.rows() > 0;
+  const bool encodes =
+      steps_.try_emplace(id, std::move(step)).first->second.layout.encoder.rows() > 0;
   const std::size_t before = tasks_.size();
   if (encodes) {
     for (const int stage : encoder_stages_) tasks_.insert({id, stage});

@@ -48,8 +48,8 @@ std::unique_ptr<Kernels> make_cpu_kernels(std::string_view name, ThreadPool& poo
   for (const InstructionSet& set : runnable_instruction_sets()) {
     if (set.name == name) return set.make_kernels(pool);
   }
-  auto* make = module_entry<decltype(spillway_aten_kernels)>("libspillway_aten.so",
-                                                             "spillway_aten_kernels");
+  auto* make =
+      module_entry<decltype(spillway_aten_kernels)>("libspillway_aten.so", "spillway_aten_kernels");
   return std::unique_ptr<Kernels>(make(pool.size()));
 }
 

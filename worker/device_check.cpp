@@ -52,10 +52,9 @@ std::vector<KernelCheck> check_kernels(int gpu, int threads, DType type) {
   HostDevice reference(make_cpu_kernels("portable", pool));
   std::vector<KernelCheck> worst = compare_kernels(*tested, reference, type, 0);
   for (std::uint32_t seed = 1; seed < 8; ++seed) {
-    std::ranges::transform(worst, compare_kernels(*tested, reference, type, seed), worst.begin(),
-                           [](const KernelCheck& a, const KernelCheck& b) {
-                             return a.error < b.error ? b : a;
-                           });
+    std::ranges::transform(
+        worst, compare_kernels(*tested, reference, type, seed), worst.begin(),
+        [](const KernelCheck& a, const KernelCheck& b) { return a.error < b.error ? b : a; });
   }
   return worst;
 }

@@ -1,5 +1,8 @@
 #include "worker/executor.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/error.h"
 #include "worker/pick.h"
 #include "worker/positions.h"
@@ -178,7 +181,8 @@ void Executor::apply(const Block& /*block*/, const Head& head) {
   const std::int64_t vocabulary = outputs(head.linear);
   pass_.choices.resize(layout.picks.size());
   for (std::int64_t first = 0; first < std::ssize(layout.picks); first += pipeline_.logit_rows) {
-    const auto rows = std::min<std::int64_t>(pipeline_.logit_rows, layout.picked_rows.count - first);
+    const auto rows =
+        std::min<std::int64_t>(pipeline_.logit_rows, layout.picked_rows.count - first);
     const Matrix input = operands(memory_.operand, rows, pass_.stream.columns);
     const Matrix logits = floats(memory_.logits, rows, vocabulary);
     kernels_.gather({pass_.stream, indices(layout.picked_rows) + first, head.scale, false, input});
@@ -244,8 +248,8 @@ void Executor::look_up(WeightId table, StepLayout::Run rows, int offset, Gather 
     gather.rows = indices(rows);
   } else {
     gather.from = {memory_.wide.get(), type_, rows.count, weight.columns};
-    device_.upload(compute, gather.from.data, keep(weights_.fetch_rows(table, wanted, offset)).data(),
-                   gather.from.bytes());
+    device_.upload(compute, gather.from.data,
+                   keep(weights_.fetch_rows(table, wanted, offset)).data(), gather.from.bytes());
   }
   kernels_.gather(gather);
 }

@@ -78,7 +78,8 @@ Result try_attention(Kernels& kernels, RandomInputs& random, DType type) {
   for (int column = 1; column < flat_bias_margin; ++column) {
     const std::int64_t last = bias.columns - 1;
     kernels.gather({.from = bias.column_range(0, 1), .output = bias.column_range(column, 1)});
-    kernels.gather({.from = bias.column_range(last, 1), .output = bias.column_range(last - column, 1)});
+    kernels.gather(
+        {.from = bias.column_range(last, 1), .output = bias.column_range(last - column, 1)});
   }
   const Attend attend{
       .queries = random.matrix(float32, rows, heads * head_size),
@@ -120,18 +121,18 @@ std::vector<KernelCheck> compare_kernels(Device& tested, Device& reference, DTyp
     Result (*run)(Kernels&, RandomInputs&, DType);
     double tolerance;
   };
-  const std::array trials{Trial{"product", try_product, reordered},
-                          Trial{"gather", try_gather, reordered},
-                          Trial{"norm", try_normalization, reordered},
-                          Trial{"rope", try_rotation, reordered},
-                          Trial{"attention", try_attention, rounds ? 4.0 / 256 : reordered}};
+  const std::array trials{
+      Trial{"product", try_product, reordered}, Trial{"gather", try_gather, reordered},
+      Trial{"norm", try_normalization, reordered}, Trial{"rope", try_rotation, reordered},
+      Trial{"attention", try_attention, rounds ? 4.0 / 256 : reordered}};
   std::vector<KernelCheck> checks;
   for (const Trial& trial : trials) {
     const auto run_on = [&](Device& device) {
       RandomInputs random(device, seed * 2654435761U);
       return trial.run(device.kernels(), random, type);
     };
-    checks.push_back({trial.name, error_between(run_on(tested), run_on(reference)), trial.tolerance});
+    checks.push_back(
+        {trial.name, error_between(run_on(tested), run_on(reference)), trial.tolerance});
   }
   return checks;
 }

@@ -20,7 +20,8 @@ int bucket_of(int distance, int buckets, int max_distance, bool bidirectional) {
   if (back < exact) return back;
   const auto span = static_cast<float>(std::log(static_cast<double>(max_distance) / exact));
   const float share = std::log(static_cast<float>(back) / static_cast<float>(exact)) / span;
-  return std::min(buckets - 1, exact + static_cast<int>(share * static_cast<float>(buckets - exact)));
+  return std::min(buckets - 1,
+                  exact + static_cast<int>(share * static_cast<float>(buckets - exact)));
 }
 
 }  // namespace

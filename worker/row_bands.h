@@ -26,7 +26,9 @@ struct RowBand {
 };
 
 inline std::vector<RowBand> row_bands(const Weight& weight, DType type) {
-  const std::int64_t most = round_up(divide_up(mib / 2, weight.columns * size_of(type)), tile_rows);
+  // A transposed weight takes one read for each column of a band, so its bands are taller.
+  const Bytes bytes = weight.stored && weight.stored->column_stride != 1 ? 8 * mib : mib / 2;
+  const std::int64_t most = round_up(divide_up(bytes, weight.columns * size_of(type)), tile_rows);
   std::vector<RowBand> bands;
   for (std::int64_t first = 0; first < weight.rows; first += most) {
     bands.push_back({&weight, type, first, std::min(most, weight.rows - first)});

@@ -1,6 +1,7 @@
 #include "worker/weights.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "planner/footprint.h"
 #include "worker/paging/offload_store.h"
@@ -104,7 +105,8 @@ void Weights::keep_on_device(const std::vector<WeightId>& ids) {
   });
 }
 
-std::vector<std::byte> Weights::fetch_rows(WeightId id, std::span<const std::int32_t> rows, int offset) const {
+std::vector<std::byte> Weights::fetch_rows(WeightId id, std::span<const std::int32_t> rows,
+                                           int offset) const {
   const Weight& weight = model_.weights[id];
   const Bytes row_bytes = weight.columns * size_of(type_);
   const auto* on_host = std::get_if<const std::byte*>(&paged_[id].home);
@@ -112,7 +114,7 @@ std::vector<std::byte> Weights::fetch_rows(WeightId id, std::span<const std::int
   pool_.run(std::ssize(rows), [&](std::int64_t index, int /*thread*/) {
     const std::int64_t row = rows[index] + offset;
     std::byte* to = fetched.data() + index * row_bytes;
-    if (!on_host) return read_rows(weight, row, 1, type_, to);
+    if (!on_host) return disk_.guard([&] { read_rows(weight, row, 1, type_, to); });
     std::copy_n(*on_host + row * row_bytes, row_bytes, to);
   });
   return fetched;

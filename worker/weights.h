@@ -25,10 +25,13 @@ class Weights {
   const float* small(std::optional<WeightId> id) const { return id ? small(*id) : nullptr; }
 
   // The whole weight if it is on the device.
-  const Matrix* resident(WeightId id) const { return resident_[id].data ? &resident_[id] : nullptr; }
+  const Matrix* resident(WeightId id) const {
+    return resident_[id].data ? &resident_[id] : nullptr;
+  }
 
   // Rows `rows[i] + offset` of a weight that is not, one after another.
-  std::vector<std::byte> fetch_rows(WeightId id, std::span<const std::int32_t> rows, int offset) const;
+  std::vector<std::byte> fetch_rows(WeightId id, std::span<const std::int32_t> rows,
+                                    int offset) const;
 
   bool pages() const { return pager_.has_value(); }
   // The matrices that `visit` will be asked for next; see Pager::expect.

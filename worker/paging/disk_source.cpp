@@ -11,7 +11,7 @@ namespace spillway {
 namespace {
 
 std::string version_of(const std::filesystem::path& file) {
-  struct stat status {};
+  struct stat status{};
   if (::stat(file.c_str(), &status) != 0) return "";
   return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec,
                      status.st_mtim.tv_nsec);
@@ -37,16 +37,20 @@ Bytes DiskSource::read(const DiskExtent& extent, Bytes at, Bytes bytes, std::byt
   const Bytes lead = (extent.offset + at) % disk_alignment;
   const Bytes start = extent.offset + at - lead;
   const Bytes length = round_up(lead + bytes, disk_alignment);
-  try {
+  guard([&] {
     // Opened for each read, because a large model has more files than a process has descriptors.
     const File file(extent.file, direct ? O_RDONLY | O_DIRECT : O_RDONLY);
     file.read_at_least(lead + bytes, start, std::span(buffer, length));
     if (!direct) ::posix_fadvise(file.descriptor(), start, length, POSIX_FADV_DONTNEED);
-  } catch (const std::runtime_error& error) {
-    check_unchanged();
-    fail("{}", error.what());
-  }
+  });
   return lead;
+}
+
+void DiskSource::guard(const std::function<void()>& read) const try {
+  read();
+} catch (const std::runtime_error& error) {
+  check_unchanged();
+  fail("{}", error.what());
 }
 
 void DiskSource::check_unchanged() const {

@@ -2,8 +2,8 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <map>
-#include <span>
 #include <string>
 
 #include "base/types.h"
@@ -27,6 +27,9 @@ class DiskSource {
 
   // Throws if a file has been changed, replaced or removed since it was added.
   void check_unchanged() const;
+
+  // Runs a read of these files. If it fails, that is a failed run, most likely by such a change.
+  void guard(const std::function<void()>& read) const;
 
  private:
   struct Known {

@@ -88,7 +88,8 @@ void Pager::stream(const PagedMatrix& matrix,
     const std::shared_ptr<Page> page = expected_.front();
     const auto start = std::chrono::steady_clock::now();
     arrived_.wait(lock, [&] { return page->rows.data || error_; });
-    waited_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    waited_seconds_ +=
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     if (error_) std::rethrow_exception(error_);
     lock.unlock();
 

@@ -8,7 +8,8 @@
 #include "worker/kernels/cpu/exponential.h"
 
 #ifdef __x86_64__
-#define FOR_EACH_INSTRUCTION_SET [[gnu::target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")]]
+#define FOR_EACH_INSTRUCTION_SET \
+  [[gnu::target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")]]
 #else
 #define FOR_EACH_INSTRUCTION_SET
 #endif

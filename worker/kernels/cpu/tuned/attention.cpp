@@ -71,7 +71,9 @@ class HeadAttention {
     return numbers(matrix, group_.first_row + query / sharing_, query_head(query) * head_size_,
                    head_size_);
   }
-  std::byte* key_panel(int key) const { return keys_ + key / panel_width * panel_bytes(key_bytes_); }
+  std::byte* key_panel(int key) const {
+    return keys_ + key / panel_width * panel_bytes(key_bytes_);
+  }
   std::byte* value_panel(int column) const {
     return values_ + column / panel_width * panel_bytes(block_keys * size_of(type_));
   }
@@ -92,9 +94,11 @@ class HeadAttention {
         rows[i] = key_in(attend_.cache, slots[block + first + i], head_);
         if (first + i >= next_count) continue;
         const std::byte* next = key_in(attend_.cache, slots[next_block + first + i], next_head);
-        for (Bytes at = 0; at < 2 * key_bytes_; at += cache_line) __builtin_prefetch(next + at, 0, 2);
+        for (Bytes at = 0; at < 2 * key_bytes_; at += cache_line)
+          __builtin_prefetch(next + at, 0, 2);
       }
-      pack_panel(std::span(rows).first(keys), key_bytes_, key_panel(first) + first % panel_width * 4);
+      pack_panel(std::span(rows).first(keys), key_bytes_,
+                 key_panel(first) + first % panel_width * 4);
       pack_values(std::span(rows).first(keys), first);
     }
   }
@@ -110,7 +114,8 @@ class HeadAttention {
         if (type_ == DType::float32) {
           write(to, read<Words>(rows[key] + at, left));
         } else {
-          const Halves odd = key + 1 < rows.size() ? read<Halves>(rows[key + 1] + at, left) : Halves{};
+          const Halves odd =
+              key + 1 < rows.size() ? read<Halves>(rows[key + 1] + at, left) : Halves{};
           write(to, widen(read<Halves>(rows[key] + at, left)) | widen(odd) << 16U);
         }
       }
@@ -191,7 +196,8 @@ class HeadAttention {
   std::array<float, most_queries> totals_;
 };
 
-static_assert(Bytes{2} * (block_keys + most_queries) * largest_head_size * 4 <= thread_scratch_bytes);
+static_assert(Bytes{2} * (block_keys + most_queries) * largest_head_size * 4 <=
+              thread_scratch_bytes);
 static_assert(most_heads_per_key <= most_queries && lanes <= flat_bias_margin);
 
 }  // namespace
@@ -214,7 +220,8 @@ void TunedKernels::attend(const Attend& attend) {
   const int most_rows = most_queries / (attend.queries.columns / attend.cache.head_size / heads);
   std::vector<QueryGroup> parts;
   for (const QueryGroup& group : *attend.groups) {
-    for (int row = 0; row < group.rows; row += most_rows) parts.push_back(group.part(row, most_rows));
+    for (int row = 0; row < group.rows; row += most_rows)
+      parts.push_back(group.part(row, most_rows));
   }
   pool_.run(std::ssize(parts) * heads, [&](std::int64_t index, int thread) {
     HeadAttention(attend, parts[index / heads], index % heads, scratch(thread)).run();

@@ -84,8 +84,12 @@ struct Slab {
     if (first_row >= weights->rows) return {};
     const int lines = divide_up(divide_up(bytes(), cache_line) * rows(), std::max(turns, 1L));
     if (weights->arranged) return {packed(nullptr), 1, panel_bytes(bytes()), 0, 0, lines};
-    return {weights->at(first_row) + at, rows(), bytes(), weights->stride * size_of(weights->type),
-            0, lines};
+    return {weights->at(first_row) + at,
+            rows(),
+            bytes(),
+            weights->stride * size_of(weights->type),
+            0,
+            lines};
   }
 };
 

@@ -51,7 +51,9 @@ inline void transpose_blocks(Floats& a, Floats& b, Floats& c, Floats& d) {
   c = _mm512_shuffle_f32x4(ab_high, cd_high, 0x88);
   d = _mm512_shuffle_f32x4(ab_high, cd_high, 0xDD);
 }
-inline void transpose_blocks(Floats* rows) { transpose_blocks(rows[0], rows[4], rows[8], rows[12]); }
+inline void transpose_blocks(Floats* rows) {
+  transpose_blocks(rows[0], rows[4], rows[8], rows[12]);
+}
 
 inline float sum_lanes(Floats x) { return _mm512_reduce_add_ps(x); }
 inline float max_lanes(Floats x) { return _mm512_reduce_max_ps(x); }
@@ -161,7 +163,8 @@ struct Numbers {
 
   [[gnu::always_inline]] void store(std::int64_t at, Floats x) const {
     if (type == DType::float32) return write(data + 4 * at, x, 4 * (count - at));
-    write(data + 2 * at, type == DType::bfloat16 ? to_bfloat16(x) : to_float16(x), 2 * (count - at));
+    write(data + 2 * at, type == DType::bfloat16 ? to_bfloat16(x) : to_float16(x),
+          2 * (count - at));
   }
 };
 

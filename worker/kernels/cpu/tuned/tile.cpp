@@ -99,7 +99,8 @@ constexpr std::array by_height = {multiply_words<Type, 1>, multiply_words<Type, 
   for (int row = 0; row < lanes; ++row) square[row] = read<Floats>(rows[row] + at, bytes);
   transpose(square);
 #pragma GCC unroll 16
-  for (int word = 0; word < lanes; ++word) write(to + (at / 4 + word) * word_row_bytes, square[word]);
+  for (int word = 0; word < lanes; ++word)
+    write(to + (at / 4 + word) * word_row_bytes, square[word]);
 }
 
 }  // namespace
@@ -111,7 +112,8 @@ void pack_panel(std::span<const std::byte* const> rows, Bytes row_bytes, std::by
     const std::byte* group[lanes];
     for (int row = 0; row < lanes; ++row) group[row] = rows[std::min(first + row, rows.size() - 1)];
     Bytes at = 0;
-    for (; at + vector <= row_bytes; at += vector) pack_square(group, at, vector, panel + 4 * first);
+    for (; at + vector <= row_bytes; at += vector)
+      pack_square(group, at, vector, panel + 4 * first);
     if (at < row_bytes) pack_square(group, at, row_bytes - at, panel + 4 * first);
   }
 }
