@@ -28,22 +28,6 @@ std::string content_text(const Json& content) {
   return text;
 }
 
-Json template_messages(const Json& messages) {
-  if (!messages.is_array()) refuse("`messages` must be a list");
-  Json plain = Json::array();
-  for (const Json& entry : messages) {
-    Fields message(entry, "each of `messages`");
-    const std::string role = message.required_text("role");
-    plain.push_back({{"role", role == "developer" ? "system" : role},
-                     {"content", content_text(message.required("content"))}});
-    if (const auto name = message.text("name")) plain.back()["name"] = *name;
-    message.allow_only("tool_calls", {Json::array()});
-    message.ignore({"refusal", "annotations"});  // clients send whole answers back
-    message.refuse_others();
-  }
-  return plain;
-}
-
 std::vector<Request> chat_requests(Fields& body, const Request& defaults) {
   const auto alternatives = body.count("top_logprobs");
   const bool logprobs = body.flag("logprobs").value_or(false);
@@ -143,6 +127,22 @@ OpenAiEndpoint openai_endpoint(std::string_view url) {
   if (url == "/v1/completions") return OpenAiEndpoint::completions;
   if (url == "/v1/chat/completions") return OpenAiEndpoint::chat;
   refuse("the endpoint {} is not supported, only /v1/completions and /v1/chat/completions", url);
+}
+
+Json template_messages(const Json& messages) {
+  if (!messages.is_array()) refuse("`messages` must be a list");
+  Json plain = Json::array();
+  for (const Json& entry : messages) {
+    Fields message(entry, "each of `messages`");
+    const std::string role = message.required_text("role");
+    plain.push_back({{"role", role == "developer" ? "system" : role},
+                     {"content", content_text(message.required("content"))}});
+    if (const auto name = message.text("name")) plain.back()["name"] = *name;
+    message.allow_only("tool_calls", {Json::array()});
+    message.ignore({"refusal", "annotations"});  // clients send whole answers back
+    message.refuse_others();
+  }
+  return plain;
 }
 
 OpenAiCall parse_openai_call(OpenAiEndpoint endpoint, const Json& body, const Request& defaults) {

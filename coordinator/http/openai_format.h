@@ -20,6 +20,9 @@ enum class OpenAiEndpoint { completions, chat };
 // Of "/v1/completions" and "/v1/chat/completions"; refuses any other.
 OpenAiEndpoint openai_endpoint(std::string_view url);
 
+// A chat's `messages` as templates read them: each a role and a string.
+Json template_messages(const Json& messages);
+
 struct OpenAiCall {
   OpenAiEndpoint endpoint = OpenAiEndpoint::completions;
   std::vector<Request> requests;  // one for each prompt; never empty

@@ -1,0 +1,68 @@
+#include "coordinator/http/access.h"
+
+#include "base/error.h"
+#include "coordinator/http/server.h"
+#include "transport/transport.h"
+
+namespace spillway {
+namespace {
+
+// Takes the same time wherever the two differ.
+bool same_secret(std::string_view offered, std::string_view secret) {
+  std::size_t difference = offered.size() ^ secret.size();
+  for (std::size_t i = 0; i < offered.size(); ++i) {
+    difference |= static_cast<unsigned char>(offered[i] ^ secret[i % secret.size()]);
+  }
+  return difference == 0;
+}
+
+std::string_view bearer_token(std::string_view authorization) {
+  constexpr std::string_view scheme = "Bearer ";
+  if (!equal_ignoring_case(authorization.substr(0, scheme.size()), scheme)) return {};
+  return authorization.substr(scheme.size());
+}
+
+}  // namespace
+
+Access::Access(const std::string& host, std::string key, bool no_auth)
+    : host_(host), key_(std::move(key)), no_auth_(no_auth) {
+  if (key_.empty() && !no_auth && !HttpServer::is_loopback(host)) {
+    refuse("other machines can reach {}: set SPILLWAY_API_KEY, or pass --no-auth to let anyone in",
+           host);
+  }
+}
+
+void Access::check_origin(const HttpRequest& head) const {
+  const std::string_view authority = head.header("host");
+  const std::string_view origin = head.header("origin");
+  if (!origin.empty() && !equal_ignoring_case(origin, fmt::format("http://{}", authority)) &&
+      !equal_ignoring_case(origin, fmt::format("https://{}", authority))) {
+    throw HttpError(403, "requests from web pages on other origins are refused");
+  }
+  // A page can point its own name at this server's address, and so share its origin. It cannot
+  // know a key; without one, only the name in the request gives it away.
+  if (!key_.empty() || is_own_name(authority)) return;
+  const bool from_browser = !origin.empty() || head.header("user-agent").starts_with("Mozilla/");
+  if (from_browser || !no_auth_) {
+    throw HttpError(403,
+                    "without SPILLWAY_API_KEY the server answers only to its address, its own "
+                    "host name and localhost");
+  }
+}
+
+void Access::check_key(const HttpRequest& head, std::string_view offered) const {
+  if (key_.empty() || same_secret(offered, key_)) return;
+  if (!same_secret(bearer_token(head.header("authorization")), key_)) {
+    throw HttpError(401, "the API key is missing or wrong; send `Authorization: Bearer KEY`");
+  }
+}
+
+bool Access::is_own_name(std::string_view authority) const {
+  const std::string_view name = authority.substr(0, authority.find(':'));
+  const bool is_address =
+      name.starts_with('[') || name.find_first_not_of("0123456789.") == std::string_view::npos;
+  return is_address || equal_ignoring_case(name, "localhost") || equal_ignoring_case(name, host_) ||
+         equal_ignoring_case(name, host_name());
+}
+
+}  // namespace spillway

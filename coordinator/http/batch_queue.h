@@ -1,0 +1,62 @@
+#pragma once
+
+#include <condition_variable>
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "coordinator/http/catalog.h"
+#include "coordinator/http/file_store.h"
+#include "coordinator/http/service.h"
+#include "coordinator/jobs/job.h"
+
+namespace spillway {
+
+// The batches of /v1/batches, as OpenAI batch objects. Each is a durable Job, and they run one
+// after another on a thread of their own, oldest first. Thread-safe.
+class BatchQueue {
+ public:
+  BatchQueue(const std::filesystem::path& folder, FileStore& files);
+
+  // Refuses to go on with unfinished batches under another model, type or defaults.
+  void require_same_settings(const Model& model, DType type, const std::string& defaults_json);
+  void start(const Served& served);
+  // Leaves unfinished batches for the next start.
+  void stop();
+
+  // `request` has the fields of the batch object that the client chose.
+  Json create(const Json& request);
+  Json cancel(std::string_view id);
+  Json get(std::string_view id) const;
+  // The oldest first.
+  Json all() const;
+
+  // Whether an unfinished batch reads this file.
+  bool reads(std::string_view file_id) const;
+
+ private:
+  struct Running {
+    std::string id;
+    std::optional<JobProgress> progress;
+    bool cancelled = false;
+  };
+
+  void work(const Served& served, const std::stop_token& stop);
+  void run(const std::string& id, const Served& served, const std::stop_token& stop);
+  void publish(const std::string& id, const Job& job);
+  Json unfinished() const;
+  Json with_progress(Json batch) const;
+  void forget_oldest();
+
+  FileStore& files_;
+  Catalog catalog_;
+  std::filesystem::path settings_path_;
+  mutable std::mutex mutex_;  // taken before the catalog's
+  std::condition_variable_any created_;
+  Running running_;
+  std::jthread thread_;
+};
+
+}  // namespace spillway

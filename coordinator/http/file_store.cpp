@@ -1,0 +1,72 @@
+#include "coordinator/http/file_store.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/size.h"
+#include "coordinator/http/ids.h"
+#include "coordinator/http/message.h"
+
+namespace spillway {
+
+FileStore::Draft::Draft(FileStore& store, std::string id)
+    : store_(store),
+      id_(std::move(id)),
+      file_(store.path_of(id_) += ".part", O_WRONLY | O_CREAT | O_TRUNC, 0600) {}
+
+FileStore::Draft::~Draft() {
+  if (kept_) return;
+  store_.used_ -= size_;
+  std::error_code ignored;
+  std::filesystem::remove(file_.path(), ignored);
+}
+
+void FileStore::Draft::append(std::string_view bytes) {
+  file_.write(size_, std::as_bytes(std::span(bytes)));
+  size_ += std::ssize(bytes);
+  store_.used_ += std::ssize(bytes);
+}
+
+Json FileStore::Draft::keep(std::string_view filename, std::string_view purpose) {
+  Json object = {{"id", id_},
+                 {"object", "file"},
+                 {"bytes", size_},
+                 {"created_at", unix_seconds()},
+                 {"filename", filename},
+                 {"purpose", purpose},
+                 {"status", "processed"}};
+  file_.sync();
+  std::filesystem::rename(file_.path(), store_.path_of(id_));
+  store_.catalog_.put(object);
+  kept_ = true;
+  return object;
+}
+
+FileStore::FileStore(const std::filesystem::path& folder, FileLimits limits)
+    : limits_(limits), catalog_(folder, "file") {
+  for (const Json& file : catalog_.all()) used_ += file.at("bytes").get<Bytes>();
+}
+
+void FileStore::require_room(Bytes more) const {
+  if (used_ + more > limits_.total_bytes || catalog_.size() >= limits_.files) {
+    throw HttpError(413, fmt::format("the server stores at most {} files and {}; delete some",
+                                     limits_.files, format_size(limits_.total_bytes)));
+  }
+}
+
+std::filesystem::path FileStore::contents(std::string_view id) const {
+  return path_of(catalog_.get(id).at("id").get<std::string>());
+}
+
+void FileStore::remove(std::string_view id) {
+  used_ -= catalog_.remove(id).at("bytes").get<Bytes>();
+  std::filesystem::remove(path_of(id));
+}
+
+std::filesystem::path FileStore::path_of(std::string_view id) const {
+  return catalog_.folder() / fmt::format("{}.jsonl", id);
+}
+
+}  // namespace spillway

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "base/file.h"
+#include "coordinator/http/catalog.h"
+
+namespace spillway {
+
+struct FileLimits {
+  Bytes upload_bytes = 200 * mib;
+  Bytes total_bytes = 10 * gib;
+  std::size_t files = 10'000;
+};
+
+// The files of /v1/files, each with its OpenAI file object. Thread-safe.
+class FileStore {
+ public:
+  // A file being written. It leaves nothing behind unless it is kept.
+  class Draft {
+   public:
+    Draft(FileStore& store, std::string id);
+    Draft(const Draft&) = delete;
+    Draft& operator=(const Draft&) = delete;
+    ~Draft();
+
+    Bytes size() const { return size_; }
+    void append(std::string_view bytes);
+    // Replaces any file with the same id, and returns the file object.
+    Json keep(std::string_view filename, std::string_view purpose);
+
+   private:
+    FileStore& store_;
+    std::string id_;
+    File file_;
+    Bytes size_ = 0;
+    bool kept_ = false;
+  };
+
+  explicit FileStore(const std::filesystem::path& folder, FileLimits limits = {});
+
+  const FileLimits& limits() const { return limits_; }
+  // Throws 413 if the store, drafts included, has no room for `more` bytes in another file.
+  void require_room(Bytes more) const;
+
+  const Catalog& catalog() const { return catalog_; }
+  // Throws 404 for an unknown id.
+  std::filesystem::path contents(std::string_view id) const;
+  void remove(std::string_view id);
+
+ private:
+  std::filesystem::path path_of(std::string_view id) const;
+
+  FileLimits limits_;
+  Catalog catalog_;
+  std::atomic<Bytes> used_ = 0;
+};
+
+}  // namespace spillway

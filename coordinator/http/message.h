@@ -1,0 +1,76 @@
+#pragma once
+
+#include <strings.h>
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "base/file.h"
+
+// HTTP as the APIs see it, free of the library that speaks it.
+namespace spillway {
+
+inline bool equal_ignoring_case(std::string_view left, std::string_view right) {
+  return left.size() == right.size() &&
+         (left.empty() || ::strncasecmp(left.data(), right.data(), left.size()) == 0);
+}
+
+struct HttpRequest {
+  std::string method;  // HEAD arrives as GET
+  std::string path;
+  std::string query;
+  std::map<std::string, std::string, std::less<>> headers;  // by lower-case name
+  std::string body;
+
+  // Empty if absent.
+  std::string_view header(std::string_view name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? std::string_view() : found->second;
+  }
+};
+
+struct HttpReply {
+  int status = 200;
+  std::string content_type = "application/json";
+  std::string body;
+  std::shared_ptr<const File> file;  // sent instead of `body`, a piece at a time
+  std::map<std::string, std::string> headers;
+};
+
+class HttpError : public std::runtime_error {
+ public:
+  HttpError(int status, const std::string& message)
+      : std::runtime_error(message), status_(status) {}
+  int status() const { return status_; }
+
+ private:
+  int status_;
+};
+
+// The way back to one client. Any thread may call it and nothing blocks. Once the reply has ended
+// or the client has left, whatever is sent is dropped.
+class Exchange {
+ public:
+  virtual ~Exchange() = default;
+
+  virtual void reply(HttpReply reply) = 0;
+
+  // Or server-sent events, each one line of data.
+  virtual void send_event(std::string_view data) = 0;
+  virtual void end_events() = 0;
+
+  // Ends either kind of reply with an error in the API's own format.
+  virtual void reject(const HttpError& error) = 0;
+
+  // Runs `action` if the client leaves, or has left, before the reply ends.
+  virtual void on_disconnect(std::function<void()> action) = 0;
+
+  // Runs slow work on a handler thread. What it throws rejects the request.
+  virtual void defer(std::function<void()> work) = 0;
+};
+
+}  // namespace spillway

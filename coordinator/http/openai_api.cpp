@@ -1,0 +1,69 @@
+// OpenAI's models, completions and chat.
+#include <nlohmann/json.hpp>
+
+#include "coordinator/http/fields.h"
+#include "coordinator/http/ids.h"
+#include "coordinator/http/openai_format.h"
+#include "coordinator/http/routes.h"
+#include "coordinator/http/service.h"
+
+namespace spillway {
+namespace {
+
+Replier whole_reply(const OpenAiCall& call, const OpenAiLabel& label,
+                    const std::shared_ptr<Exchange>& exchange) {
+  return {.on_answers = [=](const std::vector<Answer>& answers) {
+    exchange->reply({.body = json_text(openai_response(call, label, answers))});
+  }};
+}
+
+Replier streamed_reply(const OpenAiCall& call, const OpenAiLabel& label,
+                       const std::shared_ptr<Exchange>& exchange) {
+  const auto chunks = std::make_shared<OpenAiChunks>(call, label);
+  return {.on_piece =
+              [=](std::size_t request, const Completion& piece) {
+                exchange->send_event(chunks->chunk(request, piece));
+              },
+          .on_answers =
+              [=](const std::vector<Answer>& answers) {
+                if (const auto usage = chunks->usage(answers)) exchange->send_event(*usage);
+                exchange->send_event("[DONE]");
+                exchange->end_events();
+              }};
+}
+
+}  // namespace
+
+void answer_openai_call(Service& service, const Call& call, const Json& body, bool chat) {
+  const Served& served = service.served();
+  const OpenAiCall parsed = parse_openai_call(
+      chat ? OpenAiEndpoint::chat : OpenAiEndpoint::completions, body, served.defaults);
+  const OpenAiLabel label{new_id(), served.model.name, unix_seconds()};
+  const auto reply = parsed.stream ? streamed_reply : whole_reply;
+  service.generate(parsed.requests, call.exchange, reply(parsed, label, call.exchange));
+}
+
+void add_openai_routes(Routes& routes, Service& service) {
+  const auto add = [&](const char* method, const char* path, Handler handle) {
+    routes.push_back({method, path, std::move(handle), {}, openai_error_reply});
+  };
+  const auto model = [&service, started = unix_seconds()]() -> Json {
+    const Model& served = service.served().model;
+    return {{"id", served.name},
+            {"object", "model"},
+            {"created", started},
+            {"owned_by", "spillway"},
+            {"max_model_len", served.context}};
+  };
+  add("GET", "/v1/models", [model](const Call& call) {
+    call.reply({{"object", "list"}, {"data", Json::array({model()})}});
+  });
+  // As in requests, any name stands for the one model.
+  add("GET", "/v1/models/{id}", [model](const Call& call) { call.reply(model()); });
+  add("POST", "/v1/completions",
+      [&service](const Call& call) { answer_openai_call(service, call, call.json(), false); });
+  add("POST", "/v1/chat/completions",
+      [&service](const Call& call) { answer_openai_call(service, call, call.json(), true); });
+}
+
+}  // namespace spillway

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/types.h"
+#include "coordinator/http/message.h"
+
+namespace spillway {
+
+// What to do with a request whose head has been accepted. Either function may throw to reject it.
+struct Intake {
+  Bytes body_limit = 0;
+  // If set, receives the body in pieces on a handler thread, and `HttpRequest::body` stays empty.
+  std::function<void(std::string_view piece)> consume;
+  std::function<void(const HttpRequest&, const std::shared_ptr<Exchange>&)> handle;
+  // Cheap enough for the network thread, where it never waits behind other requests.
+  bool quick = false;
+};
+
+// Called on the network thread.
+class HttpHandler {
+ public:
+  virtual ~HttpHandler() = default;
+  // Sees the head before any of the body is read. Throws to reject the request.
+  virtual Intake admit(const HttpRequest& head) = 0;
+  virtual HttpReply describe(const HttpRequest& head, const HttpError& error) = 0;
+  virtual void record(const HttpRequest& head, int status) = 0;
+};
+
+struct ServerLimits {
+  Bytes head_bytes = 16 * kib;
+  std::size_t connections = 4096;
+  Bytes buffered_bytes = 256 * mib;  // of bodies and unsent replies, over all connections
+  // How long a client may take to send a head, or to send or accept 64 KiB of a body.
+  std::chrono::milliseconds patience{30'000};
+  // The same while connections or buffers are at their limit, so that slow clients make room.
+  std::chrono::milliseconds patience_when_full{2'000};
+};
+
+// HTTP/1.1 with one thread for every socket and a few for handlers. A Refusal from a handler
+// becomes a 400, an HttpError its own status and any other exception a 500.
+class HttpServer {
+ public:
+  // Refuses an address that cannot be listened on. Port 0 takes any free one.
+  HttpServer(const std::string& host, int port, HttpHandler& handler, ServerLimits limits = {});
+  ~HttpServer();
+
+  void start();
+  // Gives replies under way `grace` to be sent. No handler runs after it returns.
+  void stop(std::chrono::milliseconds grace);
+
+  int port() const;
+  std::string url() const;
+
+  // Whether every address that `host` stands for is private to this machine.
+  static bool is_loopback(const std::string& host);
+
+ private:
+  class Listener;
+  std::unique_ptr<Listener> listener_;
+};
+
+}  // namespace spillway
