@@ -72,6 +72,23 @@ void add_file(Checkpoint& checkpoint, const fs::path& path,
 
 }  // namespace
 
+bool is_companion_file(std::string_view name) {
+  constexpr std::array<std::string_view, 11> names{"added_tokens.json",
+                                                   "chat_template.jinja",
+                                                   "chat_template.json",
+                                                   "config.json",
+                                                   "generation_config.json",
+                                                   "merges.txt",
+                                                   "special_tokens_map.json",
+                                                   "target_vocab.json",
+                                                   "tokenizer.json",
+                                                   "tokenizer_config.json",
+                                                   "vocab.json"};
+  const bool is_sentencepiece = name.ends_with(".model") || name.ends_with(".spm");
+  return std::ranges::count(names, name) > 0 ||
+         (is_sentencepiece && name.find('/') == std::string_view::npos);
+}
+
 bool stays_inside(const fs::path& name) {
   return name.has_filename() && name.is_relative() &&
          name.native().find('\0') == std::string::npos &&

@@ -18,6 +18,9 @@ constexpr std::array<std::string_view, 4> checkpoint_names{
 
 constexpr bool is_index(std::string_view name) { return name.ends_with(".index.json"); }
 
+// Whether a file at the top of a model's folder is one of its configs or part of its tokenizer.
+bool is_companion_file(std::string_view name);
+
 // Whether a name given by an index or a server stays inside the folder that it is joined to.
 bool stays_inside(const std::filesystem::path& name);
 

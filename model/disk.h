@@ -1,0 +1,28 @@
+#pragma once
+
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/size.h"
+
+namespace spillway {
+
+// A lock lasts until the file is closed. On a file system without locks, both succeed.
+inline void lock(const File& file) { TEMP_FAILURE_RETRY(::flock(file.descriptor(), LOCK_EX)); }
+
+inline bool try_lock(const File& file) {
+  return ::flock(file.descriptor(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+inline void require_free_space(const std::filesystem::path& folder, Bytes needed) {
+  const auto free = static_cast<Bytes>(std::filesystem::space(folder).available);
+  if (free < needed) {
+    refuse("{} needs {}, but has {} free", folder.string(), format_size(needed), format_size(free));
+  }
+}
+
+}  // namespace spillway

@@ -1,0 +1,148 @@
+#include "model/hub/client.h"
+
+#include <curl/curl.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <exception>
+
+#include "base/error.h"
+
+namespace spillway {
+namespace {
+
+constexpr long connect_seconds = 10;
+constexpr long default_stall_seconds = 30;
+
+std::string_view trim(std::string_view text) {
+  const auto first = text.find_first_not_of(" \t\r\n");
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first);
+}
+
+// One request's state, for libcurl's callbacks. They stop the transfer by returning 0.
+struct Transfer {
+  CURL* curl;
+  const HubClient::Sink* sink;
+  Bytes asked_offset;
+  Bytes received = 0;
+  bool has_enough = false;
+  HubClient::Reply reply;
+  std::exception_ptr thrown;
+
+  static std::size_t on_header(char* data, std::size_t, std::size_t size, Transfer* self) {
+    const std::string_view line = trim({data, size});
+    auto& headers = self->reply.headers;
+    if (line.starts_with("HTTP/")) headers.clear();
+    if (const auto colon = line.find(':'); colon != std::string_view::npos) {
+      std::string name(line.substr(0, colon));
+      std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+      headers[name] = trim(line.substr(colon + 1));
+    }
+    self->has_enough = line.empty() && !self->sink && headers.contains("x-linked-etag") &&
+                       headers.contains("x-linked-size");
+    return self->has_enough ? 0 : size;
+  }
+
+  static std::size_t on_body(char* data, std::size_t, std::size_t size, Transfer* self) {
+    try {
+      const Bytes start = self->status() == 206 ? self->asked_offset : 0;
+      (*self->sink)(start + self->received, {data, size});
+      self->received += static_cast<Bytes>(size);
+      return size;
+    } catch (...) {
+      self->thrown = std::current_exception();
+      return 0;
+    }
+  }
+
+  long status() const {
+    long code = 0;
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &code);
+    return code;
+  }
+};
+
+}  // namespace
+
+std::string first_variable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (const char* value = std::getenv(name); value && *value) return value;
+  }
+  return {};
+}
+
+struct HubClient::Handles {
+  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl{curl_easy_init(), curl_easy_cleanup};
+};
+
+HubClient::HubClient(std::string endpoint, const std::string& token)
+    : endpoint_(std::move(endpoint)), handles_(std::make_unique<Handles>()) {
+  while (endpoint_.ends_with('/')) endpoint_.pop_back();
+  CURL* curl = handles_->curl.get();
+  if (!curl) fail("cannot start libcurl");
+  const long stall = std::strtol(first_variable({"HF_HUB_DOWNLOAD_TIMEOUT"}).c_str(), nullptr, 10);
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, "spillway");
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
+  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+  curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
+#if CURL_AT_LEAST_VERSION(7, 85, 0)
+  curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR, "http,https");
+#endif
+  curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512 * kib);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, connect_seconds);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, stall > 0 ? stall : default_stall_seconds);
+  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, Transfer::on_header);
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, Transfer::on_body);
+  if (const auto bundle = first_variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE"}); !bundle.empty()) {
+    curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
+  }
+
+  const std::string bearer(trim(token));
+  if (bearer.empty()) return;
+  if (!std::ranges::all_of(bearer, [](unsigned char c) { return std::isgraph(c) != 0; })) {
+    refuse("the Hugging Face token holds a space or a control character");
+  }
+  // libcurl withholds credentials when a redirect changes the host, the port or the protocol.
+  curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+  curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, bearer.c_str());
+}
+
+HubClient::~HubClient() = default;
+
+HubClient::Reply HubClient::head(const std::string& path) { return request(path, 0, nullptr); }
+
+HubClient::Reply HubClient::get(const std::string& path, Bytes offset, const Sink& sink) {
+  return request(path, offset, &sink);
+}
+
+HubClient::Reply HubClient::request(const std::string& path, Bytes offset, const Sink* sink) {
+  CURL* curl = handles_->curl.get();
+  Transfer transfer{curl, sink, offset};
+  curl_easy_setopt(curl, CURLOPT_URL, (endpoint_ + path).c_str());
+  curl_easy_setopt(curl, sink ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
+  curl_easy_setopt(curl, CURLOPT_RANGE, offset > 0 ? fmt::format("{}-", offset).c_str() : nullptr);
+  curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+  const CURLcode result = curl_easy_perform(curl);
+  if (transfer.thrown) std::rethrow_exception(transfer.thrown);
+
+  Reply& reply = transfer.reply;
+  reply.status = transfer.status();
+  if (reply.status >= 400) {
+    reply.failure = fmt::format("HTTP {}", reply.status);
+  } else if (result != CURLE_OK && !transfer.has_enough) {
+    reply.failure = curl_easy_strerror(result);
+  }
+  return reply;
+}
+
+std::string HubClient::escape(std::string_view segment) {
+  const std::unique_ptr<char, decltype(&curl_free)> escaped(
+      curl_easy_escape(nullptr, segment.data(), static_cast<int>(segment.size())), curl_free);
+  return escaped.get();
+}
+
+}  // namespace spillway

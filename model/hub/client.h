@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/types.h"
+
+namespace spillway {
+
+// The first of these environment variables that is set and not empty; otherwise empty.
+std::string first_variable(std::initializer_list<const char*> names);
+
+// HTTP to the Hub. The token goes to the endpoint only, never to a host that it redirects to.
+class HubClient {
+ public:
+  struct Reply {
+    long status = 0;
+    std::string failure;                         // empty on success
+    std::map<std::string, std::string> headers;  // by lower-case name
+
+    // Whether the same request might succeed a moment later.
+    bool may_pass() const { return status < 400 || status == 429 || status >= 500; }
+  };
+  // Takes part of a file's body, and the offset of that part.
+  using Sink = std::function<void(Bytes offset, std::string_view bytes)>;
+
+  HubClient(std::string endpoint, const std::string& token);
+  ~HubClient();
+
+  const std::string& endpoint() const { return endpoint_; }
+
+  // Stops at the redirect to a large file's storage, where the Hub has said all that it knows.
+  Reply head(const std::string& path);
+  // Asks for the body from `offset` on. A server is free to start from 0 instead.
+  Reply get(const std::string& path, Bytes offset, const Sink& sink);
+
+  static std::string escape(std::string_view segment);
+
+ private:
+  Reply request(const std::string& path, Bytes offset, const Sink* sink);
+
+  struct Handles;
+  std::string endpoint_;
+  std::unique_ptr<Handles> handles_;
+};
+
+}  // namespace spillway

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "model/hub/client.h"
+
+namespace spillway {
+
+struct RemoteFile {
+  std::string name;  // for people
+  std::string path;  // below the endpoint
+  std::string etag;  // safe as a file name
+  Bytes size = 0;
+};
+
+RemoteFile look_up_file(HubClient& client, std::string name, std::string path);
+
+// `target` appears only when it is whole. A download that was cut off, now or in an earlier run,
+// goes on from where it stopped.
+void download_file(HubClient& client, const RemoteFile& remote,
+                   const std::filesystem::path& target);
+
+}  // namespace spillway
