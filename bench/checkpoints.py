@@ -58,7 +58,7 @@ def random_pickle(shape: Shape) -> Checkpoint:
 
         _write_config(folder, shape, "float32")
         longest = max(math.prod(dims) for dims in tensors.values())
-        numbers = np.resize(_pool(), longest + len(tensors))
+        numbers: Any = np.resize(_pool(), longest + len(tensors))
         state = {
             name: torch.ones(dims)
             if _is_gain(name)

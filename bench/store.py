@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+REPOSITORY = Path(__file__).resolve().parents[1]
 GIB = 1 << 30
 SPARE_DISK = 10 * GIB
 VERSION = 1  # of what is stored

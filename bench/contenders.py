@@ -1,0 +1,175 @@
+"""Who runs a case: Spillway in some arrangement, or a peer."""
+
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+from bench.checkpoints import Checkpoint, count_numbers
+from bench.machine import cores
+from bench.peers import Job
+from bench.store import GIB, REPOSITORY, BenchError, check_space, stored
+from bench.work import NUMBER_BYTES, Work, sizes_of
+
+BINARY = Path(os.environ.get("SPILLWAY_BINARY", REPOSITORY / "build" / "spillway"))
+
+# What the libraries of one rank may take beyond the budget.
+FIXED_FOOTPRINT = 400 << 20
+
+
+@dataclass(frozen=True)
+class Trial:
+    checkpoint: Checkpoint
+    work: Work
+    budget: int | None  # None if the model is to be in memory
+    scratch: Path  # shared by the contenders of a case
+
+    @property
+    def output(self) -> Path:
+        return self.scratch / "out.jsonl"
+
+    def prompts(self) -> list[list[int]]:
+        return self.work.prompts(self.checkpoint.config["vocab_size"])
+
+    def check_answers(self) -> None:
+        rows = [json.loads(line) for line in self.output.read_text().splitlines()]
+        counts = [row["output"]["usage"]["completion_tokens"] for row in rows]
+        if counts != [self.work.answer_tokens] * self.work.requests:
+            raise BenchError(f"it did other work than was asked: answers of {counts} tokens")
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: list[str]
+    weight_files: list[Path]
+    variant: str = ""
+    memory_allowed: int | None = None
+    writes_answers: bool = True
+
+
+class Contender(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def launches(self, trial: Trial) -> list[Launch]:
+        """Prepares what is not timed. Each launch is run, and the fastest counts."""
+
+
+@dataclass(frozen=True)
+class Spillway:
+    name: str = "spillway"
+    shares: tuple[float, ...] = (1,)  # of the budget, for each rank
+    core_count: int | None = None  # of all ranks together
+    options: tuple[str, ...] = ()
+
+    def launches(self, trial: Trial) -> list[Launch]:
+        source = trial.scratch / "in.jsonl"
+        source.write_text("".join(json.dumps({"prompt": ids}) + "\n" for ids in trial.prompts()))
+        ranks = len(self.shares)
+        command: list[object] = ["taskset", "-c", ",".join(map(str, cores()[: self.core_count]))]
+        if ranks > 1:
+            command += ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+        for share in self.shares:
+            rank = [*self._rank(trial, source), *self.options]
+            if trial.budget:
+                rank += ["--max-memory", f"cpu={int(share * trial.budget)}"]
+            command += rank if ranks == 1 else ["-np", 1, *rank, ":"]
+        words = [str(word) for word in (command[:-1] if ranks > 1 else command)]
+        allowed = trial.budget + ranks * FIXED_FOOTPRINT if trial.budget else None
+        copies = [path for path in (trial.scratch / "offload").rglob("*") if path.is_file()]
+        return [Launch(words, trial.checkpoint.weight_files() + copies, memory_allowed=allowed)]
+
+    @staticmethod
+    def _rank(trial: Trial, source: Path) -> list[object]:
+        return [
+            *(BINARY, "batch", trial.checkpoint.folder, "--dtype", "bfloat16"),
+            *("--input", source, "--output", trial.output, "--overwrite"),
+            *("--offload-dir", trial.scratch / "offload"),
+            *("--max-tokens", trial.work.answer_tokens, "--min-tokens", 0, "--ignore-eos"),
+            *("--num-beams", trial.work.beams, "--temperature", 0, "--no-repeat-ngram-size", 0),
+        ]
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    module: str  # in bench.peers
+    package: str
+    converts: bool = False  # it needs the checkpoint in a format of its own
+    batch_sizes: tuple[int, ...] = (1,)
+
+    def at(self, *batch_sizes: int) -> "Peer":
+        return replace(self, batch_sizes=batch_sizes)
+
+    def launches(self, trial: Trial) -> list[Launch]:
+        if not importlib.util.find_spec(self.package):
+            raise BenchError("not installed; see tools/requirements-bench.txt")
+        folder = self._model_folder(trial.checkpoint)
+        files = list(folder.iterdir()) if self.converts else trial.checkpoint.weight_files()
+        launches = []
+        for size in sorted({min(size, trial.work.requests) for size in self.batch_sizes}):
+            job = Job(
+                model=str(folder),
+                prompts=sorted(trial.prompts(), key=len, reverse=True),
+                answer_tokens=trial.work.answer_tokens,
+                beams=trial.work.beams,
+                batch_size=size,
+                threads=len(cores()),
+                weight_budget=_room_for_weights(trial, size),
+                output=str(trial.output),
+            )
+            job_file = trial.scratch / f"job-{size}.json"
+            job_file.write_text(json.dumps(asdict(job)))
+            launches.append(Launch(self._command("run", job_file), files, f"batches of {size}"))
+        return launches
+
+    def _command(self, *words: object) -> list[str]:
+        return [sys.executable, "-m", f"bench.peers.{self.module}", *map(str, words)]
+
+    def _model_folder(self, checkpoint: Checkpoint) -> Path:
+        def convert(folder: Path) -> None:
+            command = self._command("convert", checkpoint.folder, folder)
+            done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
+            if done.returncode != 0:
+                raise BenchError(f"could not convert the model\n{done.stderr[-1500:]}")
+
+        if not self.converts:
+            return checkpoint.folder
+        size = NUMBER_BYTES * count_numbers(checkpoint.tensors)
+        return stored(f"{checkpoint.name}-for-{self.name}", size, convert)
+
+
+def _room_for_weights(trial: Trial, batch_size: int) -> int | None:
+    """What is left of the budget once a batch's padded cache and the activations have theirs."""
+    if trial.budget is None:
+        return None
+    sizes, work = sizes_of(trial.checkpoint), trial.work
+    prompt_keys = max(map(len, trial.prompts())) * (sizes.cross_keys or sizes.decoder_keys)
+    keys = batch_size * work.beams * (prompt_keys + work.answer_tokens * sizes.decoder_keys)
+    activations = min(GIB, trial.budget // 7)
+    return max(trial.budget // 7, trial.budget - 2 * NUMBER_BYTES * keys - activations)
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Copies the checkpoint's file, which is the yardstick for converting it."""
+
+    name: str = "copy"
+
+    def launches(self, trial: Trial) -> list[Launch]:
+        (file,) = trial.checkpoint.weight_files()
+        shutil.rmtree(trial.scratch / "offload", ignore_errors=True)
+        check_space("the copy", file.stat().st_size)
+        copy = ["dd", f"if={file}", f"of={trial.output}", "bs=4M", "oflag=direct"]
+        return [Launch(copy, [file], writes_answers=False)]
+
+
+TRANSFORMERS = Peer("transformers", "with_transformers", "transformers")
+ACCELERATE = Peer("accelerate", "with_transformers", "accelerate")
+CTRANSLATE2 = Peer("ctranslate2", "with_ctranslate2", "ctranslate2", converts=True)
+LLAMA_CPP = Peer("llama.cpp", "with_llama_cpp", "llama_cpp", converts=True)

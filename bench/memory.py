@@ -1,0 +1,70 @@
+"""Gives every contender the same real memory, page cache included, and sees what it uses."""
+
+import contextlib
+import mmap
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from bench.store import GIB, BenchError
+
+
+def _field(file: str, name: str) -> int:
+    found = re.search(rf"^{name}:\s*(\d+) kB", Path(file).read_text(), re.MULTILINE)
+    return int(found[1]) * 1024 if found else 0
+
+
+@contextlib.contextmanager
+def only_available(size: int) -> Iterator[None]:
+    """Holds the rest of the machine's memory as ballast."""
+    available = _field("/proc/meminfo", "MemAvailable")
+    if available <= size:
+        raise BenchError(f"this needs {size / GIB:.1f} GiB, and {available / GIB:.1f} are free")
+    # With swap, only locked pages stay out of the contenders' reach.
+    map_locked = 0x2000 if _field("/proc/meminfo", "SwapTotal") else 0
+    try:
+        ballast = mmap.mmap(-1, available - size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE | map_locked)
+    except OSError as error:
+        raise BenchError(f"cannot hold memory ({error}); raise `ulimit -l` or swapoff") from error
+    with ballast:
+        yield
+
+
+def evict(files: Iterable[Path]) -> None:
+    """Drops files from the page cache."""
+    for path in files:
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def preload(files: Iterable[Path]) -> None:
+    for path in files:
+        with path.open("rb", buffering=0) as file:
+            while file.read(1 << 20):
+                pass
+
+
+class TreePeak:
+    """The sum of the peak resident memory of a process and of all its descendants.
+
+    The kernel keeps each one's high-water mark, so nothing is missed between two samples.
+    """
+
+    def __init__(self, root: int) -> None:
+        self._root = root
+        self._peaks: dict[int, int] = {}
+
+    def sample(self) -> None:
+        waiting = [self._root]
+        while waiting:
+            process = waiting.pop()
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                if peak := _field(f"/proc/{process}/status", "VmHWM"):
+                    self._peaks[process] = peak
+                for children in Path(f"/proc/{process}/task").glob("*/children"):
+                    waiting += map(int, children.read_text().split())
+
+    def total(self) -> int:
+        return sum(self._peaks.values())
