@@ -19,3 +19,7 @@ foreach(link vader tcp)
                    --mca btl_tcp_if_include lo $<TARGET_FILE:transport_test>
                    --gtest_filter=Link.* --gtest_brief=1)
 endforeach()
+
+add_executable(tokenize tools/tokenize.cpp)
+target_link_libraries(tokenize PRIVATE spillway_tokenizer)
+target_compile_options(tokenize PRIVATE -O0)

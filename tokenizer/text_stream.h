@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tokenizer/tokenizer.h"
@@ -22,9 +23,23 @@ class TextStream {
   std::string finish();
 
  private:
-  const Tokenizer* tokenizer_;
-  std::vector<Token> recent_;
-  std::size_t emitted_ = 0;
+  friend class Tokenizer;
+
+  std::string spell(Token token);
+  std::string pass_on(bool at_end);
+  std::string take_characters(bool at_end);
+  std::string trim(std::string_view text);
+  std::string tidy_punctuation(std::string text, bool at_end);
+
+  const Tokenizer::Parts* parts_;
+  bool skip_special_tokens_ = true;
+  bool at_start_;     // no token has given text yet
+  bool drop_spaces_;  // and none has given more than white space
+
+  // Held back, since what follows may change it.
+  std::string unread_bytes_;
+  std::string open_spaces_;
+  std::vector<std::string> open_patterns_;  // one for each rule of tidy_punctuation
 };
 
 }  // namespace spillway

@@ -16,7 +16,18 @@ namespace spillway {
 struct EncodeOptions {
   bool add_special_tokens = true;
   std::string source_lang;  // for tokenizers with language codes; empty is the checkpoint's default
+  std::string target_lang;  // matters only with TargetLanguagePlace::in_prompt
 };
+
+// How a translation model is told which language to write.
+enum class TargetLanguagePlace {
+  forced_token,   // after the decoder's start token: M2M100, NLLB, mBART-50
+  decoder_start,  // in place of it: mBART
+  in_prompt,      // by `encode`: Marian
+};
+
+// The most text that one call encodes.
+constexpr Bytes max_text_size = 64 * mib;
 
 // A checkpoint's tokenizer, with the ids and text that transformers gives. Thread-safe.
 class Tokenizer {
@@ -29,6 +40,7 @@ class Tokenizer {
   std::vector<Token> encode(std::string_view text, const EncodeOptions& options = {}) const;
 
   // Renders the chat template with the prompt for an answer, and encodes it with at most one BOS.
+  // Refuses if the checkpoint has no template, or the template rejects the messages.
   std::vector<Token> encode_chat(const Json& messages) const;
 
   // Valid UTF-8. Ids without a token give no text.
@@ -43,8 +55,10 @@ class Tokenizer {
   // The language codes, empty for most models. `language_token` refuses others with suggestions.
   std::vector<std::string> languages() const;
   Token language_token(std::string_view code) const;
+  TargetLanguagePlace target_language_place() const;
 
  private:
+  friend class TextStream;
   struct Parts;
   explicit Tokenizer(std::unique_ptr<Parts> parts);
   std::unique_ptr<Parts> parts_;

@@ -1,0 +1,84 @@
+// Lets the Python tests ask the tokenizer: one JSON question a line on stdin, one answer on stdout.
+//
+//   tokenize [FOLDER]
+//
+// {"encode": TEXT, ...EncodeOptions}   ids
+// {"decode": IDS, "skip": true}        text
+// {"stream": IDS, "prompt": IDS}       the pieces of text, one for each id and a last one
+// {"chat": MESSAGES}                   ids
+// {"template": JINJA, "with": OBJECT}  text
+// {"time": TEXTS}                      seconds taken to load, and to encode them all
+//
+// A refusal is answered with {"error": MESSAGE}.
+
+#include <chrono>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "tokenizer/jinja/template.h"
+#include "tokenizer/text_stream.h"
+
+namespace spillway {
+namespace {
+
+using Tokens = std::vector<Token>;
+
+double seconds_for(const auto& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+Json stream(const Tokenizer& tokenizer, const Json& question) {
+  TextStream stream(tokenizer, question.value("prompt", Tokens()));
+  Json pieces;
+  for (const Token token : question["stream"].get<Tokens>()) pieces.push_back(stream.push(token));
+  pieces.push_back(stream.finish());
+  return pieces;
+}
+
+Json time(const Tokenizer& tokenizer, const char* folder, const std::vector<std::string>& texts) {
+  const auto encode_all = [&] {
+    for (const std::string& text : texts) tokenizer.encode(text);
+  };
+  return {{"load", seconds_for([&] { Tokenizer::load(folder); })},
+          {"encode", seconds_for(encode_all)}};
+}
+
+Json answer(const char* folder, const Json& question) {
+  if (question.contains("template")) {
+    return jinja::Template(question["template"].get<std::string>()).render(question["with"]);
+  }
+  static const auto tokenizer = Tokenizer::load(folder);
+  if (!tokenizer) refuse("{} holds no tokenizer", folder);
+  if (question.contains("chat")) return tokenizer->encode_chat(question["chat"]);
+  if (question.contains("stream")) return stream(*tokenizer, question);
+  if (question.contains("time")) return time(*tokenizer, folder, question["time"]);
+  if (question.contains("decode")) {
+    return tokenizer->decode(question["decode"].get<Tokens>(), question.value("skip", true));
+  }
+  return tokenizer->encode(question["encode"].get<std::string>(),
+                           {.add_special_tokens = question.value("add_special_tokens", true),
+                            .source_lang = question.value("source_lang", ""),
+                            .target_lang = question.value("target_lang", "")});
+}
+
+}  // namespace
+}  // namespace spillway
+
+int main(int argc, char** argv) try {
+  using spillway::Json;
+  std::ios::sync_with_stdio(false);
+  std::cin.tie(nullptr);
+  for (std::string line; std::getline(std::cin, line);) {
+    try {
+      std::cout << spillway::answer(argc > 1 ? argv[1] : ".", Json::parse(line)) << '\n';
+    } catch (const spillway::Refusal& refusal) {
+      std::cout << Json{{"error", refusal.what()}} << '\n';
+    }
+  }
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

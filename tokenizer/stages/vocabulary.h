@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/types.h"
+
+namespace spillway::tokenizing {
+
+// Ids size arrays, so a file cannot be trusted to choose them. Real ones stay below 300,000.
+constexpr Token max_token_id = 1 << 22;
+
+// Refuses an id that is negative or past `max_token_id`.
+Token checked_token_id(std::int64_t id);
+
+// The pieces of a tokenizer, by id and by text.
+class Vocabulary {
+ public:
+  // An empty piece marks an id that has none.
+  explicit Vocabulary(std::vector<std::string> pieces);
+
+  Token size() const { return static_cast<Token>(pieces_.size()); }
+  std::string_view piece(Token id) const;
+  std::optional<Token> find(std::string_view piece) const;
+  Token require(std::string_view piece) const;
+
+  // Appends one <0xNN> token for each byte. Appends nothing, and says so, if any is missing.
+  bool spell_bytes(std::string_view bytes, std::vector<Token>& tokens) const;
+
+ private:
+  static constexpr Token none = -1;
+
+  std::size_t place(std::string_view piece) const;
+
+  std::vector<std::string> pieces_;
+  std::vector<Token> index_;  // a hash table with open addressing, which loads without allocating
+  std::array<Token, 256> byte_tokens_{};
+};
+
+}  // namespace spillway::tokenizing
