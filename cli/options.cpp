@@ -9,10 +9,9 @@
 #include "worker/device_check.h"
 
 namespace spillway {
-
-std::string libtorch_version();
-
 namespace {
+
+constexpr int unbounded = std::numeric_limits<int>::max();
 
 std::string version() {
   return fmt::format("spillway {}\nlibtorch {}\n{}\nCPU kernels: {}", SPILLWAY_VERSION,
@@ -102,7 +101,6 @@ void add_options(CLI::App& command, BatchOptions& options) {
 }
 
 void add_options(CLI::App& command, ServeOptions& options) {
-  constexpr int unbounded = std::numeric_limits<int>::max();
   Section server(command, "Server");
   server.value("--host", "ADDRESS", options.host, "To listen on")->capture_default_str();
   server.number("--port", options.port, 0, 65535, "0 takes any free port")->capture_default_str();
@@ -119,6 +117,10 @@ void add_options(CLI::App& command, PlanOptions& options) {
   report.value("--cluster", "FILE", options.cluster, "Plan for the machines that this JSON lists");
   report.toggle("--json", options.json, "Print the plan as JSON, for --plan or for scripts");
   report.value("--html", "FILE", options.html, "Draw the plan as a web page");
+  Section workload(command, "Workload to plan for");
+  workload.number("--requests", options.requests, 1, unbounded, "At once; 1 plans for latency");
+  workload.number("--prompt-tokens", options.prompt_tokens, 1, unbounded, "In a typical prompt");
+  workload.number("--answer-tokens", options.answer_tokens, 1, unbounded, "In a typical answer");
 }
 
 void add_options(CLI::App& command, DoctorOptions& options) {

@@ -56,6 +56,10 @@ struct PlanOptions : ModelOptions {
   std::filesystem::path cluster;
   std::filesystem::path html;
   bool json = false;
+  // What to plan for; 0 is the default.
+  int requests = 0;
+  int prompt_tokens = 0;
+  int answer_tokens = 0;
 };
 
 struct DoctorOptions {
