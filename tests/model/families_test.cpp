@@ -1,0 +1,152 @@
+#include <gmock/gmock.h>
+
+#include <set>
+
+#include "base/error.h"
+#include "model/model.h"
+
+namespace spillway {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+Model describe(std::string_view type, std::string_view settings = "") {
+  return describe_config(
+      fmt::format(R"({{"model_type": "{}"{}{}}})", type, settings.empty() ? "" : ",", settings));
+}
+
+std::int64_t parameters(const Model& model) {
+  std::int64_t count = 0;
+  for (const Weight& weight : model.weights) count += weight.compute ? 0 : weight.count();
+  return count;
+}
+
+const Attention& first_attention(const Model& model) {
+  return std::get<Attention>(model.blocks[1].operation);
+}
+
+std::vector<int> windows(const Model& model) {
+  std::vector<int> all;
+  for (const Block& block : model.blocks) {
+    if (const auto* attention = std::get_if<Attention>(&block.operation)) {
+      all.push_back(attention->window);
+    }
+  }
+  return all;
+}
+
+TEST(Families, HaveThePublishedNumbersOfParameters) {
+  EXPECT_EQ(parameters(describe("m2m_100", R"("gradient_checkpointing": null)")), 483'905'536);
+  EXPECT_EQ(parameters(describe("m2m_100", R"("d_model": 4096, "encoder_layers": 24,
+      "decoder_layers": 24, "encoder_ffn_dim": 16384, "decoder_ffn_dim": 16384)")),
+            11'802'198'016);
+  EXPECT_EQ(parameters(describe("opt", R"("hidden_size": 1024, "num_hidden_layers": 24,
+      "ffn_dim": 4096, "num_attention_heads": 16, "word_embed_proj_dim": 512,
+      "do_layer_norm_before": false)")),
+            331'196'416);
+  EXPECT_EQ(parameters(describe("qwen2", R"("hidden_size": 1024, "num_hidden_layers": 24,
+      "intermediate_size": 2816, "num_attention_heads": 16, "num_key_value_heads": 16,
+      "tie_word_embeddings": true)")),
+            463'987'712);
+}
+
+TEST(Families, NumberTheirWeightsInReadingOrderAndLeaveNoneUnread) {
+  for (const char* type : {"bart", "gpt2", "llama", "m2m_100", "marian", "mbart", "mistral", "mt5",
+                           "opt", "qwen2", "qwen3", "t5"}) {
+    const Model model = describe(type);
+    std::set<WeightId> seen;
+    for (const Block& block : model.blocks) {
+      EXPECT_TRUE(model.modules.contains(block.name)) << block.name;
+      for (const WeightId id : weights_of(block)) {
+        ASSERT_LE(id, std::ssize(seen)) << block.name;
+        seen.insert(id);
+      }
+    }
+    EXPECT_EQ(seen.size(), model.weights.size()) << type;
+    EXPECT_TRUE(std::holds_alternative<Embed>(model.blocks[model.encoder_blocks].operation));
+    EXPECT_TRUE(std::holds_alternative<Head>(model.blocks.back().operation));
+  }
+}
+
+TEST(Families, TieFourNamesToM2M100sEmbedding) {
+  const Weight embedding = describe("m2m_100").weights.front();
+  EXPECT_THAT(embedding.names,
+              ElementsAre("model.shared.weight", "model.encoder.embed_tokens.weight",
+                          "model.decoder.embed_tokens.weight", "lm_head.weight"));
+  EXPECT_EQ(embedding.use, Weight::Use::matrix);
+}
+
+TEST(Families, ScaleT5sHeadAsEitherVersionOfTransformersSays) {
+  const auto scale = [](const char* type, const char* settings) {
+    return std::get<Head>(describe(type, settings).blocks.back().operation).scale;
+  };
+  EXPECT_EQ(scale("t5", R"("d_model": 64)"), 0.125F);
+  EXPECT_EQ(scale("t5", R"("tie_word_embeddings": false)"), 1);
+  EXPECT_EQ(scale("t5", R"("tie_word_embeddings": true, "scale_decoder_outputs": false)"), 1);
+  EXPECT_EQ(scale("mt5", ""), 1);
+}
+
+TEST(Families, ReadRopeAsEitherVersionOfTransformersWritesIt) {
+  const Model old = describe("qwen2", R"("rope_theta": 1e6,
+      "rope_scaling": {"type": "yarn", "factor": 4, "original_max_position_embeddings": 32768})");
+  const Model current = describe("qwen2", R"("rope_scaling": null, "rope_parameters":
+      {"rope_type": "yarn", "rope_theta": 1e6, "factor": 4.0})");
+  EXPECT_EQ(first_attention(old).rope, first_attention(current).rope);
+  EXPECT_NE(first_attention(old).rope,
+            first_attention(describe("qwen2", R"("rope_theta": 1e6)")).rope);
+  EXPECT_EQ(old.context, 131072);
+}
+
+TEST(Families, ApplyAWindowOnlyWhereTheConfigSwitchesItOn) {
+  const auto of = [](const char* type, const std::string& settings) {
+    return windows(describe(type, R"("num_hidden_layers": 2, )" + settings));
+  };
+  EXPECT_THAT(of("mistral", R"("head_dim": null)"), ElementsAre(4096, 4096));
+  EXPECT_THAT(of("mistral", R"("sliding_window": null)"), ElementsAre(0, 0));
+  EXPECT_THAT(of("qwen2", R"("sliding_window": 9, "max_window_layers": 1)"), ElementsAre(0, 0));
+  EXPECT_THAT(
+      of("qwen2", R"("sliding_window": 9, "max_window_layers": 1, "use_sliding_window": true)"),
+      ElementsAre(0, 9));
+  EXPECT_THAT(of("qwen3", R"("sliding_window": 9, "use_sliding_window": true,
+                             "layer_types": ["sliding_attention", "full_attention"])"),
+              ElementsAre(9, 0));
+}
+
+TEST(Families, RefuseByNameWhatTheyWouldComputeWrongly) {
+  const std::vector<std::array<const char*, 3>> cases{
+      {"falcon", "", "model_type is \"falcon\""},
+      {"llama", R"("quantization_config": {"bits": 4})", "quantization_config"},
+      {"llama", R"("hidden_act": "relu2")", "hidden_act is \"relu2\""},
+      {"llama", R"("rope_scaling": {"rope_type": "longrope"})", "rope_type is \"longrope\""},
+      {"llama", R"("rope_scaling": {"type": "linear"})", "factor is not set"},
+      {"llama", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
+      {"llama", R"("is_causal": false)", "is_causal"},
+      {"llama", R"("num_key_value_heads": 5)", "num_key_value_heads"},
+      {"llama", R"("hidden_size": "4096")", "hidden_size"},
+      {"llama", R"("num_hidden_layers": 1000000000000)", "num_hidden_layers"},
+      {"qwen3", R"("num_hidden_layers": 1, "layer_types": ["linear_attention"])", "layer_types"},
+      {"gpt2", R"("add_cross_attention": true)", "add_cross_attention"},
+      {"gpt2", R"("n_head": 7)", "n_head"},
+      {"opt", R"("layer_norm_elementwise_affine": false)", "layer_norm_elementwise_affine"},
+      {"bart", R"("architectures": ["BartForSequenceClassification"])", "generates text"},
+      {"bart", R"("is_encoder_decoder": false)", "is_encoder_decoder"},
+      {"t5", R"("feed_forward_proj": "gated-mish")", "feed_forward_proj"},
+  };
+  for (const auto& each : cases) {
+    EXPECT_THAT([&] { describe(each[0], each[1]); }, ThrowsMessage<Refusal>(HasSubstr(each[2])));
+  }
+}
+
+TEST(ModuleSizes, CountATiedTensorOnceAndKnowNoOtherNames) {
+  const Model model = describe("gpt2");
+  const auto sizes = module_sizes(model, DType::float16);
+  EXPECT_EQ(sizes.at(""), 2 * parameters(model));
+  EXPECT_EQ(sizes.at("transformer.wte.weight"), 2 * 50257 * 768);
+  EXPECT_EQ(sizes.at("lm_head.weight"), 0);
+  EXPECT_FALSE(sizes.contains("transformer.h.12"));
+}
+
+}  // namespace
+}  // namespace spillway
