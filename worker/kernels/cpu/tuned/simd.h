@@ -102,9 +102,8 @@ inline Halves to_bfloat16(Floats x) {
 
 // 0, 1, 2, …
 inline Floats lane_numbers() {
-  Floats numbers{};
-  for (int lane = 0; lane < lanes; ++lane) numbers[lane] = static_cast<float>(lane);
-  return numbers;
+  static constexpr float numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return WIDE(loadu_ps)(numbers);
 }
 
 // Transposes lanes x lanes words.
