@@ -1,11 +1,13 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "cli/options.h"
 #include "model/model.h"
 #include "planner/plan.h"
+#include "planner/report/report.h"
 #include "planner/workload.h"
 #include "transport/transport.h"
 
@@ -25,5 +27,11 @@ struct Placement {
 // It leaves each rank free to run on its share of the node's cores.
 Placement place_model(Transport& transport, const Model& model, const PlacementOptions& options,
                       const Workload& workload);
+
+// The same plan explained, on rank 0 only. It is for the ranks of the `described` cluster, if
+// that names a file, and otherwise for these.
+std::optional<Report> report_placement(Transport& transport, const Model& model,
+                                       const PlacementOptions& options, const Workload& workload,
+                                       const std::filesystem::path& described);
 
 }  // namespace spillway

@@ -1,2 +1,2 @@
 spillway_layer(planner)
-target_link_libraries(spillway_planner PUBLIC spillway_model)
+target_link_libraries(spillway_planner PUBLIC spillway_model PRIVATE ${CMAKE_DL_LIBS})

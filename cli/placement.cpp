@@ -1,0 +1,166 @@
+#include "cli/placement.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "cli/sharing.h"
+#include "cli/survey.h"
+#include "planner/budget.h"
+
+namespace spillway {
+
+void serialize(auto& archive, Stage& stage) {
+  archive(stage.rank, stage.first_block, stage.end_block);
+}
+
+void serialize(auto& archive, Pipeline& pipeline) {
+  archive(pipeline.stages, pipeline.steps_in_flight, pipeline.step_tokens, pipeline.logit_rows,
+          pipeline.cache_slots);
+}
+
+void serialize(auto& archive, RankPlan& rank) {
+  archive(rank.gpu, rank.threads, rank.tiers, rank.page_bytes, rank.ring_pages);
+}
+
+void serialize(auto& archive, Plan& plan) { archive(plan.type, plan.pipelines, plan.ranks); }
+
+namespace {
+
+namespace fs = std::filesystem;
+
+// The user's options, with the files that they name read. Only rank 0 need have those.
+class Wishes {
+ public:
+  explicit Wishes(const PlacementOptions& options) : options_(options) {
+    const std::string& map = options.device_map;
+    if (!options.plan.empty()) {
+      if (map != "auto" || !options.no_split.empty()) {
+        refuse("--plan already places every weight; leave out --device-map and --no-split");
+      }
+      saved_plan_ = read_json(options.plan);
+    }
+    if (map == "auto" || named_map(map)) return;
+    if (!fs::exists(map)) {
+      refuse("--device-map '{}' is neither a file nor auto, balanced, balanced_low_0 or sequential",
+             map);
+    }
+    device_map_ = read_json(map);
+  }
+
+  DType type(const Model& model, bool bfloat16_is_fast) const {
+    const bool named = options_.dtype != "auto";
+    if (saved_plan_) {
+      const DType saved = saved_plan_type(*saved_plan_);
+      if (named && parse_dtype(options_.dtype) != saved) {
+        refuse("the saved plan is for {}, not {}", name_of(saved), options_.dtype);
+      }
+      return saved;
+    }
+    if (named) return parse_dtype(options_.dtype);
+    return bfloat16_is_fast ? DType::bfloat16 : model.stored_type;
+  }
+
+  Report plan(const Model& model, const Cluster& cluster, const Workload& workload,
+              DType type) const {
+    PlanRules rules{
+        .type = type, .no_split = options_.no_split, .dealing = named_map(options_.device_map)};
+    if (device_map_) rules.places = read_device_map(*device_map_, model, cluster);
+    return make_report(model, cluster, workload, rules,
+                       saved_plan_ ? read_saved_plan(*saved_plan_, model, cluster)
+                                   : make_plan(model, cluster, workload, rules));
+  }
+
+ private:
+  const PlacementOptions& options_;
+  std::optional<Json> saved_plan_;
+  std::optional<Json> device_map_;
+};
+
+Bytes bytes_in_place(const Model& model, DType type) {
+  Bytes bytes = 0;
+  for (const Weight& weight : model.weights) {
+    if (pages_in_place(weight, type)) bytes += weight.bytes(type);
+  }
+  return bytes;
+}
+
+// Where paged weights would be read from. Nothing if the model is too small for the speed to
+// matter, or if paging is forbidden.
+fs::path disk_to_time(const Model& model, DType type, const Survey& survey, Rank rank) {
+  constexpr Bytes worth_timing = 64 * mib;
+  Bytes bytes = 0;
+  for (const Weight& weight : model.weights) bytes += weight.bytes(type);
+  if (bytes < worth_timing || survey.cluster.node_of(rank).disk == 0) return {};
+  const Weight& largest = *std::ranges::max_element(model.weights, {}, &Weight::count);
+  const bool in_place =
+      pages_in_place(largest, type) && fs::file_size(largest.stored->file) >= worth_timing;
+  return in_place ? largest.stored->file : survey.offload_folder;
+}
+
+struct Planned {
+  std::optional<Report> report;
+  fs::path offload_folder;
+};
+
+Planned plan_for_these_ranks(Transport& transport, const Model& model,
+                             const PlacementOptions& options, const Workload& workload) {
+  Survey survey = survey_ranks(transport, options);
+  std::optional<Wishes> wishes;
+  DType type{};
+  on_rank_0(transport,
+            [&] { type = wishes.emplace(options).type(model, survey.prefers_bfloat16()); });
+  type = from_rank_0(transport, type);
+
+  // Weights that are paged straight from the checkpoint take no room in the offload folder.
+  const Bytes in_place = bytes_in_place(model, type);
+  for (Rank rank = 0; rank < transport.size(); ++rank) {
+    const RankFindings& found = survey.findings[rank];
+    survey.cluster.nodes[survey.cluster.ranks[rank].node].disk =
+        found.disk_budget.value_or(found.disk_room + in_place);
+  }
+  const SpeedCache cache;
+  measure_ranks(transport, survey, type, disk_to_time(model, type, survey, transport.rank()),
+                cache);
+  measure_links(transport, survey.cluster, cache);
+
+  Planned planned{.offload_folder = survey.offload_folder};
+  on_rank_0(transport,
+            [&] { planned.report.emplace(wishes->plan(model, survey.cluster, workload, type)); });
+  return planned;
+}
+
+}  // namespace
+
+Placement place_model(Transport& transport, const Model& model, const PlacementOptions& options,
+                      const Workload& workload) {
+  const auto [report, offload_folder] = plan_for_these_ranks(transport, model, options, workload);
+  Placement placement{from_rank_0(transport, report ? report->plan : Plan()), offload_folder};
+  if (report) {
+    placement.summary = summary_line(*report);
+    placement.json = report_json(*report);
+    placement.picture = report_picture(*report);
+    placement.predicted_requests_per_second = report->assessment.requests_per_second;
+  }
+  return placement;
+}
+
+std::optional<Report> report_placement(Transport& transport, const Model& model,
+                                       const PlacementOptions& options, const Workload& workload,
+                                       const fs::path& described) {
+  if (described.empty()) return plan_for_these_ranks(transport, model, options, workload).report;
+  std::optional<Report> report;
+  on_rank_0(transport, [&] {
+    Cluster cluster = describe_cluster(read_json(described));
+    apply_budget(parse_budget(options.max_memory), cluster);
+    for (Device& device : cluster.ranks) {
+      if (options.threads > 0) device = device.with_threads(options.threads);
+    }
+    const Wishes wishes(options);
+    const DType type = wishes.type(model, std::ssize(cluster.gpu_ranks()) == cluster.size());
+    report.emplace(wishes.plan(model, cluster, workload, type));
+  });
+  return report;
+}
+
+}  // namespace spillway

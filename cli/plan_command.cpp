@@ -1,0 +1,63 @@
+#include <algorithm>
+#include <span>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/placement.h"
+#include "coordinator/workload.h"
+#include "model/hub.h"
+#include "transport/collective.h"
+
+namespace spillway {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool holds_weights(const fs::path& folder) {
+  return std::ranges::any_of(fs::directory_iterator(folder), [](const fs::directory_entry& entry) {
+    const std::string name = entry.path().filename();
+    return name.ends_with(".safetensors") ||
+           (name.starts_with("pytorch_model") && name.ends_with(".bin"));
+  });
+}
+
+// A plan needs no weights, so none are downloaded. Where they are at hand, their headers settle
+// ties and types.
+Model model_to_plan(const std::string& name) {
+  const fs::path folder = locate_model(name, Fetch::config_only);
+  Model model;
+  try {
+    model = holds_weights(folder) ? load_model(folder) : describe_model(folder);
+  } catch (const Refusal&) {
+    if (fs::is_directory(name)) throw;
+    model = describe_model(folder);  // a download that has not finished
+  }
+  model.name = name;
+  return model;
+}
+
+Workload workload_to_plan(const Model& model, const PlanOptions& options) {
+  const std::int64_t requests = Workload().requests;
+  Workload workload = estimate_workload(model, nullptr, std::span(&options.defaults, 1), requests);
+  return workload;
+}
+
+}  // namespace
+
+ExitStatus execute(const PlanOptions& options, Transport& transport) {
+  Model model;
+  together(transport, [&] { model = model_to_plan(options.model); });
+  Workload workload;
+  on_rank_0(transport, [&] { workload = workload_to_plan(model, options); });
+  const auto report =
+      report_placement(transport, model, options.placement, workload, options.cluster);
+  on_rank_0(transport, [&] {
+    if (!options.html.empty()) write_file_atomically(options.html, report_page(*report));
+    print_result(options.json ? report_json(*report) : report_text(*report));
+  });
+  return ExitStatus::done;
+}
+
+}  // namespace spillway

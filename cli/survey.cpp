@@ -1,0 +1,134 @@
+#include "cli/survey.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/size.h"
+#include "cli/link_check.h"
+#include "cli/sharing.h"
+#include "planner/budget.h"
+#include "planner/probe/cores.h"
+#include "planner/probe/disk.h"
+#include "worker/device_check.h"
+
+namespace spillway {
+namespace {
+
+using Numbers = SpeedCache::Numbers;
+
+std::vector<Rank> ranks_on_own_host(const Transport& transport) {
+  std::vector<Rank> ranks;
+  for (Rank rank = 0; rank < transport.size(); ++rank) {
+    if (transport.host(rank) == transport.host(transport.rank())) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+void warn_of_overreach(const Survey& survey, const Budget& budget) {
+  if (budget.gpu) warn("--max-memory gives a gpu budget, but every rank computes on its processor");
+  for (const RankFindings& rank : survey.findings) {
+    const auto tightest = std::ranges::min_element(rank.limits, {}, &MemoryLimit::room);
+    if (tightest == rank.limits.end() || rank.cpu_budget.value_or(0) <= tightest->room) continue;
+    warn("--max-memory allows {} on {}, but {} leaves only {}", format_size(*rank.cpu_budget),
+         rank.host, tightest->source, format_size(tightest->room));
+    return;
+  }
+}
+
+Numbers measure_device(const Transport& transport, const Survey& survey, DType type,
+                       const SpeedCache& cache) {
+  const Rank rank = transport.rank();
+  const Device& device = survey.cluster.ranks[rank];
+  const std::int64_t neighbours = std::ssize(ranks_on_own_host(transport));
+  const Bytes share = survey.cluster.node_of(rank).cpu / neighbours;
+  const Bytes memory = std::bit_floor<std::uint64_t>(std::clamp(share, 2 * mib, 256 * mib));
+  const std::string what = fmt::format("{} {} {} {}x{} threads {} MiB", transport.host(rank),
+                                       survey.findings[rank].kernels, name_of(type), neighbours,
+                                       device.threads, memory / mib);
+  return cache.remember(what, 2, [&] {
+    const ComputeSpeed speed = measure_compute(device.gpu, device.threads, type, memory);
+    return Numbers{speed.flops, speed.bytes_per_second};
+  });
+}
+
+// Nothing unless this is the first rank of its host. A disk that cannot be timed may still not be
+// needed, so that is only a warning.
+std::optional<double> measure_own_disk(const Transport& transport,
+                                       const std::filesystem::path& disk, const SpeedCache& cache) {
+  if (disk.empty() || ranks_on_own_host(transport).front() != transport.rank()) return std::nullopt;
+  const std::string what =
+      fmt::format("{} disk {}", transport.host(transport.rank()), file_system_of(disk));
+  try {
+    return cache.remember(what, 1, [&] { return Numbers{measure_disk(disk)}; })[0];
+  } catch (const std::runtime_error& error) {
+    warn("the disk's speed is a guess: {}", error.what());
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+bool Survey::prefers_bfloat16() const {
+  return std::ranges::all_of(
+      findings, [](const RankFindings& rank) { return rank.kernels == "avx512-bf16"; });
+}
+
+Survey survey_ranks(Transport& transport, const PlacementOptions& options) {
+  Survey survey;
+  Budget budget;
+  RankFindings own;
+  together(transport, [&] {
+    budget = parse_budget(options.max_memory);
+    survey.offload_folder = choose_offload_folder(options.offload_dir);
+    own = {.host = transport.host(transport.rank()),
+           .limits = memory_limits(),
+           .cores = claim_cores(static_cast<int>(ranks_on_own_host(transport).size())),
+           .core_quota = core_quota(),
+           .disk_room = room_in(survey.offload_folder),
+           .kernels = cpu_kernels_name(),
+           .cpu_budget = budget.cpu,
+           .disk_budget = budget.disk,
+           .threads = options.threads};
+  });
+  survey.findings = from_all_ranks(transport, own);
+  together(transport, [&] {
+    survey.cluster = assemble_cluster(survey.findings);
+    apply_budget({.gpu = budget.gpu, .numbered_gpus = budget.numbered_gpus}, survey.cluster);
+  });
+  if (transport.rank() == 0) warn_of_overreach(survey, budget);
+  return survey;
+}
+
+void measure_ranks(Transport& transport, Survey& survey, DType type,
+                   const std::filesystem::path& disk, const SpeedCache& cache) {
+  Numbers own;
+  together(transport, [&] { own = measure_device(transport, survey, type, cache); });
+  const auto devices = from_all_ranks(transport, own);
+  const auto disks = from_all_ranks(transport, measure_own_disk(transport, disk, cache));
+
+  Cluster& cluster = survey.cluster;
+  for (Rank rank = 0; rank < cluster.size(); ++rank) {
+    cluster.ranks[rank].flops = devices[rank][0];
+    cluster.ranks[rank].memory_speed = devices[rank][1];
+    if (disks[rank]) cluster.nodes[cluster.node_of(rank).host].disk_speed = *disks[rank];
+  }
+  for (Node& node : cluster.nodes) node.disk_speed = cluster.nodes[node.host].disk_speed;
+}
+
+void measure_links(Transport& transport, Cluster& cluster, const SpeedCache& cache) {
+  for (Link* link : {&cluster.local, &cluster.network}) {
+    Rank peer = 1;
+    while (peer < cluster.size() && &cluster.link(0, peer) != link) ++peer;
+    if (peer == cluster.size()) continue;
+
+    const std::string what = fmt::format("{} link to {}", transport.host(0), transport.host(peer));
+    const auto known =
+        from_rank_0(transport, transport.rank() == 0 ? cache.find(what, 2) : std::nullopt);
+    *link = known ? Link{(*known)[0], (*known)[1]} : check_link(transport, 0, peer).link;
+    if (!known && transport.rank() == 0) cache.keep(what, {link->speed, link->latency});
+  }
+}
+
+}  // namespace spillway

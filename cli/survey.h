@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "cli/options.h"
+#include "model/model.h"
+#include "planner/cluster.h"
+#include "planner/probe/allocation.h"
+#include "planner/probe/speed_cache.h"
+#include "transport/transport.h"
+
+// Finding out what the ranks have. Every rank calls these, and all get the same cluster.
+namespace spillway {
+
+struct Survey {
+  Cluster cluster;
+  std::vector<RankFindings> findings;    // by rank
+  std::filesystem::path offload_folder;  // this rank's
+
+  // Whether every rank multiplies bfloat16 faster than float32.
+  bool prefers_bfloat16() const;
+};
+
+// Budgets and threads, without speeds.
+Survey survey_ranks(Transport& transport, const PlacementOptions& options);
+
+// Fills in the speeds of devices and, for ranks that name a file or folder to read, of disks. The
+// ranks of a host measure at the same time, as they will work.
+void measure_ranks(Transport& transport, Survey& survey, DType type,
+                   const std::filesystem::path& disk, const SpeedCache& cache);
+
+// Fills in the speeds of links, from one within rank 0's host and one that leaves it. Only rank 0
+// learns them.
+void measure_links(Transport& transport, Cluster& cluster, const SpeedCache& cache);
+
+}  // namespace spillway

@@ -1,0 +1,191 @@
+#include "planner/planner.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "planner/search/search.h"
+
+namespace spillway {
+namespace {
+
+// A copy of the model on some of the ranks. Its solution numbers them from 0.
+struct Replica {
+  std::vector<Rank> ranks;
+  Cluster cluster;
+  Solution solution;
+};
+
+struct Proposal {
+  std::vector<Replica> replicas;
+  Workload workload;  // of each
+  Cost cost;
+};
+
+Bytes device_memory(const Cluster& cluster) {
+  Bytes gpus = 0;
+  for (const Device& device : cluster.ranks) gpus += device.gpu_memory;
+  if (gpus > 0) return gpus;
+  Bytes hosts = 0;
+  for (const Node& node : cluster.nodes) hosts += node.cpu;
+  return hosts;
+}
+
+class Planner {
+ public:
+  Planner(const Model& model, const Cluster& cluster, const Workload& workload,
+          const PlanRules& rules)
+      : cluster_(cluster),
+        workload_(within_limits(workload, model)),
+        rules_(rules),
+        sized_(model, rules.type),
+        pieces_(cut_into_pieces(sized_, rules.no_split, rules.places)) {}
+
+  Plan plan() const {
+    std::vector<Rank> ranks(cluster_.size());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    Proposal best = propose({{ranks, cluster_}}, rules_.effort);
+    if (const auto replicated = best_replicated(); replicated && replicated->cost < best.cost) {
+      best = *replicated;
+    }
+    if (best.cost.missing > 0) {
+      refuse("{} does not fit{}, with room for a prompt of {} tokens and an answer of {}:{}",
+             sized_.model.name.empty() ? "the model" : sized_.model.name,
+             rules_.places.empty() ? "" : " as the device map places it", workload_.longest_prompt,
+             workload_.longest_answer,
+             describe(best.replicas[0].solution.trial.shortfalls, cluster_));
+    }
+    Plan plan{.type = rules_.type};
+    for (const Device& device : cluster_.ranks) {
+      plan.ranks.push_back({.gpu = device.gpu,
+                            .threads = device.threads,
+                            .tiers = std::vector(sized_.singles.size(), Tier::absent)});
+    }
+    for (const Replica& replica : best.replicas) add_pipeline(plan, replica, best.workload);
+    return plan;
+  }
+
+ private:
+  // Solves each replica for an equal share of the requests. Like replicas are solved once.
+  Proposal propose(std::vector<Replica> replicas, std::int64_t effort) const {
+    Proposal proposal{std::move(replicas), workload_};
+    proposal.workload.requests = divide_up(workload_.requests, std::ssize(proposal.replicas));
+    std::vector<Replica*> distinct;
+    const auto twin_of = [&](const Replica& replica) {
+      return std::ranges::find_if(distinct, [&](const Replica* other) {
+        return equivalent(replica.cluster, other->cluster);
+      });
+    };
+    for (Replica& replica : proposal.replicas) {
+      if (twin_of(replica) == distinct.end()) distinct.push_back(&replica);
+    }
+    for (Replica* replica : distinct) {
+      replica->solution = search_pipeline({sized_, pieces_, replica->cluster, proposal.workload},
+                                          rules_.dealing, effort / std::ssize(distinct));
+      proposal.cost = std::max(proposal.cost, replica->solution.trial.cost);
+    }
+    for (Replica& replica : proposal.replicas) replica.solution = (*twin_of(replica))->solution;
+    return proposal;
+  }
+
+  // Runs of `width` neighbouring ranks whose devices can hold the whole model.
+  std::vector<Replica> replicas_of_width(int width) const {
+    std::vector<Rank> order(cluster_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](Rank rank) { return cluster_.node_of(rank).host; });
+    Bytes model_bytes = 0;
+    for (const Atom& atom : pieces_.atoms) model_bytes += atom.bytes;
+
+    std::vector<Replica> replicas;
+    for (auto first = order.begin();
+         order.end() - first >= width && std::ssize(replicas) < workload_.requests;
+         first += width) {
+      Replica replica{{first, first + width}};
+      replica.cluster = part_of(cluster_, replica.ranks);
+      if (device_memory(replica.cluster) > model_bytes) replicas.push_back(std::move(replica));
+    }
+    return replicas;
+  }
+
+  // First guesses choose the width, and only the winner is searched in full.
+  std::optional<Proposal> best_replicated() const {
+    if (rules_.dealing || !rules_.places.empty()) return std::nullopt;
+    std::optional<Proposal> best;
+    int widths_tried = 0;
+    for (const int width : widths_up_to(std::max(1, cluster_.size() / 2))) {
+      std::vector<Replica> replicas = replicas_of_width(width);
+      if (replicas.size() < 2) continue;
+      Proposal proposal = propose(std::move(replicas), 0);
+      if (!best || proposal.cost < best->cost) best = std::move(proposal);
+      // Beyond a few times the least that fits, a wider pipeline only adds hops.
+      if (best->cost.missing == 0 && ++widths_tried == 5) break;
+    }
+    if (best) best = propose(std::move(best->replicas), rules_.effort);
+    return best;
+  }
+
+  void add_pipeline(Plan& plan, const Replica& replica, const Workload& workload) const {
+    const auto& [cuts, layout, trial] = replica.solution;
+    Pipeline pipeline =
+        with_spare_memory({sized_, pieces_, replica.cluster, workload}, layout, trial);
+    pipeline.stages = layout.stages;
+    for (Stage& stage : pipeline.stages) stage.rank = replica.ranks[stage.rank];
+    plan.pipelines.push_back(std::move(pipeline));
+
+    const auto rank_plan = [&](int load) -> RankPlan& {
+      return plan.ranks[replica.ranks[replica.solution.layout.loads[load].rank]];
+    };
+    for (int load = 0; load < std::ssize(layout.loads); ++load) {
+      RankPlan& rank = rank_plan(load);
+      rank.threads = layout.loads[load].device.threads;
+      rank.page_bytes = trial.tiering.holdings[load].page_bytes;
+      rank.ring_pages = trial.tiering.holdings[load].ring_pages;
+    }
+    for (std::size_t block = 0; block < layout.load_of_block.size(); ++block) {
+      RankPlan& rank = rank_plan(layout.load_of_block[block]);
+      for (const WeightId id : sized_.block_weights[block]) rank.tiers[id] = rank.device_tier();
+    }
+    std::vector<Tier> tiers = trial.tiering.tiers;
+    interleave_tiers(pieces_, layout, tiers);
+    for (std::size_t i = 0; i < tiers.size(); ++i) {
+      const Parcel& parcel = pieces_.parcels[i];
+      RankPlan& rank = rank_plan(layout.load_of_block[parcel.block]);
+      for (const WeightId id : parcel.weights) rank.tiers[id] = tiers[i];
+    }
+  }
+
+  const Cluster& cluster_;
+  Workload workload_;
+  const PlanRules& rules_;
+  SizedModel sized_;
+  Pieces pieces_;
+};
+
+}  // namespace
+
+Plan make_plan(const Model& model, const Cluster& cluster, const Workload& workload,
+               const PlanRules& rules) {
+  return Planner(model, cluster, workload, rules).plan();
+}
+
+Workload within_limits(Workload workload, const Model& model) {
+  workload.requests = std::clamp<std::int64_t>(workload.requests, 1, 1 << 30);
+  workload.sequences = std::max(workload.sequences, 1);
+  const auto limit = [](int& typical, int& longest, int most) {
+    typical = std::clamp(typical, 1, most);
+    longest = std::clamp(longest, typical, most);
+  };
+  limit(workload.prompt_tokens, workload.longest_prompt, model.context);
+  limit(workload.answer_tokens, workload.longest_answer,
+        model.has_encoder() ? model.context : std::max(1, model.context - workload.prompt_tokens));
+  return workload;
+}
+
+std::optional<Dealing> named_map(std::string_view name) {
+  if (name == "balanced") return Dealing::even;
+  if (name == "balanced_low_0") return Dealing::even_but_first;
+  if (name == "sequential") return Dealing::in_order;
+  return std::nullopt;
+}
+
+}  // namespace spillway

@@ -1,0 +1,63 @@
+#include "planner/probe/speed_cache.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <fstream>
+
+#include "base/file.h"
+#include "base/log.h"
+
+namespace spillway {
+namespace {
+
+namespace fs = std::filesystem;
+
+// One file a measurement, so that ranks and hosts that share a home folder never clash. The
+// folder's name is the format's version.
+fs::path file_of(std::string what) {
+  std::ranges::replace(what, '/', '_');
+  return user_cache_folder() / "spillway" / "speeds-1" / what;
+}
+
+}  // namespace
+
+SpeedCache::SpeedCache(bool refreshed) : refreshed_(refreshed) {}
+
+std::optional<SpeedCache::Numbers> SpeedCache::find(const std::string& what,
+                                                    std::size_t count) const {
+  if (refreshed_) return std::nullopt;
+  try {
+    const fs::path file = file_of(what);
+    if (fs::file_time_type::clock::now() - fs::last_write_time(file) > std::chrono::weeks(1)) {
+      return std::nullopt;
+    }
+    std::ifstream text(file);
+    Numbers numbers;
+    for (double number = 0; text >> number && number > 0;) numbers.push_back(number);
+    return numbers.size() == count ? std::optional(numbers) : std::nullopt;
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
+}
+
+void SpeedCache::keep(const std::string& what, const Numbers& numbers) const {
+  try {
+    const fs::path file = file_of(what);
+    fs::create_directories(file.parent_path());
+    write_file_atomically(file, fmt::format("{}\n", fmt::join(numbers, " ")));
+  } catch (const std::runtime_error& error) {
+    log_line(LogLevel::debug, error.what());
+  }
+}
+
+SpeedCache::Numbers SpeedCache::remember(const std::string& what, std::size_t count,
+                                         const std::function<Numbers()>& measure) const {
+  if (auto known = find(what, count)) return std::move(*known);
+  Numbers numbers = measure();
+  keep(what, numbers);
+  return numbers;
+}
+
+}  // namespace spillway

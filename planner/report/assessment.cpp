@@ -1,0 +1,175 @@
+#include "planner/report/assessment.h"
+
+#include <algorithm>
+#include <functional>
+#include <set>
+
+#include "base/error.h"
+
+namespace spillway {
+namespace {
+
+// The cluster as one pipeline of the plan finds it.
+Cluster as_planned(const Cluster& cluster, const Plan& plan) {
+  Cluster planned = cluster;
+  for (Rank rank = 0; rank < cluster.size(); ++rank) {
+    planned.ranks[rank] = cluster.ranks[rank].with_threads(plan.ranks[rank].threads);
+  }
+  std::vector<std::set<const Pipeline*>> readers(cluster.nodes.size());
+  for (const Pipeline& pipeline : plan.pipelines) {
+    for (const Stage& stage : pipeline.stages) {
+      if (plan.ranks[stage.rank].ring_pages == 0) continue;
+      readers[cluster.node_of(stage.rank).host].insert(&pipeline);
+    }
+  }
+  for (Node& node : planned.nodes) {
+    node.disk_speed /= std::max<std::size_t>(1, readers[node.host].size());
+  }
+  return planned;
+}
+
+Holding holding_of(const SizedModel& sized, const Load& load, const RankPlan& rank) {
+  Holding holding{.page_bytes = rank.page_bytes, .ring_pages = rank.ring_pages};
+  // Neighbours on one tier count as one parcel, as they do while a plan is made.
+  std::optional<Parcel> run;
+  int layer = 0;
+  std::vector<bool> seen(sized.singles.size());
+  const auto close_run = [&] {
+    if (run) holding.add(*run, *run->tier, load.device);
+    run.reset();
+  };
+  for (std::size_t block = 0; block < sized.block_weights.size(); ++block) {
+    for (const WeightId id : sized.block_weights[block]) {
+      if (rank.tiers[id] == Tier::absent || sized.is_small(id) || seen[id]) continue;
+      seen[id] = true;
+      const int now = sized.model.blocks[block].layer;
+      if (run && (run->tier != rank.tiers[id] || now != layer || now < 0)) close_run();
+      if (!run) run = Parcel{.tier = rank.tiers[id]};
+      run->include(sized.singles[id]);
+      layer = now;
+    }
+  }
+  close_run();
+  return holding;
+}
+
+Bottleneck find_bottleneck(const Assessment& assessment) {
+  Bottleneck worst;
+  for (Rank rank = 0; rank < std::ssize(assessment.ranks); ++rank) {
+    for (const auto& [name, seconds] : resources) {
+      const double share = assessment.ranks[rank].busy.*seconds / assessment.seconds;
+      if (share > worst.share) worst = {rank, name, share};
+    }
+  }
+  return worst;
+}
+
+struct Change {
+  const char* description;
+  bool needs_new_plan;
+  std::function<void(Cluster&, PlanRules&)> apply;
+};
+
+std::vector<Change> possible_changes(const Cluster& cluster, const PlanRules& rules,
+                                     bool short_of_memory) {
+  const auto doubling = [](auto Node::* field) {
+    return [field](Cluster& changed, PlanRules&) {
+      for (Node& node : changed.nodes) node.*field *= 2;
+    };
+  };
+  const auto doubling_each = [](auto Device::*... fields) {
+    return [=](Cluster& changed, PlanRules&) {
+      for (Device& device : changed.ranks) ((device.*fields *= 2), ...);
+    };
+  };
+  const bool gpus = !cluster.gpu_ranks().empty();
+  std::vector<Change> changes = {
+      {"disks that read twice as fast", false, doubling(&Node::disk_speed)},
+      {gpus ? "GPUs that are twice as fast" : "twice the cores", false,
+       doubling_each(&Device::flops, &Device::memory_speed)},
+      {"twice the speed from host memory to GPU", false, doubling_each(&Device::upload_speed)},
+      {"a network that is twice as fast", false, [](Cluster& changed, PlanRules&) {
+         changed.network = {changed.network.speed * 2, changed.network.latency / 2};
+       }}};
+  if (short_of_memory) {
+    changes.push_back({"twice the cpu memory", true, doubling(&Node::cpu)});
+    if (gpus) changes.push_back({"twice the GPU memory", true, doubling_each(&Device::gpu_memory)});
+    if (rules.type == DType::float32) {
+      changes.push_back({"--dtype bfloat16", true,
+                         [](Cluster&, PlanRules& changed) { changed.type = DType::bfloat16; }});
+    }
+  }
+  if (rules.dealing || !rules.places.empty()) {
+    changes.push_back({"--device-map auto", true, [](Cluster&, PlanRules& changed) {
+                         changed.dealing.reset();
+                         changed.places.clear();
+                       }});
+  }
+  return changes;
+}
+
+}  // namespace
+
+Assessment assess(const Model& model, const Cluster& cluster, const Workload& workload,
+                  const Plan& plan) {
+  const SizedModel sized(model, plan.type);
+  const Cluster planned = as_planned(cluster, plan);
+  Workload share = workload;
+  share.requests = divide_up(workload.requests, std::ssize(plan.pipelines));
+
+  Assessment assessment{.ranks = std::vector<RankAssessment>(cluster.size())};
+  Ledger ledger(cluster);
+  for (int index = 0; index < std::ssize(plan.pipelines); ++index) {
+    const Pipeline& pipeline = plan.pipelines[index];
+    std::vector<Rank> rank_of_block;
+    for (const Stage& stage : pipeline.stages) rank_of_block.resize(stage.end_block, stage.rank);
+    const Layout layout = lay_out(sized, planned, rank_of_block);
+    std::vector<Holding> holdings;
+    holdings.reserve(layout.loads.size());
+    for (const Load& load : layout.loads) {
+      holdings.push_back(holding_of(sized, load, plan.ranks[load.rank]));
+    }
+    const Timing timing = predict_timing(sized, planned, share, layout, holdings, pipeline);
+    for (std::size_t i = 0; i < holdings.size(); ++i) {
+      const Load& load = layout.loads[i];
+      assessment.ranks[load.rank] = {index, memory_use(sized, layout, load, holdings[i], pipeline),
+                                     timing.busy[i]};
+    }
+    ledger.add(sized, layout, holdings, pipeline);
+    assessment.seconds = std::max(assessment.seconds, timing.seconds);
+    assessment.first_token = std::max(assessment.first_token, timing.first_token);
+    assessment.next_token = std::max(assessment.next_token, timing.next_token);
+    assessment.concurrency =
+        std::min(workload.requests, assessment.concurrency + timing.concurrency);
+  }
+  assessment.shortfalls = ledger.shortfalls();
+  assessment.requests_per_second = workload.requests / assessment.seconds;
+  assessment.tokens_per_second = assessment.requests_per_second * workload.answer_tokens;
+  assessment.bottleneck = find_bottleneck(assessment);
+  return assessment;
+}
+
+std::optional<Advice> advise(const Model& model, const Cluster& cluster, const Workload& workload,
+                             const PlanRules& rules, const Plan& plan) {
+  const Assessment now = assess(model, cluster, workload, plan);
+  const bool short_of_memory =
+      now.concurrency < workload.requests ||
+      std::ranges::any_of(plan.ranks, [](const RankPlan& rank) { return rank.ring_pages > 0; });
+  Advice best;
+  for (const Change& change : possible_changes(cluster, rules, short_of_memory)) {
+    Cluster changed = cluster;
+    PlanRules quick = rules;
+    quick.effort = 0;
+    change.apply(changed, quick);
+    try {
+      const Plan next = change.needs_new_plan ? make_plan(model, changed, workload, quick) : plan;
+      const double speedup = now.seconds / assess(model, changed, workload, next).seconds;
+      if (speedup > best.speedup) best = {change.description, speedup};
+    } catch (const Refusal&) {
+      continue;  // first guesses alone did not fit
+    }
+  }
+  return best.speedup >= 1.05 ? std::optional(best) : std::nullopt;
+}
+
+}  // namespace spillway

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/json.h"
+#include "planner/report/assessment.h"
+
+// A plan, explained.
+namespace spillway {
+
+struct Report {
+  const Model& model;
+  Cluster cluster;
+  Workload workload;
+  Plan plan;
+  Assessment assessment;
+  std::optional<Advice> advice;
+};
+
+// Refuses a plan that exceeds a budget.
+Report make_report(const Model& model, const Cluster& cluster, const Workload& workload,
+                   const PlanRules& rules, Plan plan);
+
+std::string summary_line(const Report& report);
+std::string report_text(const Report& report);
+
+// A fragment with its own styles, and a whole page around it.
+std::string report_picture(const Report& report);
+std::string report_page(const Report& report);
+
+// What `plan --json` prints, and `--plan` reads back.
+std::string report_json(const Report& report);
+
+DType saved_plan_type(const Json& saved);
+
+// Refuses a plan that is damaged, or was made for another model or other ranks.
+Plan read_saved_plan(const Json& saved, const Model& model, const Cluster& cluster);
+
+}  // namespace spillway

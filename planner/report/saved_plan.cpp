@@ -1,0 +1,257 @@
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "planner/report/phrases.h"
+#include "planner/report/report.h"
+
+namespace spillway {
+namespace {
+
+constexpr int plan_version = 1;
+constexpr int most_threads = 4096;
+
+Json stages_json(const Report& report) {
+  Json stages = Json::array();
+  for (std::size_t index = 0; index < report.plan.pipelines.size(); ++index) {
+    for (const Stage& stage : report.plan.pipelines[index].stages) {
+      stages.push_back({{"pipeline", index},
+                        {"rank", stage.rank},
+                        {"first_block", stage.first_block},
+                        {"end_block", stage.end_block},
+                        {"blocks", stage_phrase(report.model, stage)}});
+    }
+  }
+  return stages;
+}
+
+Json rank_json(const Report& report, Rank rank) {
+  const RankPlan& plan = report.plan.ranks[rank];
+  const RankAssessment& assessed = report.assessment.ranks[rank];
+  Json json = {{"rank", rank},
+               {"node", report.cluster.node_of(rank).name},
+               {"host", report.cluster.node_of(rank).host},
+               {"pipeline", assessed.pipeline ? Json(*assessed.pipeline) : Json()},
+               {"gpu", plan.gpu >= 0 ? Json(plan.gpu) : Json()},
+               {"threads", plan.threads},
+               {"page_bytes", plan.page_bytes},
+               {"ring_pages", plan.ring_pages},
+               {"cpu_budget_source", report.cluster.node_of(rank).cpu_source}};
+  for (const Tier tier : {Tier::gpu, Tier::cpu, Tier::disk}) {
+    json["budget"][name_of(tier)] = report.cluster.budget(rank, tier);
+    json["use"][name_of(tier)] = assessed.memory.on(tier);
+    json["weights"][name_of(tier)] = assessed.memory.weights[tier];
+  }
+  for (const auto& [name, seconds] : resources) json["busy_seconds"][name] = assessed.busy.*seconds;
+  Json& offloaded = json["offloaded"] = Json::object();
+  for (std::size_t id = 0; id < plan.tiers.size(); ++id) {
+    if (plan.tiers[id] == Tier::absent || plan.tiers[id] == plan.device_tier()) continue;
+    offloaded[name_of(plan.tiers[id])].push_back(report.model.weights[id].names[0]);
+  }
+  return json;
+}
+
+Json predicted_json(const Report& report) {
+  const Assessment& predicted = report.assessment;
+  return {{"seconds", predicted.seconds},
+          {"requests_per_second", predicted.requests_per_second},
+          {"tokens_per_second", predicted.tokens_per_second},
+          {"first_token_seconds", predicted.first_token},
+          {"next_token_seconds", predicted.next_token},
+          {"concurrency", predicted.concurrency},
+          {"bottleneck",
+           {{"rank", predicted.bottleneck.rank}, {"resource", predicted.bottleneck.resource}}},
+          {"best_change", report.advice ? Json{{"change", report.advice->change},
+                                               {"speedup", report.advice->speedup}}
+                                        : Json()}};
+}
+
+std::int64_t read_number(const Json& object, const char* key, std::int64_t least,
+                         std::int64_t most = std::numeric_limits<int>::max()) {
+  const Json& value = object.at(key);
+  if (!value.is_number_integer() || value < least || value > most) {
+    refuse("the saved plan has \"{}\": {}, outside {} to {}", key, value.dump(), least, most);
+  }
+  return value;
+}
+
+void check_version(const Json& saved) {
+  if (!saved.contains("version") || !saved.contains("dtype") || !saved["dtype"].is_string()) {
+    refuse("--plan needs what `spillway plan --json` prints");
+  }
+  if (saved["version"] != plan_version) {
+    refuse("the saved plan has version {}, and this Spillway reads version {}",
+           saved["version"].dump(), plan_version);
+  }
+}
+
+void check_ranks(const Json& ranks, const Cluster& cluster) {
+  if (std::ssize(ranks) != cluster.size()) {
+    refuse("the saved plan is for another cluster: it has {}, and this one has {}",
+           count_of(std::ssize(ranks), "rank"), cluster.size());
+  }
+  for (Rank rank = 0; rank < cluster.size(); ++rank) {
+    const Device& device = cluster.ranks[rank];
+    if (ranks.at(rank).at("gpu") != (device.is_gpu() ? Json(device.gpu) : Json())) {
+      refuse("the saved plan is for another cluster: rank {} has a different device", rank);
+    }
+    if (ranks.at(rank).at("host") != cluster.node_of(rank).host) {
+      refuse("the saved plan is for another cluster: rank {} shares a host with other ranks", rank);
+    }
+  }
+}
+
+// Checks all that the workers take for granted, since people edit plans.
+class PlanReader {
+ public:
+  PlanReader(const Model& model, const Cluster& cluster) : model_(model), cluster_(cluster) {
+    for (WeightId id = 0; id < std::ssize(model.weights); ++id) {
+      for (const std::string& name : model.weights[id].names) ids_[name] = id;
+    }
+  }
+
+  Plan read(const Json& saved) && {
+    plan_.type = saved_plan_type(saved);
+    for (const Json& pipeline : saved.at("pipelines")) read_pipeline(pipeline);
+    for (const Json& rank : saved.at("ranks")) read_rank(rank);
+    for (const Json& stage : saved.at("stages")) read_stage(stage);
+    const auto is_whole = [&](const Pipeline& pipeline) {
+      return !pipeline.stages.empty() &&
+             pipeline.stages.back().end_block == std::ssize(model_.blocks);
+    };
+    if (plan_.pipelines.empty() || !std::ranges::all_of(plan_.pipelines, is_whole)) {
+      refuse("the saved plan's stages do not cover the model");
+    }
+    for (Rank rank = 0; rank < cluster_.size(); ++rank) read_offloaded(saved["ranks"][rank], rank);
+    return std::move(plan_);
+  }
+
+ private:
+  void read_pipeline(const Json& saved) {
+    Pipeline& pipeline = plan_.pipelines.emplace_back();
+    pipeline.steps_in_flight = read_number(saved, "steps_in_flight", 1, 1 << 16);
+    pipeline.step_tokens = read_number(saved, "step_tokens", 1);
+    pipeline.logit_rows = read_number(saved, "logit_rows", 1);
+    pipeline.cache_slots = read_number(saved, "cache_slots", 1);
+  }
+
+  void read_rank(const Json& saved) {
+    const Device& device = cluster_.ranks[plan_.ranks.size()];
+    RankPlan& rank = plan_.ranks.emplace_back();
+    rank.gpu = device.gpu;
+    rank.threads =
+        std::min<int>(read_number(saved, "threads", 1, most_threads), device.most_threads);
+    rank.tiers.resize(model_.weights.size(), Tier::absent);
+    rank.page_bytes = read_number(saved, "page_bytes", 0);
+    rank.ring_pages = read_number(saved, "ring_pages", 0);
+  }
+
+  void read_stage(const Json& saved) {
+    const int index = read_number(saved, "pipeline", 0, std::ssize(plan_.pipelines) - 1);
+    std::vector<Stage>& stages = plan_.pipelines[index].stages;
+    const int next = stages.empty() ? 0 : stages.back().end_block;
+    Stage& stage = stages.emplace_back();
+    stage.rank = read_number(saved, "rank", 0, cluster_.size() - 1);
+    stage.first_block = read_number(saved, "first_block", next, next);
+    stage.end_block = read_number(
+        saved, "end_block", next + 1,
+        next < model_.encoder_blocks ? model_.encoder_blocks : std::ssize(model_.blocks));
+    if (pipeline_of_rank_.try_emplace(stage.rank, index).first->second != index) {
+      refuse("the saved plan has rank {} in two pipelines", stage.rank);
+    }
+    RankPlan& rank = plan_.ranks[stage.rank];
+    for (int block = stage.first_block; block < stage.end_block; ++block) {
+      for (const WeightId id : weights_of(model_.blocks[block])) {
+        rank.tiers[id] = rank.device_tier();
+        if (model_.weights[id].use != Weight::Use::small &&
+            owners_.try_emplace({index, id}, stage.rank).first->second != stage.rank) {
+          refuse("the saved plan uses {} on two ranks", model_.weights[id].names[0]);
+        }
+      }
+    }
+  }
+
+  void read_offloaded(const Json& saved, Rank number) {
+    RankPlan& rank = plan_.ranks[number];
+    for (const Tier tier : {Tier::cpu, Tier::disk}) {
+      for (const std::string name : saved.at("offloaded").value(name_of(tier), Json::array())) {
+        const auto id = ids_.find(name);
+        if (id == ids_.end() || rank.tiers[id->second] == Tier::absent ||
+            model_.weights[id->second].use == Weight::Use::small) {
+          refuse("the saved plan offloads {}, which rank {} cannot", name, number);
+        }
+        rank.tiers[id->second] = tier;
+        const Weight& weight = model_.weights[id->second];
+        if (weight.use == Weight::Use::matrix && lacks_ring(rank, id->second)) {
+          refuse("the saved plan's ring on rank {} cannot carry {}", number, name);
+        }
+      }
+    }
+  }
+
+  bool lacks_ring(const RankPlan& rank, WeightId id) const {
+    return rank.ring_pages < 2 || rank.page_bytes % disk_alignment != 0 ||
+           rank.page_bytes < least_page_bytes(model_.weights[id], plan_.type);
+  }
+
+  const Model& model_;
+  const Cluster& cluster_;
+  Plan plan_;
+  std::map<std::string, WeightId> ids_;
+  std::map<Rank, int> pipeline_of_rank_;
+  std::map<std::pair<int, WeightId>, Rank> owners_;
+};
+
+}  // namespace
+
+std::string report_json(const Report& report) {
+  const auto& [model, cluster, workload, plan, assessment, advice] = report;
+  Json json = {{"version", plan_version},
+               {"model", model.name},
+               {"shape_fingerprint", model.shape_fingerprint},
+               {"dtype", name_of(plan.type)},
+               {"workload",
+                {{"requests", workload.requests},
+                 {"sequences", workload.sequences},
+                 {"prompt_tokens", workload.prompt_tokens},
+                 {"answer_tokens", workload.answer_tokens}}},
+               {"predicted", predicted_json(report)},
+               {"device_map", write_device_map(plan, model, cluster)}};
+  for (const Pipeline& pipeline : plan.pipelines) {
+    json["pipelines"].push_back({{"steps_in_flight", pipeline.steps_in_flight},
+                                 {"step_tokens", pipeline.step_tokens},
+                                 {"logit_rows", pipeline.logit_rows},
+                                 {"cache_slots", pipeline.cache_slots}});
+  }
+  json["stages"] = stages_json(report);
+  for (Rank rank = 0; rank < cluster.size(); ++rank)
+    json["ranks"].push_back(rank_json(report, rank));
+  json["tied"] = Json::array();
+  for (const Weight& weight : model.weights) {
+    if (weight.names.size() > 1 && !weight.compute) json["tied"].push_back(weight.names);
+  }
+  json["module_sizes"] = module_sizes(model, plan.type);
+  // A folder's name need not be UTF-8.
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+DType saved_plan_type(const Json& saved) {
+  check_version(saved);
+  return parse_dtype(saved["dtype"].get<std::string>());
+}
+
+Plan read_saved_plan(const Json& saved, const Model& model, const Cluster& cluster) {
+  try {
+    check_version(saved);
+    if (saved.at("shape_fingerprint") != model.shape_fingerprint) {
+      refuse("the saved plan is for another model, {}", saved.at("model").dump());
+    }
+    check_ranks(saved.at("ranks"), cluster);
+    return PlanReader(model, cluster).read(saved);
+  } catch (const Json::exception& error) {
+    refuse("--plan needs what `spillway plan --json` prints: {}", error.what());
+  }
+}
+
+}  // namespace spillway

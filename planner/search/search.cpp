@@ -1,0 +1,216 @@
+#include "planner/search/search.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <set>
+
+namespace spillway {
+namespace {
+
+// Smaller gains are below what the model of time can tell.
+constexpr double least_gain = 1e-4;
+// Of the working ranks, and again of the idle ones, how many are offered another rank's work.
+constexpr std::size_t most_takers = 4;
+
+bool beats(const Solution& one, const Solution& other) {
+  return one.trial.cost <
+         Cost{other.trial.cost.missing, other.trial.cost.seconds * (1 - least_gain)};
+}
+
+// Deals the layers out in several ways to several sets of ranks, then improves the best deals one
+// move at a time.
+class Search {
+ public:
+  Search(const Problem& problem, std::int64_t effort)
+      : problem_(problem),
+        cutter_(problem.sized, problem.pieces, problem.cluster,
+                least_pipeline(problem.sized.model, problem.workload)),
+        effort_(effort),
+        by_speed_(ranks_by([](const Device& device, const Node&) { return device.flops; })),
+        by_memory_(ranks_by([](const Device& device, const Node& node) {
+          return static_cast<double>(device.is_gpu() ? device.gpu_memory : node.cpu);
+        })) {}
+
+  Solution fastest() {
+    std::vector<Solution> starts = first_guesses();
+    std::ranges::stable_sort(starts, {}, [](const Solution& start) { return start.trial.cost; });
+    Solution best = starts.front();
+    for (Solution& start : starts) {
+      Solution improved = improve(std::move(start));
+      if (beats(improved, best)) best = std::move(improved);
+      if (effort_ <= 0) break;
+    }
+    return best;
+  }
+
+  Solution keeping_to(Dealing dealing) {
+    std::vector<Rank> ranks(problem_.cluster.size());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    Solution solution = *evaluate(cutter_.deal(dealing, ranks), {});
+    while (solution.trial.cost.missing > 0 && take_a_step(solution)) {
+    }
+    if (solution.trial.cost.missing > 0) {
+      seen_.clear();
+      return fastest();
+    }
+    size_thoroughly(solution);
+    return solution;
+  }
+
+ private:
+  // Best first, and a host's ranks together among equals.
+  std::vector<Rank> ranks_by(auto merit) const {
+    const Cluster& cluster = problem_.cluster;
+    std::vector<Rank> ranks(cluster.size());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    std::ranges::stable_sort(ranks, {}, [&](Rank rank) {
+      return std::pair(-merit(cluster.ranks[rank], cluster.node_of(rank)),
+                       cluster.node_of(rank).host);
+    });
+    return ranks;
+  }
+
+  void spend(std::int64_t trials, const Layout& layout) {
+    effort_ -= trials * (std::ssize(problem_.pieces.parcels) + 8 * std::ssize(layout.loads) + 40);
+  }
+
+  // Nothing if these cuts have been tried before.
+  std::optional<Solution> evaluate(Cuts cuts, const Sizing& near) {
+    if (!seen_.insert(cuts.rank_of_atom).second) return std::nullopt;
+    Layout layout =
+        lay_out(problem_.sized, problem_.cluster, problem_.pieces.by_block(cuts.rank_of_atom));
+    Sizer sizer(problem_, layout);
+    Trial trial = sizer.best_near(near);
+    spend(sizer.trials() + 8, layout);
+    return Solution{std::move(cuts), std::move(layout), std::move(trial)};
+  }
+
+  bool size_thoroughly(Solution& solution) {
+    Sizer sizer(problem_, solution.layout);
+    Trial trial = sizer.best_of_all();
+    spend(sizer.trials(), solution.layout);
+    if (!(trial.cost < solution.trial.cost)) return false;
+    solution.trial = std::move(trial);
+    return true;
+  }
+
+  std::vector<Solution> first_guesses() {
+    constexpr Sizing generous = {99, 2, 99, 1};
+    std::vector<Solution> guesses;
+    const auto guess = [&](Dealing dealing, std::span<const Rank> ranks) {
+      if (auto solution = evaluate(cutter_.deal(dealing, ranks), generous)) {
+        guesses.push_back(std::move(*solution));
+      }
+    };
+    const int most = std::min<int>(problem_.cluster.size(), problem_.pieces.atoms.size());
+    for (const int width : widths_up_to(most)) {
+      for (const Dealing dealing : {Dealing::by_speed_while_room, Dealing::by_speed,
+                                    Dealing::by_memory, Dealing::in_order}) {
+        guess(dealing, std::span(by_speed_).first(width));
+        if (by_memory_ != by_speed_) guess(dealing, std::span(by_memory_).first(width));
+      }
+    }
+    return guesses;
+  }
+
+  Solution improve(Solution solution) {
+    if (effort_ > 0) size_thoroughly(solution);
+    for (bool moved = true; moved;) {
+      moved = false;
+      while (take_a_step(solution)) moved = true;
+      moved = moved && effort_ > 0 && size_thoroughly(solution);
+    }
+    return solution;
+  }
+
+  // The working ranks, the most pressed first.
+  static std::vector<Rank> givers(const Solution& solution) {
+    std::vector<std::pair<double, Rank>> pressures;
+    for (std::size_t i = 0; i < solution.layout.loads.size(); ++i) {
+      const Rank rank = solution.layout.loads[i].rank;
+      double pressure = std::ranges::count(solution.trial.shortfalls, rank, &Shortfall::rank);
+      if (solution.trial.shortfalls.empty()) {
+        const Busy& busy = solution.trial.timing.busy[i];
+        pressure = busy.compute + busy.memory + busy.upload + busy.disk;
+      }
+      pressures.emplace_back(-pressure, rank);
+    }
+    std::ranges::sort(pressures);
+    std::vector<Rank> ranks;
+    ranks.reserve(pressures.size());
+    for (const auto& [pressure, rank] : pressures) ranks.push_back(rank);
+    return ranks;
+  }
+
+  std::vector<Rank> takers(const std::vector<Rank>& working) const {
+    std::vector<Rank> ranks(working.rbegin(),
+                            working.rbegin() + std::min(working.size(), most_takers));
+    for (const auto* order : {&by_speed_, &by_memory_}) {
+      const std::size_t enough = ranks.size() + most_takers / 2;
+      for (auto rank = order->begin(); rank != order->end() && ranks.size() < enough; ++rank) {
+        if (std::ranges::count(working, *rank) + std::ranges::count(ranks, *rank) == 0) {
+          ranks.push_back(*rank);
+        }
+      }
+    }
+    return ranks;
+  }
+
+  // Takes the best of these moves, if it is an improvement.
+  bool take_best(Solution& solution, std::vector<Cuts> moves) {
+    bool improved = false;
+    for (Cuts& cuts : moves) {
+      if (effort_ <= 0) break;
+      auto moved = evaluate(std::move(cuts), solution.trial.sizing);
+      if (!moved || !beats(*moved, solution)) continue;
+      solution = std::move(*moved);
+      improved = true;
+    }
+    return improved;
+  }
+
+  bool take_a_step(Solution& solution) {
+    const std::vector<Rank> working = givers(solution);
+    std::vector<Cuts> laps;
+    for (const int count : widths_up_to(problem_.pieces.atoms.size() / working.size())) {
+      laps.push_back(cutter_.in_ring_order({solution.cuts.rank_of_atom, count}));
+    }
+    if (take_best(solution, std::move(laps))) return true;
+    const std::vector<Rank> others = takers(working);
+    for (const Rank from : working) {
+      for (const Rank to : others) {
+        if (effort_ <= 0) return false;
+        if (from != to && take_best(solution, cutter_.moves(solution.cuts, from, to))) return true;
+      }
+    }
+    return false;
+  }
+
+  const Problem& problem_;
+  Cutter cutter_;
+  std::int64_t effort_;
+  std::vector<Rank> by_speed_;
+  std::vector<Rank> by_memory_;
+  std::set<std::vector<Rank>> seen_;
+};
+
+}  // namespace
+
+Solution search_pipeline(const Problem& problem, std::optional<Dealing> dealing,
+                         std::int64_t effort) {
+  Search search(problem, effort);
+  return dealing ? search.keeping_to(*dealing) : search.fastest();
+}
+
+std::vector<int> widths_up_to(int most) {
+  std::vector<int> widths;
+  for (unsigned width = 1; static_cast<int>(width) < most;
+       width += std::max(1U, std::bit_floor(width) / 2)) {
+    widths.push_back(static_cast<int>(width));
+  }
+  widths.push_back(most);
+  return widths;
+}
+
+}  // namespace spillway

@@ -1,0 +1,181 @@
+#include "planner/search/sizing.h"
+
+#include <algorithm>
+#include <limits>
+#include <ranges>
+
+namespace spillway {
+namespace {
+
+enum Axis { concurrency_axis, flight_axis, tokens_axis, ring_axis };
+
+// The coordinator's tables grow with the slots.
+constexpr std::int64_t most_cache_slots = 1 << 22;
+// The decoder's start and forced tokens, which share a step with their source.
+constexpr int opening_tokens = 8;
+// Disks and links are shared and vary, so a plan that fits the devices wins unless it is far
+// slower.
+constexpr double offload_markup = 1.5;
+
+// Each as many as fill a whole number of waves.
+std::vector<std::int64_t> concurrencies(const Workload& workload) {
+  const std::int64_t most = std::max<std::int64_t>(1, most_cache_slots / typical_slots(workload));
+  std::vector<std::int64_t> choices = {1};
+  for (std::int64_t waves = divide_up(workload.requests, most); waves < workload.requests;
+       waves += divide_up(waves, 3)) {
+    choices.push_back(divide_up(workload.requests, waves));
+  }
+  return choices;
+}
+
+std::vector<std::int64_t> step_sizes(const Problem& problem, const Layout& layout) {
+  const Workload& workload = problem.workload;
+  const std::int64_t least = least_pipeline(problem.sized.model, workload).step_tokens;
+  const std::int64_t useful =
+      workload.requests * std::max(workload.prompt_tokens + 1, workload.sequences);
+  const std::int64_t most = layout.loads[0].device.is_gpu() ? 8192 : 4096;
+  std::vector<std::int64_t> choices = {least};
+  for (std::int64_t tokens = 64; tokens <= most && tokens / 2 < useful; tokens *= 2) {
+    if (tokens > least) choices.push_back(tokens);
+  }
+  return choices;
+}
+
+std::vector<std::int64_t> ring_sizes(const Problem& problem) {
+  Bytes layer = 0;
+  for (const Parcel& parcel : problem.pieces.parcels) {
+    if (parcel.work.head == 0 && parcel.has_matrix()) layer = std::max(layer, parcel.bytes);
+  }
+  return {0, std::min(layer / 2, 32 * mib), layer + layer / 4};
+}
+
+}  // namespace
+
+Pipeline least_pipeline(const Model& model, const Workload& workload) {
+  const std::int64_t answers = std::int64_t{workload.sequences} * (workload.longest_answer + 1);
+  const int source = model.has_encoder() ? workload.longest_prompt : 0;
+  return {
+      .step_tokens = source + workload.sequences + opening_tokens,
+      .logit_rows = 1,
+      .cache_slots = static_cast<int>(std::min<std::int64_t>(
+          workload.longest_prompt + answers + opening_tokens, std::numeric_limits<int>::max()))};
+}
+
+Sizer::Sizer(const Problem& problem, const Layout& layout) : problem_(problem), layout_(layout) {
+  const std::int64_t ranks = std::ssize(layout.loads);
+  choices_[concurrency_axis] = concurrencies(problem.workload);
+  choices_[flight_axis] = {1};
+  if (ranks > 1)
+    choices_[flight_axis] = {1, divide_up(ranks, 2), ranks, ranks + divide_up(ranks, 2)};
+  choices_[tokens_axis] = step_sizes(problem, layout);
+  choices_[ring_axis] = ring_sizes(problem);
+  for (auto& choices : choices_) {
+    std::ranges::sort(choices);
+    choices.erase(std::ranges::unique(choices).begin(), choices.end());
+  }
+}
+
+Trial Sizer::attempt(const Sizing& sizing) {
+  ++trials_;
+  const auto& [sized, pieces, cluster, workload] = problem_;
+  const auto choice = [&](Axis axis) { return choices_[axis][sizing[axis]]; };
+  Trial trial{.sizing = sizing, .pipeline = least_pipeline(sized.model, workload)};
+  Pipeline& pipeline = trial.pipeline;
+  const std::int64_t requests = choice(concurrency_axis);
+  pipeline.steps_in_flight = choice(flight_axis);
+  pipeline.step_tokens = choice(tokens_axis);
+  pipeline.logit_rows = std::min<std::int64_t>(
+      divide_up(requests, pipeline.steps_in_flight) * workload.sequences, pipeline.step_tokens / 4);
+  pipeline.cache_slots =
+      std::max<std::int64_t>(pipeline.cache_slots, requests * typical_slots(workload));
+
+  trial.tiering = choose_tiers(sized, pieces, cluster, layout_, pipeline, choice(ring_axis));
+  const std::vector<Holding>& holdings = trial.tiering.holdings;
+  Ledger ledger(cluster);
+  ledger.add(sized, layout_, holdings, pipeline);
+  trial.shortfalls = ledger.shortfalls();
+  for (const Shortfall& shortfall : trial.shortfalls) {
+    trial.cost.missing += shortfall.needed - shortfall.budget;
+  }
+  if (trial.cost.missing > 0) return trial;
+
+  trial.timing = predict_timing(sized, cluster, workload, layout_, holdings, pipeline);
+  const bool offloads = std::ranges::any_of(holdings, [](const Holding& holding) {
+    return holding.weights.disk > 0 || (holding.weights.cpu > 0 && holding.weights.gpu > 0) ||
+           holding.streamed.total() > 0;
+  });
+  trial.cost.seconds = trial.timing.seconds * (offloads ? offload_markup : 1);
+  return trial;
+}
+
+Trial Sizer::best_of_all() {
+  Trial best = attempt({});
+  if (best.cost.missing > 0) return best;
+  for (Sizing sizing{};;) {
+    std::size_t axis = 0;
+    while (axis < sizing.size() && ++sizing[axis] == std::ssize(choices_[axis])) sizing[axis++] = 0;
+    if (axis == sizing.size()) return best;
+    Trial trial = attempt(sizing);
+    if (trial.cost < best.cost) best = std::move(trial);
+  }
+}
+
+Trial Sizer::best_near(Sizing start) {
+  Trial best = attempt({});
+  if (best.cost.missing > 0) return best;
+  for (std::size_t axis = 0; axis < start.size(); ++axis) {
+    start[axis] = std::min<int>(start[axis], choices_[axis].size() - 1);
+  }
+  // Walking down from a start that is too large ends at sizes that fit.
+  Trial current = attempt(start);
+  for (bool improved = true; improved;) {
+    improved = false;
+    for (std::size_t axis = 0; axis < start.size(); ++axis) {
+      for (const int direction : {1, -1}) {
+        Sizing next = current.sizing;
+        while ((next[axis] += direction) >= 0 && next[axis] < std::ssize(choices_[axis])) {
+          Trial trial = attempt(next);
+          if (!(trial.cost < current.cost)) break;
+          current = std::move(trial);
+          improved = true;
+        }
+      }
+    }
+  }
+  return current.cost < best.cost ? current : best;
+}
+
+Pipeline with_spare_memory(const Problem& problem, const Layout& layout, const Trial& trial) {
+  const Model& model = problem.sized.model;
+  const Workload& workload = problem.workload;
+  Pipeline pipeline = trial.pipeline;
+  const auto grow = [&](int Pipeline::* size, std::int64_t wanted) {
+    const auto fits = [&](int value) {
+      Pipeline larger = pipeline;
+      larger.*size = value;
+      Ledger ledger(problem.cluster);
+      ledger.add(problem.sized, layout, trial.tiering.holdings, larger);
+      return ledger.shortfalls().empty();
+    };
+    const int most = std::max<std::int64_t>(pipeline.*size, std::min(wanted, most_cache_slots));
+    const auto values = std::views::iota(pipeline.*size, most + 1);
+    pipeline.*size += std::ranges::partition_point(values, fits) - values.begin() - 1;
+  };
+
+  // A longer source needs both cache and step, so they grow in turns.
+  const std::int64_t whole_request = std::int64_t{model.context + 1} * (workload.sequences + 1);
+  const std::int64_t longest_step =
+      model.has_encoder() ? std::min(model.context, 4096) + workload.sequences + opening_tokens
+                          : 256;
+  for (std::int64_t tokens = 64; tokens / 2 < longest_step; tokens *= 2) {
+    grow(&Pipeline::cache_slots, trial.pipeline.cache_slots + 2 * tokens);
+    grow(&Pipeline::step_tokens, std::min(tokens, longest_step));
+  }
+  grow(&Pipeline::cache_slots, whole_request);
+  grow(&Pipeline::logit_rows, 16);
+  // Requests may ask for more beams or samples than the workload's.
+  grow(&Pipeline::cache_slots, std::max<std::int64_t>(workload.requests, 8) * whole_request);
+  return pipeline;
+}
+
+}  // namespace spillway

@@ -1,0 +1,233 @@
+#include "planner/timing.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace spillway {
+namespace {
+
+// Costs beside the products, fitted to the processor path by bench/planner.py.
+constexpr double step_seconds = 60e-6;        // scheduling a step and waking its ranks
+constexpr double sequence_seconds = 1e-6;     // the coordinator's, for each sequence of a step
+constexpr double block_seconds = 10e-6;       // starting a block's kernels
+constexpr double column_bytes = 8;            // memory traffic for each number a product writes
+constexpr double logit_bytes = 12;            // likewise for picking from one logit
+constexpr double attention_efficiency = 0.2;  // against a large product
+constexpr double read_overhead_bytes = 128 * kib;  // a read's fixed cost, as bytes not read
+
+struct StepShape {
+  double source_tokens = 0;
+  double decoder_tokens = 0;
+  double picks = 0;
+  double source_keys = 0;  // that a token attends to
+  double own_keys = 0;
+  double sources_read = 0;  // from the cache, each once for all its beams
+  double sequences_read = 0;
+};
+
+struct RankStep {
+  Busy busy;
+  double occupied = 0;  // of the rank's time, when steps follow each other without a pause
+  double delay = 0;     // of a step that finds the rank waiting with its ring full
+};
+
+struct StepTiming {
+  double latency = 0;   // through an idle pipeline
+  double interval = 0;  // between steps in a full one
+  std::vector<Busy> busy;
+};
+
+class Clock {
+ public:
+  Clock(const SizedModel& sized, const Cluster& cluster, const Layout& layout,
+        std::span<const Holding> holdings, const Pipeline& pipeline)
+      : sized_(sized),
+        cluster_(cluster),
+        layout_(layout),
+        holdings_(holdings),
+        pipeline_(pipeline) {}
+
+  StepTiming time(const StepShape& step) const {
+    StepTiming timing{.latency = step_seconds + sequence_seconds * step.picks};
+    timing.interval = timing.latency;
+    timing.busy.reserve(holdings_.size());
+    std::vector<double> disks(cluster_.nodes.size());
+    for (std::size_t i = 0; i < holdings_.size(); ++i) {
+      const RankStep rank = time(step, layout_.loads[i], holdings_[i]);
+      double& disk = disks[host_of(i)];
+      disk += rank.busy.disk;
+      timing.latency += rank.delay;
+      timing.interval = std::max({timing.interval, rank.occupied, rank.busy.link, disk});
+      timing.busy.push_back(rank.busy);
+    }
+    for (std::size_t i = 0; i < holdings_.size(); ++i) timing.busy[i].disk = disks[host_of(i)];
+    timing.latency = std::max(timing.latency, timing.interval);
+    return timing;
+  }
+
+ private:
+  int host_of(std::size_t load) const { return cluster_.node_of(layout_.loads[load].rank).host; }
+
+  // How often the step reads each kind of matrix.
+  Work passes(const StepShape& step) const {
+    const double sources = step.source_tokens > 0 ? 1 : 0;
+    return {sources, sources, 1, std::ceil(step.picks / pipeline_.logit_rows)};
+  }
+
+  // Seconds for a byte of each kind of matrix. Few rows wait for memory and many for arithmetic,
+  // with a soft knee between.
+  Work product_costs(const StepShape& step, const Device& device) const {
+    const Work reads = passes(step);
+    const double per_row = 2 / (size_of(sized_.type) * device.flops);
+    const auto cost = [&](double times, double rows) {
+      const double reading = times / device.memory_speed;
+      return std::sqrt(reading * reading + rows * per_row * rows * per_row);
+    };
+    const double source = cost(reads.encoder, step.source_tokens);
+    return {source, source, cost(1, step.decoder_tokens), cost(reads.head, step.picks)};
+  }
+
+  double other_kernels(const StepShape& step, const Load& load) const {
+    const auto& [causal, bidirectional, cross] = load.attention;
+    const auto& [encoder, decoder] = load.parts;
+    const double scores =
+        step.source_tokens * step.source_keys * bidirectional.columns +
+        step.decoder_tokens * (step.own_keys * causal.columns + step.source_keys * cross.columns);
+    const double columns =
+        step.source_tokens * encoder.columns + step.decoder_tokens * decoder.columns;
+    const double logits = load.work.head > 0 ? step.picks * sized_.model.vocabulary : 0;
+    const int blocks = decoder.blocks + (step.source_tokens > 0 ? encoder.blocks : 0);
+    return 4 * scores / (attention_efficiency * load.device.flops) + blocks * block_seconds +
+           (columns * column_bytes + logits * logit_bytes) / load.device.memory_speed;
+  }
+
+  static double cache_reading(const StepShape& step, const Load& load) {
+    const auto& [causal, bidirectional, cross] = load.attention;
+    return (step.sequences_read * step.own_keys * causal.cache_bytes +
+            step.sources_read * step.source_keys * cross.cache_bytes) /
+           load.device.memory_speed;
+  }
+
+  RankStep time(const StepShape& step, const Load& load, const Holding& holding) const {
+    const Device& device = load.device;
+    const Work reads = passes(step);
+    const Work costs = product_costs(step, device);
+    const double products = load.work.dot(costs);
+    const double cache = cache_reading(step, load);
+    const double kernels = products + cache + other_kernels(step, load);
+
+    RankStep rank{.occupied = kernels, .delay = kernels};
+    const double reading = load.work.dot(reads) / device.memory_speed;
+    rank.busy.memory = cache + (products > 0 ? reading * reading / products : 0);
+    rank.busy.compute = kernels - rank.busy.memory;
+    if (holding.streamed.dot(reads) > 0) {
+      add_streaming(rank, step, load, holding, kernels * holding.streamed.dot(costs) / products);
+    }
+
+    const auto& [encoder, decoder] = load.parts;
+    const double token_bytes = 4.0 * sized_.model.width;
+    rank.busy.link =
+        token_bytes * (step.source_tokens * (encoder.link_per_byte + decoder.link_per_byte) +
+                       step.decoder_tokens * decoder.link_per_byte);
+    rank.delay += rank.busy.link + decoder.link_latency + reads.encoder * encoder.link_latency;
+    return rank;
+  }
+
+  // Transfers overlap the kernels that consume them. While resident weights or other ranks are at
+  // work, they go on only until the ring is full.
+  void add_streaming(RankStep& rank, const StepShape& step, const Load& load,
+                     const Holding& holding, double consuming) const {
+    const Work reads = passes(step);
+    const double bytes = holding.streamed.dot(reads);
+    const double disk_speed = cluster_.node_of(load.rank).disk_speed * holding.page_bytes /
+                              (holding.page_bytes + read_overhead_bytes);
+    rank.busy.disk = holding.paged.dot(reads) / disk_speed;
+    if (load.device.is_gpu()) rank.busy.upload = bytes / load.device.upload_speed;
+    const double transfer = std::max(rank.busy.disk, rank.busy.upload);
+    const double ring_fill = transfer * (holding.ring() - holding.page_bytes) / bytes;
+
+    int gaps = 0;
+    int visits = 0;
+    for (const Section section : {encoder_section, decoder_section}) {
+      if (section == encoder_section && step.source_tokens == 0) continue;
+      if (holding.streamed_parcels[section] == 0) continue;
+      gaps += std::min(holding.streamed_parcels[section], holding.resident_parcels[section]);
+      visits += std::min(holding.streamed_parcels[section], load.parts[section].stages);
+    }
+    const double resident = rank.occupied - consuming;
+    const double exposed = transfer - std::min(resident, std::max(gaps, 1) * ring_fill);
+    const double ahead = layout_.loads.size() > 1 ? visits * ring_fill : 0;
+    rank.occupied = resident + std::max(consuming, exposed);
+    rank.delay = resident + std::max(consuming, exposed - ahead);
+  }
+
+  const SizedModel& sized_;
+  const Cluster& cluster_;
+  const Layout& layout_;
+  std::span<const Holding> holdings_;
+  const Pipeline& pipeline_;
+};
+
+void add_busy(std::vector<Busy>& totals, const StepTiming& step, double times) {
+  for (std::size_t i = 0; i < totals.size(); ++i) {
+    for (const auto& [name, part] : resources) {
+      totals[i].*part += times * step.busy[i].*part;
+    }
+  }
+}
+
+}  // namespace
+
+std::int64_t typical_slots(const Workload& workload) {
+  return workload.prompt_tokens + std::int64_t{workload.sequences} * workload.answer_tokens;
+}
+
+Timing predict_timing(const SizedModel& sized, const Cluster& cluster, const Workload& workload,
+                      const Layout& layout, std::span<const Holding> holdings,
+                      const Pipeline& pipeline) {
+  const Clock clock(sized, cluster, layout, holdings, pipeline);
+  const bool has_encoder = sized.model.has_encoder();
+  const std::int64_t most = std::clamp<std::int64_t>(pipeline.cache_slots / typical_slots(workload),
+                                                     1, workload.requests);
+  const double waves = divide_up(workload.requests, most);
+  const double wave = workload.requests / waves;
+  const double streams = std::min<double>(pipeline.steps_in_flight, std::floor(wave));
+  const double prompt = workload.prompt_tokens;
+  const double source_keys = has_encoder ? prompt : 0;
+
+  // A source is never split between steps.
+  const double prompts_a_step = has_encoder
+                                    ? std::max(1.0, std::floor(pipeline.step_tokens / (prompt + 1)))
+                                    : pipeline.step_tokens / prompt;
+  const double prompt_steps = std::max(streams, std::ceil(wave / prompts_a_step));
+  const double prompts = wave / prompt_steps;
+  const StepTiming prefill = clock.time({.source_tokens = prompts * source_keys,
+                                         .decoder_tokens = has_encoder ? prompts : prompts * prompt,
+                                         .picks = prompts,
+                                         .source_keys = source_keys,
+                                         .own_keys = has_encoder ? 1 : prompt / 2});
+
+  const double sequences = wave * workload.sequences;
+  const double round_steps = std::max(streams, std::ceil(sequences / pipeline.step_tokens));
+  const double rows = sequences / round_steps;
+  const StepTiming decode =
+      clock.time({.decoder_tokens = rows,
+                  .picks = rows,
+                  .source_keys = source_keys,
+                  .own_keys = prompt - source_keys + workload.answer_tokens / 2.0,
+                  .sources_read = wave / round_steps,
+                  .sequences_read = rows});
+
+  Timing timing{.concurrency = most, .busy = std::vector<Busy>(holdings.size())};
+  timing.first_token =
+      prefill.latency +
+      (prompt_steps - 1) * std::max(prefill.interval, prefill.latency / pipeline.steps_in_flight);
+  timing.next_token = round_steps * std::max(decode.interval, decode.latency / streams);
+  const double rounds = workload.answer_tokens - 1;
+  timing.seconds = waves * (timing.first_token + rounds * timing.next_token);
+  add_busy(timing.busy, prefill, waves * prompt_steps);
+  add_busy(timing.busy, decode, waves * rounds * round_steps);
+  return timing;
+}
+
+}  // namespace spillway
