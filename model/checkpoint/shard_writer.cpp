@@ -76,8 +76,9 @@ void copy_piece(const Piece& piece, const File& file, std::vector<std::byte>& bu
 
 void ShardWriter::write(Shard shard, const std::filesystem::path& path) {
   // The widest types go first, which leaves every tensor aligned.
-  std::ranges::stable_sort(shard, std::greater(),
-                           [](const ShardTensor& tensor) { return size_of(tensor.type); });
+  std::ranges::sort(shard, {}, [](const ShardTensor& tensor) {
+    return std::pair(-size_of(tensor.type), tensor.weight);
+  });
   std::vector<Entry> entries;
   std::vector<Weight> sources;
   for (const auto& [name, weight, type] : shard) {

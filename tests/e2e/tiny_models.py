@@ -65,7 +65,7 @@ RECIPES = {
         decoder_ffn_dim=51,
     ),
     "nllb": bart_like("m2m_100", "nllb", ends=True),
-    "bart": bart_like("bart", "opt"),
+    "bart": bart_like("bart", "bart"),
     "mbart": bart_like("mbart", "mbart", ends=True, scale_embedding=True),
     "marian": bart_like(
         "marian", "marian", ends=True, scale_embedding=True, activation_function="swish"
@@ -136,11 +136,12 @@ def load_reference(folder, **options):
 
 def write_vocabulary(recipe, folder):
     """Writes the tokenizer, and returns the settings that must agree with it."""
-    size = 503
-    ids = {"t5": (None, 0, 1), "gpt2": (size - 1,) * 3, "qwen2": (None, size - 1, size - 1)}
-    ids |= {"marian": (None, size - 1, 0), "llama-bpe": (1, 0, 2), "llama-unigram": (1, 0, 2)}
-    bos, pad, eos = ids.get(recipe.tokenizer, (0, 1, 2))
-    # Real models, too, have rows beyond their last token.
+    from tiny_tokenizers import write_tokenizer
+    from transformers import AutoTokenizer
+
+    size = write_tokenizer(recipe.tokenizer, folder) + 3  # real models have spare rows too
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    bos, pad, eos = tokenizer.bos_token_id, tokenizer.pad_token_id, tokenizer.eos_token_id
     settings = dict(vocab_size=size, bos_token_id=bos, pad_token_id=pad, eos_token_id=eos)
     if recipe.model_type in ("t5", "mt5", "marian"):
         settings["decoder_start_token_id"] = pad
@@ -191,8 +192,19 @@ def even_out_head(model, ends):
     common = torch.nn.functional.normalize(states[0].mean((0, 1)), dim=0)
     head.weight -= torch.outer(head.weight @ common, common)
     head.weight[config.eos_token_id] *= 1.8 if ends else 0.3
-    if config.pad_token_id != config.eos_token_id:
+    if config.pad_token_id not in (None, config.eos_token_id):
         head.weight[config.pad_token_id] *= 0.1  # in an answer it would shift M2M100's positions
+
+
+def answers_vary(model, ends):
+    import torch
+
+    prompts = torch.randint(4, 200, (8, 12))
+    output = model.generate(prompts, attention_mask=torch.ones_like(prompts), max_new_tokens=24)
+    answers = output[:, 1 if model.config.is_encoder_decoder else 12 :].tolist()
+    variety = sorted(len(set(answer)) for answer in answers)
+    ended = sum(model.config.eos_token_id in answer for answer in answers)
+    return variety[0] >= 3 and variety[2] >= 9 and (ended >= 2 if ends else ended == 0)
 
 
 def write_model(name, folder):
@@ -208,11 +220,14 @@ def write_model(name, folder):
         if settings.get("tie_word_embeddings") is False:  # which T5's constructor overrules
             model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
         torch.manual_seed(zlib.crc32(name.encode()))
-        for key, tensor in [*model.named_parameters(), *model.named_buffers()]:
-            if tensor.requires_grad or key == "final_logits_bias":
-                tensor.copy_(draw(key, tensor.shape, config))
-        even_out_head(model, recipe.ends)
-    model.save_pretrained(folder)
+        for _ in range(100):
+            for key, tensor in [*model.named_parameters(), *model.named_buffers()]:
+                if tensor.requires_grad or key == "final_logits_bias":
+                    tensor.copy_(draw(key, tensor.shape, config))
+            even_out_head(model, recipe.ends)
+            if answers_vary(model, recipe.ends):
+                return model.save_pretrained(folder)
+    raise AssertionError(f"no weights were found under which {name} gives varied answers")
 
 
 def cache_folder():
