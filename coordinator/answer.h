@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/json.h"
@@ -44,6 +45,9 @@ struct RequestError {
 };
 
 const char* name_of(FinishReason reason);
+
+// The unit of `text_offset`.
+std::size_t count_characters(std::string_view utf8);
 
 // {"prompt_tokens", "completion_tokens", "total_tokens"}
 Json usage_json(std::size_t prompt_tokens, std::size_t completion_tokens);

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -16,7 +18,7 @@
 
 namespace spillway {
 
-// Interactive requests go first; batch requests keep a share of every step.
+// Interactive requests go first; every few of them take one batch request along.
 enum class Priority { interactive, batch };
 
 using Ticket = std::uint64_t;
@@ -34,6 +36,8 @@ struct Listener {
 struct PreparedRequest;
 using Prepared = std::shared_ptr<const PreparedRequest>;
 
+class Interpreter;
+
 // Turns requests into work for the engine. Needs no workers. Thread-safe.
 class RequestPreparer {
  public:
@@ -45,8 +49,7 @@ class RequestPreparer {
   Prepared prepare(const Request& request) const;
 
  private:
-  struct Defaults;
-  std::unique_ptr<const Defaults> defaults_;
+  std::unique_ptr<const Interpreter> interpreter_;
 };
 
 const std::vector<Token>& prompt_tokens(const PreparedRequest& request);
@@ -67,6 +70,7 @@ struct EngineStats {
   std::int64_t prompt_tokens = 0;
   std::int64_t reused_prompt_tokens = 0;
   std::int64_t generated_tokens = 0;
+  std::int64_t preemptions = 0;  // times that work lost its place in a full cache
   std::vector<RankTime> ranks;
 };
 

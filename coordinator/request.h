@@ -12,6 +12,12 @@
 
 namespace spillway {
 
+constexpr int max_answers = 128;
+constexpr int max_beams = 64;
+constexpr int max_logprobs = 1000;
+constexpr std::size_t max_stops = 64;
+constexpr std::size_t max_stop_bytes = 256;
+
 enum class EarlyStopping { heuristic, at_once, never };  // transformers' false, true and "never"
 
 // A chat, as the JSON text of its messages.

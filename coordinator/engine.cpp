@@ -1,0 +1,236 @@
+#include "coordinator/engine.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "coordinator/generation/dispatcher.h"
+#include "transport/messages.h"
+
+namespace spillway {
+namespace {
+
+std::set<Rank> ranks_of(const Pipeline& pipeline) {
+  std::set<Rank> ranks;
+  for (const Stage& stage : pipeline.stages) ranks.insert(stage.rank);
+  return ranks;
+}
+
+bool pages_matrices(const Model& model, const RankPlan& rank) {
+  for (std::size_t weight = 0; weight < rank.tiers.size(); ++weight) {
+    const Tier tier = rank.tiers[weight];
+    const bool is_matrix = model.weights[weight].use == Weight::Use::matrix;
+    if (is_matrix && tier != Tier::absent && tier != rank.device_tier()) return true;
+  }
+  return false;
+}
+
+std::vector<Capacity> capacities(const Model& model, const Plan& plan) {
+  std::vector<Capacity> result;
+  for (const Pipeline& pipeline : plan.pipelines) {
+    const auto pages = [&](Rank rank) { return pages_matrices(model, plan.ranks[rank]); };
+    result.push_back({.steps_in_flight = pipeline.steps_in_flight,
+                      .step_tokens = pipeline.step_tokens,
+                      .cache_slots = pipeline.cache_slots,
+                      .has_encoder = model.has_encoder(),
+                      .paged = std::ranges::any_of(ranks_of(pipeline), pages)});
+  }
+  return result;
+}
+
+}  // namespace
+
+// The engine's thread sleeps in the transport. Other threads leave their orders in an inbox and
+// wake it with a message.
+class Engine::Loop {
+ public:
+  Loop(const Model& model, const Tokenizer* tokenizer, const Plan& plan, Transport& transport,
+       std::function<void(Rank, const StageTiming&)> on_timing)
+      : transport_(&transport),
+        on_timing_(std::move(on_timing)),
+        dispatcher_(capacities(model, plan), tokenizer),
+        stats_(dispatcher_.stats()) {
+    for (const Pipeline& pipeline : plan.pipelines) pipeline_ranks_.push_back(ranks_of(pipeline));
+    stats_.ranks.resize(transport.size());
+    thread_ = std::jthread([this] { run(); });
+  }
+
+  ~Loop() {
+    post([](Inbox& inbox) { inbox.stopping = true; });
+  }
+
+  std::vector<Ticket> submit(std::vector<Submission> submissions) {
+    std::vector<Ticket> tickets;
+    post([&](Inbox& inbox) {
+      for (Submission& submission : submissions) {
+        tickets.push_back(++last_ticket_);
+        inbox.submissions.emplace_back(last_ticket_, std::move(submission));
+      }
+    });
+    return tickets;
+  }
+
+  void cancel(Ticket ticket) {
+    post([&](Inbox& inbox) { inbox.cancellations.push_back(ticket); });
+  }
+
+  EngineStats stats() const {
+    const std::scoped_lock lock(mutex_);
+    EngineStats stats = stats_;
+    stats.waiting += std::ssize(inbox_.submissions);
+    return stats;
+  }
+
+  std::optional<std::string> failure() const {
+    const std::scoped_lock lock(mutex_);
+    return failure_;
+  }
+
+ private:
+  struct Inbox {
+    bool has_news = false;
+    std::vector<std::pair<Ticket, Submission>> submissions;
+    std::vector<Ticket> cancellations;
+    bool stopping = false;
+  };
+
+  void post(const std::function<void(Inbox&)>& write) {
+    const std::scoped_lock lock(mutex_);
+    write(inbox_);
+    if (std::exchange(inbox_.has_news, true)) return;
+    if (failure_) {
+      news_after_failure_.notify_one();
+    } else {
+      transport_->send(transport_->rank(), Channel::coordinator, pack(CoordinatorMessage{Stop{}}));
+    }
+  }
+
+  void run() {
+    try {
+      serve();
+    } catch (const std::exception& error) {
+      transport_->abort(error.what());
+      turn_everyone_away(error.what());
+    }
+  }
+
+  void serve() {
+    while (!stopping_ || dispatcher_.has_steps_in_flight()) {
+      const Message message = transport_->receive(Channel::coordinator);
+      CoordinatorMessage content = unpack_for_coordinator(message.payload);
+      if (const auto* timing = std::get_if<StageTiming>(&content)) {
+        record(message.from, *timing);
+        continue;
+      }
+      if (auto* result = std::get_if<StepResult>(&content))
+        dispatcher_.complete(std::move(*result));
+      read_inbox();
+      if (stopping_) dispatcher_.close_all({RequestError::Kind::cancelled, "the run is ending"});
+      send_steps();
+      report();
+    }
+    for (Rank rank = 0; rank < transport_->size(); ++rank) {
+      transport_->send(rank, Channel::worker, pack(WorkerMessage{Stop{}}));
+    }
+  }
+
+  void turn_everyone_away(const std::string& reason) {
+    std::unique_lock lock(mutex_);
+    failure_ = reason;
+    while (true) {
+      lock.unlock();
+      read_inbox();
+      dispatcher_.close_all({RequestError::Kind::failed, reason});
+      report();
+      if (stopping_) return;
+      lock.lock();
+      news_after_failure_.wait(lock, [&] { return inbox_.has_news; });
+    }
+  }
+
+  void read_inbox() {
+    std::unique_lock lock(mutex_);
+    Inbox inbox = std::exchange(inbox_, {});
+    lock.unlock();
+    for (auto& [ticket, submission] : inbox.submissions) {
+      dispatcher_.open(ticket, std::move(submission));
+    }
+    for (const Ticket ticket : inbox.cancellations) {
+      dispatcher_.close(ticket, {RequestError::Kind::cancelled, "the request was cancelled"});
+    }
+    stopping_ = stopping_ || inbox.stopping;
+  }
+
+  void send_steps() {
+    for (int pipeline = 0; pipeline < std::ssize(pipeline_ranks_); ++pipeline) {
+      while (auto step = dispatcher_.next_step(pipeline)) {
+        const Payload payload = pack(WorkerMessage{std::move(*step)});
+        for (const Rank rank : pipeline_ranks_[pipeline]) {
+          transport_->send(rank, Channel::worker, payload);
+        }
+      }
+    }
+  }
+
+  // Whoever hears that a request is done finds it in the statistics.
+  void report() {
+    EngineStats stats = dispatcher_.stats();
+    {
+      const std::scoped_lock lock(mutex_);
+      stats.ranks = std::move(stats_.ranks);
+      stats_ = std::move(stats);
+    }
+    dispatcher_.notify();
+  }
+
+  void record(Rank rank, const StageTiming& timing) {
+    if (on_timing_) on_timing_(rank, timing);
+    const std::scoped_lock lock(mutex_);
+    RankTime& total = stats_.ranks[rank];
+    total.compute += timing.compute;
+    total.disk_wait += timing.disk_wait;
+    total.link_wait += timing.link_wait;
+  }
+
+  Transport* transport_;
+  std::function<void(Rank, const StageTiming&)> on_timing_;
+  std::vector<std::set<Rank>> pipeline_ranks_;
+  Dispatcher dispatcher_;
+  bool stopping_ = false;
+
+  mutable std::mutex mutex_;  // guards what follows
+  std::condition_variable news_after_failure_;
+  Inbox inbox_;
+  Ticket last_ticket_ = 0;
+  EngineStats stats_;
+  std::optional<std::string> failure_;
+
+  std::jthread thread_;  // last, so that it is joined first
+};
+
+Engine::Engine(const Model& model, const Tokenizer* tokenizer, const Plan& plan,
+               Transport& transport, std::function<void(Rank, const StageTiming&)> on_timing)
+    : loop_(std::make_unique<Loop>(model, tokenizer, plan, transport, std::move(on_timing))) {}
+
+Engine::~Engine() = default;
+
+std::vector<Ticket> Engine::submit(std::vector<Submission> submissions) {
+  return loop_->submit(std::move(submissions));
+}
+
+Ticket Engine::submit(Submission submission) {
+  std::vector<Submission> submissions;
+  submissions.push_back(std::move(submission));
+  return submit(std::move(submissions)).front();
+}
+
+void Engine::cancel(Ticket ticket) { loop_->cancel(ticket); }
+
+EngineStats Engine::stats() const { return loop_->stats(); }
+
+std::optional<std::string> Engine::failure() const { return loop_->failure(); }
+
+}  // namespace spillway

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <limits>
+#include <memory>
+
+#include "coordinator/generation/checkpoint_settings.h"
+#include "coordinator/generation/languages.h"
+#include "coordinator/generation/prepared_request.h"
+#include "coordinator/request.h"
+#include "model/model.h"
+#include "tokenizer/tokenizer.h"
+
+namespace spillway {
+
+// What a plan can hold for one request. Before there is a plan, anything.
+struct Room {
+  int step_tokens = std::numeric_limits<int>::max();
+  int cache_slots = std::numeric_limits<int>::max();
+};
+
+// Gives requests their meaning for one checkpoint: settings, languages, tokens and limits.
+class Interpreter {
+ public:
+  // The model and the tokenizer, which may be null, must outlive this.
+  Interpreter(const Model& model, const Tokenizer* tokenizer, CheckpointSettings checkpoint,
+              Room room = {});
+
+  Settings settings(const Request& request) const;
+  PreparedRequest prepare(const Request& request) const;
+
+ private:
+  const Tokenizer& tokenizer() const;
+  void check_token(Token token, std::string_view field) const;
+
+  void add_sentences(const Request& request, const Direction& direction,
+                     PreparedRequest& prepared) const;
+  std::vector<Token> encode(const Request& request, const Direction& direction) const;
+  void add_part(std::vector<Token> tokens, const Request& request, const Direction& direction,
+                PreparedRequest& prepared) const;
+
+  int longest_prompt(const Settings& settings) const;
+  [[noreturn]] void refuse_length(std::size_t tokens, const Settings& settings) const;
+  void truncate(std::vector<Token>& tokens, const Request& request, const Direction& direction,
+                const Settings& settings) const;
+  void limit_answer(Part& part, const Request& request, const Direction& direction,
+                    const Settings& settings) const;
+
+  const Model* model_;
+  const Tokenizer* tokenizer_;
+  std::shared_ptr<const CheckpointSettings> checkpoint_;
+  Languages languages_;
+  Room room_;
+};
+
+}  // namespace spillway

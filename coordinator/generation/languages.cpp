@@ -1,0 +1,116 @@
+#include "coordinator/generation/languages.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace spillway {
+namespace {
+
+[[noreturn]] void refuse_missing(std::string_view field, std::string_view flag,
+                                 std::span<const std::string> codes) {
+  constexpr std::size_t shown = 8;
+  refuse("this model needs `{}` ({}), one of its {} codes such as {}", field, flag, codes.size(),
+         fmt::join(codes.first(std::min(shown, codes.size())), ", "));
+}
+
+void check_only_language(std::string_view field, const std::optional<std::string>& asked,
+                         const std::string& only) {
+  if (!asked || asked == only) return;
+  refuse("this model has one language pair: leave `{}` out{}", field,
+         only.empty() ? "" : fmt::format(", or set it to \"{}\"", only));
+}
+
+}  // namespace
+
+Languages::Languages(const Model& model, const Tokenizer* tokenizer,
+                     const CheckpointSettings& checkpoint)
+    : family_(model.family), tokenizer_(tokenizer), checkpoint_(&checkpoint) {
+  if (!tokenizer || !model.has_encoder()) return;
+  codes_ = tokenizer->languages();
+  for (const std::string& code : codes_) tokens_.push_back(tokenizer->language_token(code));
+
+  const auto tokenizer_config = model.folder / "tokenizer_config.json";
+  if (family_ == "marian" && std::filesystem::exists(tokenizer_config)) {
+    Json config = read_json(tokenizer_config);
+    if (config["source_lang"].is_string()) marian_source_ = config["source_lang"];
+    if (config["target_lang"].is_string()) marian_target_ = config["target_lang"];
+  }
+}
+
+Direction Languages::direction(const Request& request) const {
+  Direction direction{.decoder_start = checkpoint_->decoder_start ? checkpoint_->decoder_start
+                                                                  : checkpoint_->bos_token,
+                      .forced_first = checkpoint_->forced_first};
+  if (family_ == "marian") {
+    use_marian_tag(request, direction);
+  } else if (!codes_.empty()) {
+    use_tokens(request, direction);
+  } else if (request.source_lang || request.target_lang) {
+    use_instruction(request, direction);
+  }
+  return direction;
+}
+
+bool Languages::is_language(std::optional<Token> token) const {
+  return std::ranges::count(tokens_, token.value_or(-1)) > 0;
+}
+
+void Languages::use_tokens(const Request& request, Direction& direction) const {
+  direction.translates = true;
+  // The first mBART starts its decoder with the language; the others force it after the start.
+  const bool starts_with_language = is_language(checkpoint_->decoder_start) ||
+                                    (family_ == "mbart" && !checkpoint_->decoder_start);
+  auto& target = starts_with_language ? direction.decoder_start : direction.forced_first;
+  const bool tuned_for_a_pair = is_language(target);
+  if (request.target_lang) {
+    target = tokenizer_->language_token(*request.target_lang);
+  } else if (!tuned_for_a_pair) {
+    refuse_missing("target_lang", "--to", codes_);
+  }
+  if (request.source_lang) {
+    tokenizer_->language_token(*request.source_lang);
+    direction.source_code = *request.source_lang;
+  } else if (!tuned_for_a_pair && std::holds_alternative<std::string>(request.prompt)) {
+    refuse_missing("source_lang", "--from", codes_);
+  }
+}
+
+void Languages::use_marian_tag(const Request& request, Direction& direction) const {
+  direction.translates = true;
+  if (codes_.empty()) {
+    check_only_language("source_lang", request.source_lang, marian_source_);
+    check_only_language("target_lang", request.target_lang, marian_target_);
+    return;
+  }
+  const auto* text = std::get_if<std::string>(&request.prompt);
+  if (!text) return;
+  if (!request.target_lang) refuse_missing("target_lang", "--to", codes_);
+  tokenizer_->language_token(*request.target_lang);
+  direction.instruction = fmt::format(">>{}<< ", *request.target_lang);
+}
+
+void Languages::use_instruction(const Request& request, Direction& direction) const {
+  const auto& prefixes = checkpoint_->translation_prefixes;
+  if (prefixes.empty()) {
+    refuse("this checkpoint has no language codes: leave `source_lang` and `target_lang` out");
+  }
+  const auto found =
+      prefixes.find({request.source_lang.value_or(""), request.target_lang.value_or("")});
+  if (found == prefixes.end()) {
+    std::vector<std::string> pairs;
+    for (const auto& [pair, prefix] : prefixes) pairs.push_back(pair.first + " to " + pair.second);
+    refuse("`source_lang` and `target_lang` must be one of this model's pairs: {}",
+           fmt::join(pairs, ", "));
+  }
+  if (!std::holds_alternative<std::string>(request.prompt)) {
+    refuse("this model is told the languages in words, so they need `prompt` to be text");
+  }
+  direction.translates = true;
+  direction.instruction = found->second;
+}
+
+}  // namespace spillway

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/generation/checkpoint_settings.h"
+#include "coordinator/request.h"
+#include "model/model.h"
+#include "tokenizer/tokenizer.h"
+
+namespace spillway {
+
+// How a model is told what to translate a request from and to.
+struct Direction {
+  bool translates = false;
+  std::string source_code;  // for the tokenizer
+  std::string instruction;  // text before each sentence
+  std::optional<Token> decoder_start;
+  std::optional<Token> forced_first;
+};
+
+// M2M100, NLLB and mBART take language tokens, T5 takes an instruction, and a Marian model knows
+// one pair unless a tag such as ">>fra<<" names the target.
+class Languages {
+ public:
+  // The checkpoint's settings and the tokenizer, which may be null, must outlive this.
+  Languages(const Model& model, const Tokenizer* tokenizer, const CheckpointSettings& checkpoint);
+
+  // Refuses languages that are unknown, or missing where the model cannot do without.
+  Direction direction(const Request& request) const;
+
+ private:
+  bool is_language(std::optional<Token> token) const;
+  void use_tokens(const Request& request, Direction& direction) const;
+  void use_marian_tag(const Request& request, Direction& direction) const;
+  void use_instruction(const Request& request, Direction& direction) const;
+
+  std::string family_;
+  const Tokenizer* tokenizer_;
+  const CheckpointSettings* checkpoint_;
+  std::vector<std::string> codes_;
+  std::vector<Token> tokens_;  // of `codes_`
+  std::string marian_source_;
+  std::string marian_target_;
+};
+
+}  // namespace spillway

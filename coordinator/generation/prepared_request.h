@@ -1,0 +1,75 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/generation/checkpoint_settings.h"
+#include "coordinator/request.h"
+#include "transport/step.h"
+
+namespace spillway {
+
+// A request's fields, each with the value in force.
+struct Settings {
+  std::shared_ptr<const CheckpointSettings> checkpoint;
+
+  int answers = 1;
+  int max_tokens = std::numeric_limits<int>::max();  // of all the parts together
+  bool ignore_eos = false;
+  std::vector<std::string> stop;
+
+  Sampling sampling;
+  std::uint64_t seed = 0;
+  Penalties penalties;  // without a history
+
+  int beams = 1;
+  float length_penalty = 1;
+  EarlyStopping early_stopping = EarlyStopping::heuristic;
+
+  int logprobs = -1;
+  bool scores_prompt = false;
+
+  bool is_end(Token token) const {
+    return !ignore_eos && std::ranges::count(checkpoint->end_tokens, token) > 0;
+  }
+};
+
+// What the model answers in one go: the whole prompt, or one sentence of a text to translate.
+struct Part {
+  std::string lead;           // the break before it in the text
+  std::vector<Token> source;  // empty without an encoder
+  std::vector<Token> prefix;  // what the decoder continues: the prompt, or its start token
+  std::optional<Token> forced_first;
+  int min_tokens = 0;
+  int max_tokens = 0;
+};
+
+// The tokens that a part's answer is likely to have, when a model's own answers have `usual`.
+inline int likely_answer(const Settings& settings, const Part& part, int usual) {
+  if (settings.ignore_eos) return part.max_tokens;
+  return std::min(std::max(usual, part.min_tokens), part.max_tokens);
+}
+
+// A guess at `usual` before any answer is known: a translation is about as long as its source.
+inline int first_guess(const Part& part) {
+  constexpr int paragraph = 128;
+  if (part.source.empty()) return paragraph;
+  return std::min(static_cast<int>(part.source.size()) + 2, paragraph);
+}
+
+struct PreparedRequest {
+  Settings settings;
+  std::vector<Part> parts;  // none for a blank text to translate
+  std::string echo;         // before the first part
+  std::string ending;       // after the last
+  bool continues_prompt = false;
+  std::vector<Token> prompt_tokens;
+  bool truncated = false;
+};
+
+}  // namespace spillway

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "coordinator/generation/search.h"
+
+namespace spillway {
+
+// One answer, a token at a time: the likeliest at temperature 0, and otherwise drawn by a number
+// that depends only on the seed, the answer's place and the position.
+class Sampler : public Search {
+ public:
+  using Search::Search;
+
+ private:
+  void complete(Pick& pick) const override;
+  std::vector<int> extend(std::span<Choice> choices) override;
+};
+
+}  // namespace spillway

@@ -1,0 +1,206 @@
+#include "coordinator/generation/scheduler.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+
+namespace spillway {
+namespace {
+
+// One patient task turns urgent for this many urgent ones, so that none starves.
+constexpr int urgent_per_promotion = 4;
+
+// A chunk of a prompt this long is bound by arithmetic, so the stages gain by overlapping on it.
+constexpr int least_chunk = 128;
+
+}  // namespace
+
+Scheduler::Scheduler(const Capacity& capacity)
+    : capacity_(capacity), cache_(capacity.cache_slots, !capacity.has_encoder) {}
+
+Scheduler::TaskId Scheduler::add(std::unique_ptr<Search> search, std::uint64_t owner, bool urgent) {
+  const Turn turn{.patient = !urgent, .arrival = arrivals_++};
+  const TaskId id = turn.arrival;
+  waiting_.emplace(turn, Entry{id, owner, Task(std::move(search), cache_)});
+  turns_.emplace(id, turn);
+  if (urgent && ++urgent_arrivals_ % urgent_per_promotion == 0) promote_one();
+  return id;
+}
+
+void Scheduler::promote_one() {
+  for (Line* line : {&running_, &waiting_}) {
+    const auto first_patient = line->lower_bound({.patient = true});
+    if (first_patient == line->end()) continue;
+    auto node = line->extract(first_patient);
+    turns_[node.mapped().id] = node.key() = {.arrival = arrivals_++};
+    line->insert(std::move(node));
+    return;
+  }
+}
+
+void Scheduler::remove(TaskId id) {
+  const auto turn = turns_.extract(id);
+  if (!turn) return;
+  if (auto node = running_.extract(turn.mapped())) node.mapped().task.release();
+  waiting_.erase(turn.mapped());
+}
+
+std::size_t Scheduler::running_owners() const {
+  // A request's tasks arrive together, so they mostly stand together.
+  std::size_t owners = 0;
+  const Entry* previous = nullptr;
+  for (const auto& [turn, entry] : running_) {
+    if (!previous || previous->owner != entry.owner) ++owners;
+    previous = &entry;
+  }
+  return owners;
+}
+
+int Scheduler::expected_answer(const Task& task) const {
+  const Search& search = task.search();
+  const int usual = static_cast<int>(answer_scale_ * first_guess(search.part()));
+  // An answer that has outrun the guess is expected to go on a while.
+  return likely_answer(search.settings(), search.part(),
+                       std::max(usual, search.generated() + usual / 8 + 1));
+}
+
+void Scheduler::admit() {
+  if (waiting_.empty()) return;
+  // Urgent tasks also have a budget among themselves, since they can push the others out.
+  struct Budget {
+    std::int64_t slots;
+    std::int64_t sequences;
+    bool take(const Task& task, int more_slots) {
+      slots -= more_slots;
+      sequences -= task.search().settings().beams;
+      return slots >= 0 && sequences >= 0;
+    }
+  };
+  const std::int64_t rows = std::int64_t{capacity_.steps_in_flight} * capacity_.step_tokens;
+  Budget all{cache_.available(), rows};
+  Budget urgent{cache_.capacity(), rows};
+  for (const auto& [turn, entry] : running_) {
+    const int answer = expected_answer(entry.task);
+    all.take(entry.task, entry.task.slots_to_come(answer));
+    if (!turn.patient) urgent.take(entry.task, entry.task.slots_at(answer));
+  }
+
+  const bool first_in_line = running_.empty() || waiting_.begin()->first < running_.begin()->first;
+  std::int64_t source_tokens = 0;
+  auto end = waiting_.begin();
+  for (; end != waiting_.end(); ++end) {
+    const Task& task = end->second.task;
+    const int slots = task.slots_at(expected_answer(task));
+    const bool fits = all.take(task, slots);
+    const bool fits_ahead = !end->first.patient && urgent.take(task, slots);
+    if (!fits && !fits_ahead && !(first_in_line && end == waiting_.begin())) break;
+    source_tokens += std::ssize(task.search().part().source);
+  }
+
+  // A step that encodes reads the encoder too, which pays only for a wave of sources.
+  const bool is_trickle =
+      capacity_.paged && capacity_.has_encoder && !first_in_line && end != waiting_.end() &&
+      waiting_.begin()->first.patient &&
+      source_tokens < std::min(capacity_.step_tokens / 2, cache_.capacity() / 8);
+  if (is_trickle) return;
+  while (waiting_.begin() != end) running_.insert(waiting_.extract(waiting_.begin()));
+}
+
+// An even share, so that every stage of the pipeline has as much to do.
+int Scheduler::sequences_per_step() const {
+  std::int64_t sequences = 0;
+  for (const auto& [turn, entry] : running_) sequences += entry.task.search().settings().beams;
+  return static_cast<int>(divide_up(sequences, capacity_.steps_in_flight));
+}
+
+// Takes slots from the end of the line, up to `place`. Returns how many of `slots` are available.
+int Scheduler::make_room(Line::iterator place, int slots) {
+  while (cache_.available() < slots && std::next(place) != running_.end()) {
+    auto node = running_.extract(std::prev(running_.end()));
+    node.mapped().task.release();
+    if (node.mapped().counted) ++counts_.preemptions;
+    waiting_.insert(std::move(node));
+  }
+  return std::min(slots, cache_.available());
+}
+
+std::optional<Step> Scheduler::next_step() {
+  if (std::ssize(in_flight_) >= capacity_.steps_in_flight) return std::nullopt;
+  admit();
+  Step step{.id = counts_.steps};
+  Sent sent;
+  int tokens_left = capacity_.step_tokens;
+  int sequences_left = sequences_per_step();
+  const bool overlaps_chunks = !capacity_.paged && std::ssize(running_) < capacity_.steps_in_flight;
+
+  for (auto place = running_.begin(); place != running_.end() && sequences_left > 0; ++place) {
+    Entry& entry = place->second;
+    if (entry.task.sequences_ready() == 0) continue;
+    const Task::Need need = entry.task.prepare();
+    int wanted = std::min(need.all, tokens_left);
+    if (overlaps_chunks) {
+      const int share = static_cast<int>(divide_up(need.all, capacity_.steps_in_flight));
+      wanted = std::min(wanted, std::max(share, need.least + least_chunk));
+    }
+    // Nobody overtakes, or a long source might never find room.
+    if (wanted < need.least) break;
+    const int tokens = make_room(place, wanted);
+    if (tokens < need.least) break;
+
+    tokens_left -= entry.task.add_to(step, tokens, sent.questions);
+    sequences_left -= entry.task.search().settings().beams;
+    sent.tasks.resize(sent.questions.size(), entry.id);
+    count_start(entry);
+  }
+  if (step.segments.empty()) return std::nullopt;
+  ++counts_.steps;
+  in_flight_.push_back(std::move(sent));
+  return step;
+}
+
+void Scheduler::count_start(Entry& entry) {
+  if (std::exchange(entry.counted, true)) return;
+  const Part& part = entry.task.search().part();
+  counts_.prompt_tokens += std::ssize(part.source.empty() ? part.prefix : part.source);
+  counts_.reused_prompt_tokens += entry.task.reused_tokens();
+  counts_.generated_tokens += entry.task.search().generated();
+}
+
+std::vector<std::uint64_t> Scheduler::complete(StepResult result) {
+  if (in_flight_.empty() || result.step != counts_.steps - std::ssize(in_flight_) ||
+      result.choices.size() != in_flight_.front().tasks.size()) {
+    fail("the result of step {} is not the one that was due", result.step);
+  }
+  const Sent sent = std::move(in_flight_.front());
+  in_flight_.pop_front();
+
+  std::vector<std::uint64_t> owners;
+  for (std::size_t pick = 0; pick < sent.tasks.size(); ++pick) {
+    const auto turn = turns_.find(sent.tasks[pick]);
+    if (turn == turns_.end()) continue;
+    const auto running = running_.find(turn->second);
+    Entry& entry = running != running_.end() ? running->second : waiting_.at(turn->second);
+    if (owners.empty() || owners.back() != entry.owner) owners.push_back(entry.owner);
+    receive(entry, sent.questions[pick], std::move(result.choices[pick]));
+  }
+  return owners;
+}
+
+void Scheduler::receive(Entry& entry, int question, Choice choice) {
+  const int generated = entry.task.search().generated() + 1;
+  if (!entry.task.receive(question, std::move(choice))) return;
+  ++counts_.generated_tokens;
+  if (!entry.task.finished()) return;
+
+  const Part& part = entry.task.search().part();
+  const double scale = static_cast<double>(generated) / first_guess(part);
+  // An answer that was cut says only that it would have been longer.
+  constexpr double memory = 64;
+  if (generated < part.max_tokens || scale > answer_scale_) {
+    answer_scale_ += (scale - answer_scale_) / memory;
+  }
+  remove(entry.id);
+}
+
+}  // namespace spillway

@@ -1,0 +1,135 @@
+#include "coordinator/generation/search.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "coordinator/generation/beam_search.h"
+#include "coordinator/generation/sampler.h"
+
+namespace spillway {
+namespace {
+
+constexpr float banned = -std::numeric_limits<float>::infinity();
+
+constexpr const char* not_finite =
+    "the model's logits are not finite: a weight is NaN or infinite, or the numbers overflow this "
+    "--dtype";
+
+bool applies(const PhraseBias& bias, std::span<const Token> sequence) {
+  if (bias.tokens.size() > sequence.size()) return false;
+  const auto opening = std::span(bias.tokens).first(bias.tokens.size() - 1);
+  return std::ranges::equal(opening, sequence.last(opening.size()));
+}
+
+}  // namespace
+
+Search::Search(Reply& reply, Place place)
+    : reply_(&reply), place_(place), sequences_{part().prefix} {}
+
+int Search::generated() const {
+  return static_cast<int>(sequences_.front().size() - part().prefix.size());
+}
+
+int Search::first_asked() const {
+  const bool scores = settings().scores_prompt && place_.index == 0 && generated() == 0;
+  return scores ? 0 : static_cast<int>(sequences_.front().size()) - 1;
+}
+
+Pick Search::ask(int sequence, int position) const {
+  const std::vector<Token>& tokens = sequences_[sequence];
+  Pick pick{.logprobs = settings().logprobs};
+  if (position + 1 < std::ssize(tokens)) {
+    pick.forced = tokens[position + 1];
+    return pick;
+  }
+  pick.forced = forced_token().value_or(-1);
+  pick.penalties = penalties(tokens);
+  complete(pick);
+  return pick;
+}
+
+void Search::score_prompt(const Choice& choice) {
+  if (choice.finite) {
+    reply_->add_prompt_score(choice);
+  } else {
+    reply_->fail(not_finite);
+  }
+}
+
+std::vector<int> Search::advance(std::span<Choice> choices) {
+  if (!std::ranges::all_of(choices, &Choice::finite)) return give_up(not_finite);
+  const auto stuck = [](const Choice& choice) {
+    return choice.token < 0 && choice.candidates.empty();
+  };
+  if (std::ranges::all_of(choices, stuck)) {
+    return give_up("the request's and the checkpoint's settings ban every token");
+  }
+  return extend(choices);
+}
+
+std::optional<FinishReason> Search::ending_with(Token token) const {
+  const bool at_limit = generated() + 1 >= part().max_tokens;
+  // An end token that the limit forced is still a cut.
+  const bool is_free = part().max_tokens > 0 && !(at_limit && forced_token());
+  if (is_free && settings().is_end(token)) return FinishReason::stop;
+  return at_limit ? std::optional(FinishReason::length) : std::nullopt;
+}
+
+std::vector<int> Search::give_up(std::string reason) {
+  reply_->fail(std::move(reason));
+  sequences_.clear();
+  return {};
+}
+
+std::optional<Token> Search::forced_token() const {
+  const auto& last = settings().checkpoint->forced_last;
+  if (last && !settings().ignore_eos && generated() + 1 == part().max_tokens) return last;
+  return generated() == 0 ? part().forced_first : std::nullopt;
+}
+
+Penalties Search::penalties(std::span<const Token> sequence) const {
+  const CheckpointSettings& checkpoint = *settings().checkpoint;
+  Penalties penalties = settings().penalties;
+  const auto ban = [&](const std::vector<Token>& tokens) {
+    for (const Token token : tokens) penalties.biases.push_back({token, banned});
+  };
+  for (const PhraseBias& bias : checkpoint.biases) {
+    if (applies(bias, sequence)) penalties.biases.push_back({bias.tokens.back(), bias.bias});
+  }
+  if (generated() < part().min_tokens) ban(checkpoint.end_tokens);
+  if (generated() == (part().forced_first ? 1 : 0)) ban(checkpoint.banned_first);
+
+  if (penalties.repetition != 1 || penalties.presence != 0 || penalties.frequency != 0 ||
+      penalties.no_repeat_ngram_size > 0) {
+    penalties.history.assign(sequence.begin(), sequence.end());
+    penalties.answer_start = static_cast<int>(part().prefix.size());
+  }
+  return penalties;
+}
+
+// A forced first token needs no logits, so it can go through the model along with the prefix.
+void Search::skip_forced_token() {
+  const auto token = forced_token();
+  if (!token || ending_with(*token) || settings().logprobs >= 0) return;
+  Choice choice{.token = *token, .candidates = {{.token = *token}}};
+  extend({&choice, 1});
+}
+
+std::vector<std::unique_ptr<Search>> start_searches(Reply& reply) {
+  const PreparedRequest& request = reply.request();
+  std::vector<std::unique_ptr<Search>> searches;
+  for (int part = 0; part < std::ssize(request.parts); ++part) {
+    if (request.settings.beams > 1) {
+      searches.push_back(std::make_unique<BeamSearch>(reply, part));
+      continue;
+    }
+    for (int index = 0; index < request.settings.answers; ++index) {
+      searches.push_back(std::make_unique<Sampler>(reply, Place{index, part}));
+    }
+  }
+  for (const auto& search : searches) search->skip_forced_token();
+  std::erase_if(searches, [](const auto& search) { return search->sequences().empty(); });
+  return searches;
+}
+
+}  // namespace spillway

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "coordinator/generation/prepared_request.h"
+#include "coordinator/generation/reply.h"
+#include "transport/step.h"
+
+namespace spillway {
+
+// Finds the answer to one part of a request and writes it to the reply. It goes in rounds, in
+// which each of its sequences is run through the model and gets one Choice.
+class Search {
+ public:
+  // The reply must outlive every call.
+  Search(Reply& reply, Place place);
+  virtual ~Search() = default;
+
+  const Settings& settings() const { return reply_->request().settings; }
+  const Part& part() const { return reply_->request().parts[place_.part]; }
+
+  // Each begins with the part's prefix, and all are equally long. None are left at the end.
+  const std::vector<std::vector<Token>>& sequences() const { return sequences_; }
+  int generated() const;
+
+  // What to ask about the token that follows `position`, from `first_asked` to a sequence's last.
+  int first_asked() const;
+  Pick ask(int sequence, int position) const;
+  // The answer about a position before the last, in order.
+  void score_prompt(const Choice& choice);
+
+  // Ends a round. Returns, for each new sequence, the old one that it continues.
+  std::vector<int> advance(std::span<Choice> choices);
+
+ protected:
+  // Fills in how to choose the next token.
+  virtual void complete(Pick& pick) const = 0;
+  virtual std::vector<int> extend(std::span<Choice> choices) = 0;
+
+  // Why an answer would end if this were its next token.
+  std::optional<FinishReason> ending_with(Token token) const;
+  std::vector<int> give_up(std::string reason);
+
+  Reply* reply_;
+  Place place_;
+  std::vector<std::vector<Token>> sequences_;
+
+ private:
+  friend std::vector<std::unique_ptr<Search>> start_searches(Reply& reply);
+
+  std::optional<Token> forced_token() const;
+  Penalties penalties(std::span<const Token> sequence) const;
+  void skip_forced_token();
+};
+
+// All the searches that a request needs, parts in order.
+std::vector<std::unique_ptr<Search>> start_searches(Reply& reply);
+
+}  // namespace spillway

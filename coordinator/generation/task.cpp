@@ -1,0 +1,149 @@
+#include "coordinator/generation/task.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "coordinator/generation/inherit.h"
+
+namespace spillway {
+
+Task::Task(std::unique_ptr<Search> search, CacheTable& cache)
+    : search_(std::move(search)),
+      cache_(&cache),
+      chains_(1),
+      next_asked_(search_->first_asked()),
+      choices_(1) {}
+
+// A decoder's tokens hang below their source in the table, as they mean nothing without it.
+Slot Task::last_of(const Chain& chain) const {
+  if (!chain.empty()) return chain.back();
+  return source_.empty() ? CacheTable::root : source_.back();
+}
+
+void Task::follow_cache() {
+  const std::vector<Token>& tokens = search_->sequences()[asked_];
+  Chain& chain = chains_[asked_];
+  while (std::ssize(chain) < next_asked_) {
+    const Slot last = last_of(chain);
+    if (chain.empty()) cache_->share(last);
+    const auto slot = cache_->follow(last, tokens[chain.size()]);
+    if (!slot) {
+      if (chain.empty()) cache_->release(last);
+      return;
+    }
+    chain.push_back(*slot);
+  }
+}
+
+Task::Need Task::prepare() {
+  const int source = static_cast<int>(search_->part().source.size() - source_.size());
+  if (source == 0) follow_cache();
+  Need need{.least = source + 1, .all = source};
+  for (std::size_t sequence = asked_; sequence < chains_.size(); ++sequence) {
+    need.all += static_cast<int>(search_->sequences()[sequence].size() - chains_[sequence].size());
+  }
+  return need;
+}
+
+int Task::add_to(Step& step, int tokens, std::vector<int>& questions) {
+  if (!std::exchange(started_, true)) reused_tokens_ = static_cast<int>(chains_.front().size());
+  int left = tokens;
+  const bool has_source = !search_->part().source.empty();
+  if (has_source) {
+    add_source(step);
+    left -= static_cast<int>(step.sources.back().tokens.size());
+  }
+  while (left > 0 && sequences_ready() > 0) {
+    follow_cache();  // which may take up idle slots that were counted as available
+    const int room = std::min(left, cache_->available());
+    if (room == 0) break;
+    Segment& segment = step.segments.emplace_back(next_segment(room, questions));
+    if (has_source) segment.source = static_cast<int>(step.sources.size()) - 1;
+    left -= static_cast<int>(segment.tokens.size());
+  }
+  return tokens - left;
+}
+
+void Task::add_source(Step& step) {
+  Source& source = step.sources.emplace_back();
+  if (source_.empty()) {
+    source.tokens = search_->part().source;
+    source_.reserve(source.tokens.size());
+    for (const Token token : source.tokens) source_.push_back(cache_->append(last_of({}), token));
+  }
+  source.slots = source_;
+}
+
+Segment Task::next_segment(int tokens, std::vector<int>& questions) {
+  const std::vector<Token>& sequence = search_->sequences()[asked_];
+  Chain& chain = chains_[asked_];
+  const int length = static_cast<int>(sequence.size());
+  const int first = static_cast<int>(chain.size());
+  const int end = first + std::min(tokens, length - first);
+
+  Segment segment{.tokens = {sequence.begin() + first, sequence.begin() + end}};
+  if (chain.empty()) cache_->share(last_of(chain));
+  for (const Token token : segment.tokens) chain.push_back(cache_->append(last_of(chain), token));
+  segment.slots = chain;
+
+  for (; next_asked_ < end; ++next_asked_) {
+    segment.picks.emplace_back(search_->ask(asked_, next_asked_)).row = next_asked_ - first;
+    questions.push_back(next_asked_ + 1 == length ? asked_ : prompt_score);
+  }
+  if (end == length) {
+    ++asked_;
+    next_asked_ = length - 1;
+  }
+  return segment;
+}
+
+bool Task::receive(int question, Choice choice) {
+  if (question == prompt_score) {
+    search_->score_prompt(choice);
+    return false;
+  }
+  choices_[question] = std::move(choice);
+  if (++answered_ < std::ssize(choices_)) return false;
+  end_round();
+  return true;
+}
+
+void Task::end_round() {
+  const std::vector<int> parents = search_->advance(choices_);
+  for (const int parent : parents) {
+    if (!chains_[parent].empty()) cache_->share(chains_[parent].back());
+  }
+  for (const Chain& chain : chains_) {
+    if (!chain.empty()) cache_->release(chain.back());
+  }
+  chains_ = inherit(std::move(chains_), parents);
+  choices_.resize(chains_.size());
+  asked_ = answered_ = 0;
+  if (!finished()) next_asked_ = search_->first_asked();
+}
+
+void Task::release() {
+  for (Chain& chain : chains_) {
+    if (!chain.empty()) cache_->release(chain.back());
+    chain = {};
+  }
+  cache_->release(last_of({}));
+  source_ = {};
+}
+
+int Task::slots_at(int answer_tokens) const {
+  const Part& part = search_->part();
+  // Beams mostly differ in their last few tokens: about a quarter of an answer.
+  const int other_beams = (search_->settings().beams - 1) * (answer_tokens / 4 + 1);
+  return static_cast<int>(part.source.size() + part.prefix.size()) + answer_tokens + other_beams;
+}
+
+int Task::slots_to_come(int answer_tokens) const {
+  const Part& part = search_->part();
+  const int held = static_cast<int>(source_.size() + chains_.back().size());
+  const int answered =
+      static_cast<int>(chains_.back().size()) - static_cast<int>(part.prefix.size());
+  return std::max(0, slots_at(answer_tokens) - (answered > 0 ? slots_at(answered) : held));
+}
+
+}  // namespace spillway

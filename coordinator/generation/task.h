@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "coordinator/generation/cache_table.h"
+#include "coordinator/generation/search.h"
+#include "transport/step.h"
+
+namespace spillway {
+
+// A search together with its slots in one pipeline's cache. It can give them all up at any time,
+// even with steps in flight, and then computes them again.
+class Task {
+ public:
+  // Which question a Choice answers: a sequence's next token, or the score of a prompt's token.
+  static constexpr int prompt_score = -1;
+
+  // What a step has to bring for the task to get on.
+  struct Need {
+    int least = 0;  // a source cannot be split, and comes with a token of the decoder
+    int all = 0;
+  };
+
+  Task(std::unique_ptr<Search> search, CacheTable& cache);
+
+  const Search& search() const { return *search_; }
+  bool finished() const { return search_->sequences().empty(); }
+  int sequences_ready() const { return std::ssize(chains_) - asked_; }
+
+  // Takes up whatever the cache has of its next sequence, and says what is left. `all` may be too
+  // many when beams are computed again.
+  Need prepare();
+  // Adds at most `tokens` to the step, which must be at least `prepare().least` and available in
+  // the cache. Returns how many, and lists in `questions` what each new pick is about.
+  int add_to(Step& step, int tokens, std::vector<int>& questions);
+  // Returns whether the round ended.
+  bool receive(int question, Choice choice);
+
+  void release();
+
+  // Slots still to take before the answer has `answer_tokens`, and those it will then have.
+  int slots_to_come(int answer_tokens) const;
+  int slots_at(int answer_tokens) const;
+  // Of the prompt, how many the cache had when the task first ran.
+  int reused_tokens() const { return reused_tokens_; }
+
+ private:
+  using Chain = std::vector<Slot>;  // a sequence's slots so far, of which it holds the last
+
+  Slot last_of(const Chain& chain) const;
+  void follow_cache();
+  void add_source(Step& step);
+  Segment next_segment(int tokens, std::vector<int>& questions);
+  void end_round();
+
+  std::unique_ptr<Search> search_;
+  CacheTable* cache_;
+  Chain source_;
+  std::vector<Chain> chains_;  // by sequence
+  // In this round:
+  int asked_ = 0;       // sequences that have been sent whole
+  int next_asked_ = 0;  // the next position of the next sequence that wants a pick
+  int answered_ = 0;
+  std::vector<Choice> choices_;
+  bool started_ = false;
+  int reused_tokens_ = 0;
+};
+
+}  // namespace spillway

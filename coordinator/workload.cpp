@@ -1,0 +1,89 @@
+#include "coordinator/workload.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "coordinator/generation/interpreter.h"
+
+namespace spillway {
+namespace {
+
+constexpr int usual_prompt = 64;
+// Room that a plan must leave for prompts it has not seen, and for answers without a limit.
+constexpr int unseen_prompt = 1024;
+constexpr int unlimited_answer = 256;
+
+// Sums over the searches that a sample asks for.
+struct Tally {
+  std::int64_t requests = 0;
+  std::int64_t searches = 0;
+  std::int64_t prompt_tokens = 0;
+  std::int64_t answer_tokens = 0;
+  Workload extremes{.longest_prompt = 1, .longest_answer = 1};
+
+  void add(const PreparedRequest& request, bool limited) {
+    const Settings& settings = request.settings;
+    const int copies = settings.beams > 1 ? 1 : settings.answers;
+    ++requests;
+    extremes.sequences = std::max(extremes.sequences, settings.beams);
+    for (const Part& part : request.parts) {
+      const int prompt = static_cast<int>((part.source.empty() ? part.prefix : part.source).size());
+      const int answer = likely_answer(settings, part, first_guess(part));
+      searches += copies;
+      prompt_tokens += std::int64_t{copies} * prompt;
+      answer_tokens += std::int64_t{copies} * answer;
+      const int longest = limited
+                              ? part.max_tokens
+                              : std::min(part.max_tokens, std::max(unlimited_answer, 2 * answer));
+      extremes.longest_prompt = std::max(extremes.longest_prompt, prompt);
+      extremes.longest_answer = std::max(extremes.longest_answer, longest);
+    }
+  }
+};
+
+// Stands in for a request whose prompt is not known yet, and whose languages may not be.
+PreparedRequest imagine(const Interpreter& interpreter, const Model& model,
+                        const Request& request) {
+  const int prompt = std::min(usual_prompt, model.context / 2);
+  Part part{.source = std::vector<Token>(model.has_encoder() ? prompt : 0),
+            .prefix = std::vector<Token>(model.has_encoder() ? 1 : prompt)};
+  const Settings settings = interpreter.settings(request);
+  part.max_tokens = std::min<int>(settings.max_tokens, model.context - std::ssize(part.prefix));
+  return {.settings = settings, .parts = {std::move(part)}};
+}
+
+}  // namespace
+
+Workload estimate_workload(const Model& model, const Tokenizer* tokenizer,
+                           std::span<const Request> sample, std::int64_t requests) {
+  const Interpreter interpreter(model, tokenizer, read_checkpoint_settings(model));
+  bool seen_all = std::ssize(sample) >= requests;
+  Tally tally;
+  for (const Request& request : sample) {
+    const bool has_prompt = !std::holds_alternative<std::monostate>(request.prompt);
+    seen_all = seen_all && has_prompt;
+    try {
+      tally.add(has_prompt ? interpreter.prepare(request) : imagine(interpreter, model, request),
+                request.max_tokens.has_value());
+    } catch (const Refusal&) {  // NOLINT(bugprone-empty-catch): its own turn will report it
+    }
+  }
+  if (tally.searches == 0) {
+    tally.add(imagine(interpreter, model, {.num_beams = 1}), false);
+  }
+
+  Workload workload = tally.extremes;
+  workload.goal = requests == 1 ? Workload::Goal::latency : Workload::Goal::throughput;
+  const double searches_each = static_cast<double>(tally.searches) / tally.requests;
+  workload.requests = static_cast<std::int64_t>(std::clamp(searches_each * requests, 1.0, 1e15));
+  workload.prompt_tokens = static_cast<int>(divide_up(tally.prompt_tokens, tally.searches));
+  workload.answer_tokens = std::max<int>(1, divide_up(tally.answer_tokens, tally.searches));
+  if (!seen_all) {
+    const int most = model.has_encoder() ? model.context : model.context - 1;
+    workload.longest_prompt =
+        std::clamp(std::max(2 * workload.longest_prompt, unseen_prompt), 1, most);
+  }
+  return workload;
+}
+
+}  // namespace spillway
