@@ -123,7 +123,8 @@ PreparedRequest Interpreter::prepare(const Request& request) const {
 
 void Interpreter::add_sentences(const Request& request, const Direction& direction,
                                 PreparedRequest& prepared) const {
-  const std::string_view text = std::get<std::string>(request.prompt);
+  const auto text =
+      std::string_view(std::get<std::string>(request.prompt)).substr(direction.tag_size);
   auto sentences = split_sentences(text, request.source_lang.value_or(""));
   if (sentences.empty()) return;
   if (!request.split_sentences) sentences = {text};
@@ -133,8 +134,7 @@ void Interpreter::add_sentences(const Request& request, const Direction& directi
   }
   const char* done = text.data();
   for (const std::string_view sentence : sentences) {
-    add_part(tokenizer().encode(direction.instruction + std::string(sentence),
-                                {.source_lang = direction.source_code}),
+    add_part(tokenizer().encode(direction.instruction + std::string(sentence), direction.encoding),
              request, direction, prepared);
     prepared.parts.back().lead.assign(done, sentence.data());
     done = sentence.data() + sentence.size();
@@ -148,9 +148,7 @@ std::vector<Token> Interpreter::encode(const Request& request, const Direction& 
       Overloaded{
           [](std::monostate) -> Tokens { refuse("a request needs `prompt` or `messages`"); },
           [](const Tokens& ids) { return ids; },
-          [&](const std::string& text) {
-            return tokenizer().encode(text, {.source_lang = direction.source_code});
-          },
+          [&](const std::string& text) { return tokenizer().encode(text, direction.encoding); },
           [&](const Chat& chat) {
             return tokenizer().encode_chat(parse_json(chat.messages, "`messages`"));
           },
@@ -216,7 +214,7 @@ void Interpreter::truncate(std::vector<Token>& tokens, const Request& request,
   const int longest = longest_prompt(settings);
   if (longest < 1) refuse_length(tokens.size(), settings);
   std::vector<Token> frame;
-  if (tokenizer_) frame = tokenizer_->encode("", {.source_lang = direction.source_code});
+  if (tokenizer_) frame = tokenizer_->encode("", direction.encoding);
 
   if (model_->has_encoder()) {
     const auto closing =

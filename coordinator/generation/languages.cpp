@@ -28,13 +28,13 @@ void check_only_language(std::string_view field, const std::optional<std::string
 
 Languages::Languages(const Model& model, const Tokenizer* tokenizer,
                      const CheckpointSettings& checkpoint)
-    : family_(model.family), tokenizer_(tokenizer), checkpoint_(&checkpoint) {
+    : is_marian_(model.family == "marian"), tokenizer_(tokenizer), checkpoint_(&checkpoint) {
   if (!tokenizer || !model.has_encoder()) return;
   codes_ = tokenizer->languages();
   for (const std::string& code : codes_) tokens_.push_back(tokenizer->language_token(code));
 
   const auto tokenizer_config = model.folder / "tokenizer_config.json";
-  if (family_ == "marian" && std::filesystem::exists(tokenizer_config)) {
+  if (is_marian_ && std::filesystem::exists(tokenizer_config)) {
     Json config = read_json(tokenizer_config);
     if (config["source_lang"].is_string()) marian_source_ = config["source_lang"];
     if (config["target_lang"].is_string()) marian_target_ = config["target_lang"];
@@ -45,7 +45,7 @@ Direction Languages::direction(const Request& request) const {
   Direction direction{.decoder_start = checkpoint_->decoder_start ? checkpoint_->decoder_start
                                                                   : checkpoint_->bos_token,
                       .forced_first = checkpoint_->forced_first};
-  if (family_ == "marian") {
+  if (is_marian_) {
     use_marian_tag(request, direction);
   } else if (!codes_.empty()) {
     use_tokens(request, direction);
@@ -61,9 +61,8 @@ bool Languages::is_language(std::optional<Token> token) const {
 
 void Languages::use_tokens(const Request& request, Direction& direction) const {
   direction.translates = true;
-  // The first mBART starts its decoder with the language; the others force it after the start.
-  const bool starts_with_language = is_language(checkpoint_->decoder_start) ||
-                                    (family_ == "mbart" && !checkpoint_->decoder_start);
+  const bool starts_with_language =
+      tokenizer_->target_language_place() == TargetLanguagePlace::decoder_start;
   auto& target = starts_with_language ? direction.decoder_start : direction.forced_first;
   const bool tuned_for_a_pair = is_language(target);
   if (request.target_lang) {
@@ -73,7 +72,7 @@ void Languages::use_tokens(const Request& request, Direction& direction) const {
   }
   if (request.source_lang) {
     tokenizer_->language_token(*request.source_lang);
-    direction.source_code = *request.source_lang;
+    direction.encoding.source_lang = *request.source_lang;
   } else if (!tuned_for_a_pair && std::holds_alternative<std::string>(request.prompt)) {
     refuse_missing("source_lang", "--from", codes_);
   }
@@ -88,9 +87,17 @@ void Languages::use_marian_tag(const Request& request, Direction& direction) con
   }
   const auto* text = std::get_if<std::string>(&request.prompt);
   if (!text) return;
-  if (!request.target_lang) refuse_missing("target_lang", "--to", codes_);
-  tokenizer_->language_token(*request.target_lang);
-  direction.instruction = fmt::format(">>{}<< ", *request.target_lang);
+  std::string& target = direction.encoding.target_lang;
+  const std::size_t tag_end = text->starts_with(">>") ? text->find("<<") : std::string::npos;
+  if (request.target_lang) {
+    target = *request.target_lang;
+  } else if (tag_end != std::string::npos) {
+    target = text->substr(2, tag_end - 2);
+    direction.tag_size = std::min(text->find_first_not_of(' ', tag_end + 2), text->size());
+  } else {
+    refuse_missing("target_lang", "--to", codes_);
+  }
+  tokenizer_->language_token(target);
 }
 
 void Languages::use_instruction(const Request& request, Direction& direction) const {

@@ -14,8 +14,9 @@ namespace spillway {
 // How a model is told what to translate a request from and to.
 struct Direction {
   bool translates = false;
-  std::string source_code;  // for the tokenizer
-  std::string instruction;  // text before each sentence
+  EncodeOptions encoding;
+  std::string instruction;   // text before each sentence
+  std::size_t tag_size = 0;  // of a target that the text itself begins with
   std::optional<Token> decoder_start;
   std::optional<Token> forced_first;
 };
@@ -36,7 +37,7 @@ class Languages {
   void use_marian_tag(const Request& request, Direction& direction) const;
   void use_instruction(const Request& request, Direction& direction) const;
 
-  std::string family_;
+  bool is_marian_;
   const Tokenizer* tokenizer_;
   const CheckpointSettings* checkpoint_;
   std::vector<std::string> codes_;

@@ -117,10 +117,6 @@ Json usage_of(std::span<const Answer> answers) {
   return usage_json(prompt, generated);
 }
 
-std::size_t count_characters(std::string_view utf8) {
-  return std::ranges::count_if(utf8, [](char byte) { return (byte & 0xC0) != 0x80; });
-}
-
 }  // namespace
 
 OpenAiEndpoint openai_endpoint(std::string_view url) {
