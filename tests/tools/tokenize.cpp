@@ -7,7 +7,8 @@
 // {"stream": IDS, "prompt": IDS}       the pieces of text, one for each id and a last one
 // {"chat": MESSAGES}                   ids
 // {"template": JINJA, "with": OBJECT}  text
-// {"time": TEXTS}                      seconds taken to load, and to encode them all
+// {"time": TEXTS}                      seconds taken to encode them all
+// {"load": true}                       seconds taken to load
 //
 // A refusal is answered with {"error": MESSAGE}.
 
@@ -38,23 +39,22 @@ Json stream(const Tokenizer& tokenizer, const Json& question) {
   return pieces;
 }
 
-Json time(const Tokenizer& tokenizer, const char* folder, const std::vector<std::string>& texts) {
-  const auto encode_all = [&] {
+double time_encoding(const Tokenizer& tokenizer, const std::vector<std::string>& texts) {
+  return seconds_for([&] {
     for (const std::string& text : texts) tokenizer.encode(text);
-  };
-  return {{"load", seconds_for([&] { Tokenizer::load(folder); })},
-          {"encode", seconds_for(encode_all)}};
+  });
 }
 
 Json answer(const char* folder, const Json& question) {
   if (question.contains("template")) {
     return jinja::Template(question["template"].get<std::string>()).render(question["with"]);
   }
+  if (question.contains("load")) return seconds_for([&] { Tokenizer::load(folder); });
   static const auto tokenizer = Tokenizer::load(folder);
   if (!tokenizer) refuse("{} holds no tokenizer", folder);
   if (question.contains("chat")) return tokenizer->encode_chat(question["chat"]);
   if (question.contains("stream")) return stream(*tokenizer, question);
-  if (question.contains("time")) return time(*tokenizer, folder, question["time"]);
+  if (question.contains("time")) return time_encoding(*tokenizer, question["time"]);
   if (question.contains("decode")) {
     return tokenizer->decode(question["decode"].get<Tokens>(), question.value("skip", true));
   }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/error.h"
 #include "tokenizer/files/language_codes.h"
@@ -164,8 +165,9 @@ void fairseq_multilingual(Recipe& recipe, const std::vector<std::string>& codes)
 std::vector<std::string> listed_nllb_codes(const Recipe& recipe) {
   const Regex shape("^[a-z]{3}_[A-Z][a-z]{3}$");
   std::vector<std::string> codes;
+  std::set<std::string> seen;  // two files may hold the same list
   const auto note = [&](const AddedToken& token) {
-    if (shape.find(token.text, 0)) codes.push_back(token.text);
+    if (shape.find(token.text, 0) && seen.insert(token.text).second) codes.push_back(token.text);
   };
   for (const auto& [id, token] : recipe.pipeline.added) note(token);
   if (codes.empty()) std::ranges::for_each(recipe.settings.other_special, note);

@@ -26,9 +26,7 @@ class Unigram {
   }
 
   void operator()(Word word, std::vector<Token>& tokens) const {
-    thread_local std::vector<Path> best;
-    find_best_paths(word.text, best);
-
+    const std::vector<Path> best = best_paths(word.text);
     const std::size_t first = tokens.size();
     for (std::size_t end = word.text.size(); end > 0;) {
       std::size_t start = best[end].start;
@@ -55,8 +53,8 @@ class Unigram {
     Token last = unknown;
   };
 
-  void find_best_paths(std::string_view text, std::vector<Path>& best) const {
-    best.assign(text.size() + 1, {});
+  std::vector<Path> best_paths(std::string_view text) const {
+    std::vector<Path> best(text.size() + 1);
     for (std::size_t start = 0, next = 0; start < text.size(); start = next) {
       next_char(text, next);
       const auto offer = [&](std::size_t end, Token piece, double score) {
@@ -71,6 +69,7 @@ class Unigram {
       });
       if (!known) offer(next, unknown, unknown_score_);
     }
+    return best;
   }
 
   void spell_unknown(std::string_view text, std::vector<Token>& tokens) const {
