@@ -30,11 +30,11 @@ SENTENCEPIECE_TOO = ["google-t5/t5-small", "llama-bpe", "nllb"]
 
 def peer_seconds(folder: Path, lines: list[str]) -> tuple[float, float]:
     """To load, and to encode through the library's fastest call, which skips offsets."""
-    start = time.perf_counter()
+    start = time.process_time()
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    loaded = time.perf_counter()
+    loaded = time.process_time()
     tokenizer.encode_batch_fast(lines)
-    return loaded - start, time.perf_counter() - loaded
+    return loaded - start, time.process_time() - loaded
 
 
 def report(name: str, folder: Path, lines: list[str], peer: tuple[float, float]) -> None:

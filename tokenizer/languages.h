@@ -16,6 +16,7 @@ struct Languages {
 
   std::map<std::string, Token, std::less<>> tokens;
   std::string default_source;
+  std::optional<std::pair<std::string, std::string>> trained_pair;
   SourcePlace source_place = SourcePlace::none;
   TargetLanguagePlace target_place = TargetLanguagePlace::forced_token;
 

@@ -138,6 +138,10 @@ Token Tokenizer::language_token(std::string_view code) const {
   return parts_->languages.token(code);
 }
 
+std::optional<std::pair<std::string, std::string>> Tokenizer::language_pair() const {
+  return parts_->languages.trained_pair;
+}
+
 TargetLanguagePlace Tokenizer::target_language_place() const {
   return parts_->languages.target_place;
 }

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/json.h"
@@ -56,6 +57,9 @@ class Tokenizer {
   std::vector<std::string> languages() const;
   Token language_token(std::string_view code) const;
   TargetLanguagePlace target_language_place() const;
+
+  // The source and target language that a Marian checkpoint names; none for other families.
+  std::optional<std::pair<std::string, std::string>> language_pair() const;
 
  private:
   friend class TextStream;

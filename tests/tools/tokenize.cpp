@@ -7,12 +7,12 @@
 // {"stream": IDS, "prompt": IDS}       the pieces of text, one for each id and a last one
 // {"chat": MESSAGES}                   ids
 // {"template": JINJA, "with": OBJECT}  text
-// {"time": TEXTS}                      seconds taken to encode them all
-// {"load": true}                       seconds taken to load
+// {"time": TEXTS}                      processor seconds to encode them all
+// {"load": true}                       processor seconds to load
 //
 // A refusal is answered with {"error": MESSAGE}.
 
-#include <chrono>
+#include <ctime>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -26,9 +26,9 @@ namespace {
 using Tokens = std::vector<Token>;
 
 double seconds_for(const auto& work) {
-  const auto start = std::chrono::steady_clock::now();
+  const std::clock_t start = std::clock();
   work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
 }
 
 Json stream(const Tokenizer& tokenizer, const Json& question) {

@@ -216,6 +216,8 @@ void marian(Recipe& recipe) {
   segment_with(recipe, recipe.read_sentencepiece("source.spm"));
   end_with_eos(recipe);
   recipe.pipeline.spelling = marked_spaces(Trim::all_spaces);
+  const auto& pair = recipe.settings.language_pair;
+  if (!pair.first.empty() && !pair.second.empty()) recipe.languages.trained_pair = pair;
 
   // A model with several target languages reads a code such as >>fra<< before the text.
   const auto vocabulary = recipe.pipeline.vocabulary;

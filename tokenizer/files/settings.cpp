@@ -101,6 +101,7 @@ Settings read_settings(const std::filesystem::path& folder) {
       .tidy_punctuation = flag_field(config, "clean_up_tokenization_spaces"),
       .sentinels = count_sentinels(config),
       .source_language = text_field(config, "src_lang"),
+      .language_pair = {text_field(config, "source_lang"), text_field(config, "target_lang")},
       .language_set = text_field(config, "language_codes"),
       .language_follows_text = flag_field(config, "legacy_behaviour"),
       .separate_vocabularies = flag_field(config, "separate_vocabs"),

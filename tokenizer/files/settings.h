@@ -28,9 +28,10 @@ struct Settings {
   int sentinels = 0;  // T5: how many <extra_id_N> follow the pieces
 
   std::string source_language;
-  std::string language_set;            // M2M100
-  bool language_follows_text = false;  // NLLB's first release
-  bool separate_vocabularies = false;  // Marian
+  std::pair<std::string, std::string> language_pair;  // Marian
+  std::string language_set;                           // M2M100
+  bool language_follows_text = false;                 // NLLB's first release
+  bool separate_vocabularies = false;                 // Marian
 
   std::string chat_template;
 };

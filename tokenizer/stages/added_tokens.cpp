@@ -2,6 +2,7 @@
 
 #include <unicode/uchar.h>
 
+#include "tokenizer/stages/vocabulary.h"
 #include "tokenizer/unicode.h"
 
 namespace spillway::tokenizing {
@@ -21,6 +22,7 @@ bool stands_alone(std::string_view text, std::size_t begin, std::size_t end) {
 }  // namespace
 
 void AddedTokenFinder::add(std::string_view pattern, Token id, const AddedToken& token) {
+  check_token_size(pattern);
   patterns_.insert(pattern, static_cast<std::int32_t>(tokens_.size()));
   tokens_.emplace_back(id, token);
 }

@@ -12,9 +12,15 @@ Token checked_token_id(std::int64_t id) {
   return static_cast<Token>(id);
 }
 
+void check_token_size(std::string_view text) {
+  constexpr std::size_t max_size = 4096;
+  if (text.size() > max_size) refuse("a token is longer than {} bytes", max_size);
+}
+
 Vocabulary::Vocabulary(std::vector<std::string> pieces)
     : pieces_(std::move(pieces)), index_(std::bit_ceil(2 * pieces_.size() + 1), none) {
   for (Token id = 0; id < size(); ++id) {
+    check_token_size(pieces_[id]);
     if (!pieces_[id].empty()) index_[place(pieces_[id])] = id;
   }
   for (std::size_t byte = 0; byte < byte_tokens_.size(); ++byte) {

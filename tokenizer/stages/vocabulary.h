@@ -17,6 +17,9 @@ constexpr Token max_token_id = 1 << 22;
 // Refuses an id that is negative or past `max_token_id`.
 Token checked_token_id(std::int64_t id);
 
+// Matching a token takes time in proportion to its length, at every byte of a text.
+void check_token_size(std::string_view text);
+
 // The pieces of a tokenizer, by id and by text.
 class Vocabulary {
  public:
