@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 
@@ -32,13 +31,6 @@ Languages::Languages(const Model& model, const Tokenizer* tokenizer,
   if (!tokenizer || !model.has_encoder()) return;
   codes_ = tokenizer->languages();
   for (const std::string& code : codes_) tokens_.push_back(tokenizer->language_token(code));
-
-  const auto tokenizer_config = model.folder / "tokenizer_config.json";
-  if (is_marian_ && std::filesystem::exists(tokenizer_config)) {
-    Json config = read_json(tokenizer_config);
-    if (config["source_lang"].is_string()) marian_source_ = config["source_lang"];
-    if (config["target_lang"].is_string()) marian_target_ = config["target_lang"];
-  }
 }
 
 Direction Languages::direction(const Request& request) const {
@@ -81,8 +73,9 @@ void Languages::use_tokens(const Request& request, Direction& direction) const {
 void Languages::use_marian_tag(const Request& request, Direction& direction) const {
   direction.translates = true;
   if (codes_.empty()) {
-    check_only_language("source_lang", request.source_lang, marian_source_);
-    check_only_language("target_lang", request.target_lang, marian_target_);
+    const auto pair = tokenizer_ ? tokenizer_->language_pair() : std::nullopt;
+    check_only_language("source_lang", request.source_lang, pair ? pair->first : "");
+    check_only_language("target_lang", request.target_lang, pair ? pair->second : "");
     return;
   }
   const auto* text = std::get_if<std::string>(&request.prompt);

@@ -42,8 +42,6 @@ class Languages {
   const CheckpointSettings* checkpoint_;
   std::vector<std::string> codes_;
   std::vector<Token> tokens_;  // of `codes_`
-  std::string marian_source_;
-  std::string marian_target_;
 };
 
 }  // namespace spillway
