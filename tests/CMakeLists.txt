@@ -22,6 +22,5 @@ endforeach()
 
 add_executable(tokenize tools/tokenize.cpp)
 target_link_libraries(tokenize PRIVATE spillway_tokenizer)
-target_compile_options(tokenize PRIVATE -O0)
 
 add_subdirectory(fuzz)

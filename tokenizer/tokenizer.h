@@ -28,7 +28,7 @@ enum class TargetLanguagePlace {
 };
 
 // The most text that one call encodes.
-constexpr Bytes max_text_size = 64 * mib;
+constexpr Bytes max_text_size = 16 * mib;
 
 // A checkpoint's tokenizer, with the ids and text that transformers gives. Thread-safe.
 class Tokenizer {

@@ -131,6 +131,15 @@ def test_expressions_evaluate_as_in_jinja():
     assert_as_jinja([f"{{{{ [{line}] }}}}" for line in EXPRESSIONS], len(EXPRESSIONS))
 
 
+def test_a_long_conversation_is_within_the_limits():
+    turns = [{"role": "user", "content": "é" * 500_000}, *MESSAGES[2:4] * 2000]
+    template = (
+        TEMPLATES[1] + "{% for m in messages %}{{ m.content[:6] ~ m.content[-6:] }}{% endfor %}"
+    )
+    expected = _compile_jinja_template(template).render(messages=turns)
+    assert ask(".", [{"template": template, "with": {"messages": turns}}]) == [expected]
+
+
 def test_white_space_around_tags_is_kept_as_in_jinja():
     rng = random.Random(0)
 

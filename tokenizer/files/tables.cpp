@@ -150,6 +150,8 @@ std::vector<std::string> parse_vocab_json(std::string_view text) {
 }
 
 std::vector<Merge> parse_merges_txt(std::string_view text) {
+  constexpr std::string_view byte_order_mark = "\uFEFF";
+  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
   std::vector<Merge> merges;
   while (!text.empty()) {
     std::string_view line = text.substr(0, text.find('\n'));

@@ -71,7 +71,6 @@ Value select(std::string_view name, const Value& value, const Arguments& argumen
 // What `sort`, `dictsort` and `unique` compare.
 Value sort_key(const Value& item, const Value& path, bool by_case) {
   const Value key = attribute_of(item, path);
-  if (key.as<double>() && std::isnan(key.number())) refuse("NaN cannot be put in order");
   return key.as<std::string>() && !by_case ? call_method("lower", key, {}) : key;
 }
 
@@ -167,7 +166,9 @@ Value apply_filter(std::string_view name, const Value& value, const Arguments& a
   if (is("list")) return value.items();
   if (is("first")) return Value(value.items()).at(Integer{0});
   if (is("last")) return Value(value.items()).at(Integer{-1});
-  if (is("reverse")) return slice(value, None(), None(), Integer{-1});
+  if (is("reverse")) {
+    return slice(value.as<std::string>() ? value : value.items(), None(), None(), Integer{-1});
+  }
   if (is("items")) return value.is_defined() ? call_method(name, value, {}) : List();
   if (is("dictsort")) {
     return sorted(call_method("items", value, {}).items(), Integer{0}, false, false);

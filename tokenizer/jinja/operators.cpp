@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "tokenizer/jinja/library.h"
+#include "tokenizer/unicode.h"
 
 namespace spillway::jinja {
 namespace {
@@ -62,6 +63,22 @@ bool contains(const Value& whole, const Value& part) {
   return std::ranges::find(items, part) != items.end();
 }
 
+void for_each_in_slice(Integer size, const Value& start, const Value& stop, const Value& stride,
+                       const auto& visit) {
+  const Integer by = stride.as<None>() ? 1 : std::clamp(stride.integer(), -size - 1, size + 1);
+  if (by == 0) refuse("a slice steps by zero");
+  const Integer first = by > 0 ? 0 : -1;
+  const Integer last = first + size;
+  const auto bound = [&](const Value& given, Integer absent) {
+    if (given.as<None>()) return absent;
+    return std::clamp(given.integer() + (given.integer() < 0 ? size : 0), first, last);
+  };
+  const Integer end = bound(stop, by > 0 ? last : first);
+  for (Integer at = bound(start, by > 0 ? first : last); by > 0 ? at < end : at > end; at += by) {
+    visit(at);
+  }
+}
+
 }  // namespace
 
 Value apply_operator(std::string_view name, const Value& left, const Value& right) {
@@ -87,26 +104,22 @@ Value apply_operator(std::string_view name, const Value& left, const Value& righ
 }
 
 Value slice(const Value& value, const Value& start, const Value& stop, const Value& stride) {
-  if (!value.as<List>() && !value.as<std::string>()) {
-    refuse("{} cannot be sliced", value.type_name());
+  if (const auto* list = value.as<List>()) {
+    List chosen;
+    for_each_in_slice(value.length(), start, stop, stride,
+                      [&](Integer at) { chosen.push_back((*list)[at]); });
+    return chosen;
   }
-  const List items = value.items();
-  const Integer size = std::ssize(items);
-  const Integer by = stride.as<None>() ? 1 : std::clamp(stride.integer(), -size - 1, size + 1);
-  if (by == 0) refuse("a slice steps by zero");
-  const Integer first = by > 0 ? 0 : -1;
-  const Integer last = first + size;
-  const auto bound = [&](const Value& given, Integer absent) {
-    if (given.as<None>()) return absent;
-    return std::clamp(given.integer() + (given.integer() < 0 ? size : 0), first, last);
-  };
-
-  List chosen;
-  const Integer end = bound(stop, by > 0 ? last : first);
-  for (Integer at = bound(start, by > 0 ? first : last); by > 0 ? at < end : at > end; at += by) {
-    chosen.push_back(items[at]);
+  const std::string& text = value.text();
+  std::vector<std::uint32_t> starts;  // of each character, then the end
+  for (std::uint32_t at = 0; at <= text.size(); ++at) {
+    if (!U8_IS_TRAIL(text[at])) starts.push_back(at);
   }
-  return value.as<List>() ? Value(std::move(chosen)) : apply_filter("join", std::move(chosen), {});
+  std::string chosen;
+  for_each_in_slice(value.length(), start, stop, stride, [&](Integer at) {
+    chosen.append(text, starts[at], starts[at + 1] - starts[at]);
+  });
+  return chosen;
 }
 
 void put(Dict& dict, Value key, Value value) {

@@ -154,6 +154,11 @@ std::partial_ordering Value::operator<=>(const Value& other) const {
   if (is_whole() && other.is_whole()) return integer() <=> other.integer();
   if (is_number() && other.is_number()) return number() <=> other.number();
   if (as<std::string>() && other.as<std::string>()) return text() <=> other.text();
+  if (as<List>() && other.as<List>()) {
+    const auto [mine, theirs] = std::ranges::mismatch(*as<List>(), *other.as<List>());
+    const bool differ = mine != as<List>()->end() && theirs != other.as<List>()->end();
+    return differ ? *mine <=> *theirs : length() <=> other.length();
+  }
   refuse("{} and {} cannot be put in order", type_name(), other.type_name());
 }
 

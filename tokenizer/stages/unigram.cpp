@@ -16,7 +16,7 @@ class Unigram {
       : vocabulary_(std::move(vocabulary)),
         scores_(std::move(scores)),
         options_(options),
-        pieces_(2 * scores_.size()) {
+        pieces_(3 * scores_.size()) {
     if (scores_.empty() || std::ssize(scores_) != vocabulary_->size()) {
       refuse("a Unigram model needs one score for each piece");
     }
