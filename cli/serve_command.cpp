@@ -62,21 +62,16 @@ Workload serving_workload(const OpenModel& opened, const ServeOptions& options) 
 }  // namespace
 
 ExitStatus execute(const ServeOptions& options, Transport& transport) {
-  const auto on_rank_zero = [&](const std::function<void()>& work) {
-    together(transport, [&] {
-      if (transport.rank() == 0) work();
-    });
-  };
   std::optional<FrontDoor> door;
-  on_rank_zero([&] { door.emplace(front_door_options(options), transport); });
+  on_rank_0(transport, [&] { door.emplace(front_door_options(options), transport); });
 
   OpenModel opened = open_model(transport, options.model);
   limit_context(opened.model, options.max_context);
   const Model& model = opened.model;
   Workload workload;
-  on_rank_zero([&] { workload = serving_workload(opened, options); });
+  on_rank_0(transport, [&] { workload = serving_workload(opened, options); });
   const Placement placement = place_model(transport, model, options.placement, workload);
-  on_rank_zero([&] {
+  on_rank_0(transport, [&] {
     door->batches().require_same_settings(model, placement.plan.type, options.defaults_json);
   });
 
