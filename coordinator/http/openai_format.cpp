@@ -13,21 +13,6 @@ constexpr std::size_t max_prompts = 2048;
 
 bool is_chat(const OpenAiCall& call) { return call.endpoint == OpenAiEndpoint::chat; }
 
-// Chat templates expect a string where OpenAI also allows a list of parts.
-std::string content_text(const Json& content) {
-  if (content.is_string()) return content.get<std::string>();
-  if (!content.is_array()) refuse("a message's `content` must be a string or a list of parts");
-  std::string text;
-  for (const Json& entry : content) {
-    Fields part(entry, "each part of a message's `content`");
-    const std::string type = part.required_text("type");
-    if (type != "text") refuse("`content` of type `{}` is not supported, only `text`", type);
-    if (!text.empty()) text += '\n';
-    text += part.required_text("text");
-  }
-  return text;
-}
-
 std::vector<Request> chat_requests(Fields& body, const Request& defaults) {
   const auto alternatives = body.count("top_logprobs");
   const bool logprobs = body.flag("logprobs").value_or(false);
@@ -132,7 +117,7 @@ Json template_messages(const Json& messages) {
     Fields message(entry, "each of `messages`");
     const std::string role = message.required_text("role");
     plain.push_back({{"role", role == "developer" ? "system" : role},
-                     {"content", content_text(message.required("content"))}});
+                     {"content", message.required("content")}});
     if (const auto name = message.text("name")) plain.back()["name"] = *name;
     message.allow_only("tool_calls", {Json::array()});
     message.ignore({"refusal", "annotations"});  // clients send whole answers back

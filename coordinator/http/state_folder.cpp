@@ -1,7 +1,6 @@
 #include "coordinator/http/state_folder.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,6 +8,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "model/disk.h"
 
 namespace spillway {
 namespace {
@@ -42,7 +42,7 @@ fs::path user_state_folder() {
 
 StateFolder::StateFolder(const fs::path& state_dir)
     : path_(make_private_folder(state_dir)), lock_(path_ / "lock", O_RDWR | O_CREAT) {
-  if (::flock(lock_.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  if (!try_lock(lock_)) {
     refuse("another server is using {}; choose another --state-dir", state_dir.string());
   }
 }

@@ -1,0 +1,139 @@
+"""OpenAI's files and batches, through the `openai` package."""
+
+import json
+import random
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+from harness import spillway
+from serving import serve
+
+from bench.server import wait_for
+
+
+@pytest.fixture(scope="module")
+def server(tiny_model, tmp_path_factory):
+    with serve(tiny_model("qwen2"), tmp_path_factory.mktemp("state")) as server:
+        yield server
+
+
+def bodies(count, tokens=40):
+    fields = {"max_tokens": tokens, "ignore_eos": True, "temperature": 1}
+    return [{"prompt": f"Row {i}", "seed": i, **fields} for i in range(count)]
+
+
+def until(server, batch, condition):
+    def poll():
+        now = server.openai.batches.retrieve(batch.id)
+        return now if condition(now) else None
+
+    return wait_for(poll)
+
+
+def ended(server, batch):
+    return until(server, batch, lambda now: now.status in ("completed", "cancelled", "failed"))
+
+
+def under_way(server, batch, beyond=0):
+    return until(server, batch, lambda now: now.request_counts.completed > beyond)
+
+
+def lines(server, file_id):
+    return [json.loads(line) for line in server.openai.files.content(file_id).content.splitlines()]
+
+
+def texts(server, batch):
+    rows = lines(server, batch.output_file_id)
+    return [(int(row["custom_id"]), row["response"]["body"]["choices"][0]["text"]) for row in rows]
+
+
+def test_files_are_stored_listed_and_deleted(server):
+    files, contents = server.openai.files, random.Random(1).randbytes(5 << 20)
+    made = [files.create(file=(f"../é {i}", contents[i:]), purpose="batch") for i in range(3)]
+    assert (made[1].filename, made[1].bytes) == ("../é 1", len(contents) - 1)
+    assert files.content(made[1].id).content == contents[1:]
+    assert files.retrieve(made[1].id) == made[1]
+    assert list(files.list(limit=2))[:3] == made[::-1]
+    assert list(files.list(limit=1, order="asc"))[-3:] == made
+    assert all(files.delete(file.id).deleted for file in made)
+    for missing in (made[0].id, "../lock"):
+        with pytest.raises(openai.NotFoundError):
+            files.content(missing)
+    with pytest.raises(openai.BadRequestError, match="purpose"):
+        files.create(file=("a", b"{}"), purpose="fine-tune")
+
+
+def test_a_batch_gives_the_interactive_answers_and_sets_bad_rows_apart(server):
+    rows = bodies(6, tokens=8)
+    rows[2] = {"prompt": "A", "suffix": "B"}
+    batch = ended(server, server.start_batch(rows))
+    assert batch.status == "completed"
+    assert batch.request_counts.to_dict() == {"total": 6, "completed": 5, "failed": 1}
+    assert texts(server, batch) == [(i, server.complete(**rows[i])) for i in (0, 1, 3, 4, 5)]
+    [error] = lines(server, batch.error_file_id)
+    assert error["custom_id"] == "2" and "suffix" in json.dumps(error)
+    assert next(iter(server.openai.batches.list())) == batch
+
+
+def test_a_file_that_is_no_batch_fails_with_the_reason(server):
+    batch = ended(server, server.start_batch_file('{"a": 1}\n'.encode("utf-16")))
+    assert batch.status == "failed" and "UTF-16" in batch.errors.data[0].message
+    assert "spillway-state" not in batch.errors.data[0].message
+
+
+def test_interactive_requests_overtake_a_batch_and_cancelling_keeps_finished_rows(server):
+    rows = bodies(50_000)
+    batch, queued = server.start_batch(rows), server.start_batch(rows[:1])
+    under_way(server, batch)
+    assert server.get("/status")["waiting"] > 0
+    server.complete("A", max_tokens=3)
+    assert server.openai.batches.cancel(queued.id).status == "cancelled"
+    with pytest.raises(openai.BadRequestError, match="unfinished batch"):
+        server.openai.files.delete(batch.input_file_id)
+
+    assert server.openai.batches.cancel(batch.id).status == "cancelling"
+    batch = ended(server, batch)
+    answers = texts(server, batch)
+    assert batch.status == "cancelled"
+    assert 0 < len(answers) == batch.request_counts.completed < len(rows)
+    assert answers[-1][1] == server.complete(**rows[answers[-1][0]])
+
+
+def test_a_full_queue_of_interactive_requests_does_not_starve_a_batch(tiny_model, tmp_path):
+    # One rank's cache holds few of these at once, so some always wait.
+    flood = dict(prompt=[f"{i}" for i in range(300)], max_tokens=200, ignore_eos=True)
+    with (
+        ThreadPoolExecutor(3) as pool,
+        serve(tiny_model("qwen2"), tmp_path, "--max-memory", "cpu=24MiB", ranks=1) as server,
+    ):
+        floods = [pool.submit(server.complete, **flood) for _ in range(3)]
+        wait_for(lambda: server.get("/status")["waiting"] > 600)
+        assert ended(server, server.start_batch(bodies(2, tokens=2))).status == "completed"
+        assert server.get("/status")["waiting"] > 0 and not all(f.done() for f in floods)
+
+
+def test_a_batch_outlives_the_server_with_each_row_once(tiny_model, tmp_path):
+    model, rows = tiny_model("qwen2"), bodies(3000, tokens=16)
+    with serve(model, tmp_path) as server:
+        batch = server.start_batch(rows)
+        seen = under_way(server, batch).request_counts.completed
+    assert seen < len(rows)
+
+    other = ("serve", tiny_model("llama"), "--port", 0, "--state-dir", tmp_path)
+    assert "unfinished batches" in spillway(*other, status=2).stderr
+
+    with serve(model, tmp_path, ranks=1) as server:
+        under_way(server, batch, beyond=seen)
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(60) == 75
+
+    with serve(model, tmp_path) as server:
+        batch = ended(server, batch)
+        assert batch.request_counts.to_dict() == {"total": 3000, "completed": 3000, "failed": 0}
+        assert server.get("/status")["generated_tokens"] <= (len(rows) - seen) * 16
+        assert len(list(server.openai.files.list())) == 2
+        answers = texts(server, batch)
+        assert [index for index, _ in answers] == list(range(len(rows)))
+        assert all(text == server.complete(**rows[i]) for i, text in answers[::50])

@@ -1,0 +1,263 @@
+"""Other people's clients against a server on two ranks."""
+
+import libretranslatepy
+import openai
+import pytest
+from harness import batch
+from huggingface_hub import InferenceClient
+from huggingface_hub.errors import ValidationError
+from prometheus_client.parser import text_string_to_metric_families
+from serving import serve
+from tiny_models import load_reference
+
+KEY = "a-test-key"
+PROMPT = "The train is late, naïve 你好"
+CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
+
+
+@pytest.fixture(scope="module")
+def server(tiny_model, tmp_path_factory):
+    state = tmp_path_factory.mktemp("state")
+    with serve(tiny_model("qwen2"), state, env={"SPILLWAY_API_KEY": KEY}) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def translator(tiny_model, tmp_path_factory):
+    state, env = tmp_path_factory.mktemp("state"), {"SPILLWAY_API_KEY": KEY}
+    with serve(tiny_model("m2m100"), state, "--max-tokens", 8, env=env) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def reference(tiny_model):
+    import transformers
+
+    folder = tiny_model("qwen2")
+    return load_reference(folder), transformers.AutoTokenizer.from_pretrained(folder)
+
+
+@pytest.fixture
+def tgi(server):
+    return InferenceClient(base_url=server.url, api_key=KEY)
+
+
+def continuation(reference, ids, count):
+    import torch
+
+    model, tokenizer = reference
+    tokens = model.generate(torch.tensor([ids]), max_new_tokens=count, do_sample=False)[0]
+    return tokenizer.decode(tokens[len(ids) :], skip_special_tokens=True)
+
+
+def metrics(server):
+    families = text_string_to_metric_families(server.http.get("/metrics").text)
+    return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+
+
+def test_both_ranks_serve_the_model(server, tiny_model):
+    assert {stage["rank"] for stage in server.get("/plan")["stages"]} == {0, 1}
+    assert [rank["status"] for rank in server.get("/health")["ranks"]] == ["ready", "ready"]
+    [model] = server.openai.models.list()
+    assert model.id == str(tiny_model("qwen2")) == server.openai.models.retrieve(model.id).id
+
+
+def test_completions_equal_transformers(server, reference):
+    prompts = [PROMPT, "A"]
+    ids = reference[1](prompts).input_ids
+    expected = [continuation(reference, each, 12) for each in ids]
+    for given in (prompts, ids):
+        reply = server.openai.completions.create(model="any", prompt=given, max_tokens=12)
+        assert [(c.index, c.text) for c in reply.choices] == list(enumerate(expected))
+        assert {choice.finish_reason for choice in reply.choices} == {"length"}
+        assert reply.usage.total_tokens == sum(map(len, ids)) + 24
+
+
+def test_echo_scores_a_prompt_as_transformers_does(server, reference):
+    import torch
+
+    ids = reference[1](PROMPT).input_ids
+    scores = reference[0](torch.tensor([ids])).logits[0].log_softmax(-1)
+    [choice] = server.openai.completions.create(
+        model="any", prompt=PROMPT, max_tokens=0, echo=True, logprobs=1
+    ).choices
+    assert choice.text == PROMPT
+    assert choice.logprobs.token_logprobs[0] is None
+    expected = [scores[i, token].item() for i, token in enumerate(ids[1:])]
+    assert choice.logprobs.token_logprobs[1:] == pytest.approx(expected, abs=1e-3)
+    best = [max(top.values()) for top in choice.logprobs.top_logprobs[1:]]
+    assert best == pytest.approx(scores[:-1].max(-1).values.tolist(), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        dict(n=2, temperature=1, seed=5, logprobs=2),
+        dict(echo=True, logprobs=0),
+        dict(stop=["e", "t "], logprobs=1),
+        dict(extra_body={"num_beams": 3}),
+    ],
+)
+def test_a_stream_joins_to_the_whole_answer(server, fields):
+    request = dict(model="any", prompt=[PROMPT, "A"], max_tokens=30, **fields)
+    whole = server.openai.completions.create(**request)
+    *chunks, last = server.openai.completions.create(
+        **request, stream=True, stream_options={"include_usage": True}
+    )
+    assert (last.choices, last.usage) == ([], whole.usage)
+    for choice in whole.choices:
+        pieces = [chunk.choices[0] for chunk in chunks if chunk.choices[0].index == choice.index]
+        assert "".join(piece.text for piece in pieces) == choice.text
+        assert [piece.finish_reason for piece in pieces if piece.finish_reason] == [
+            choice.finish_reason
+        ]
+        for name, values in choice.logprobs or ():
+            assert [v for piece in pieces for v in getattr(piece.logprobs, name)] == values
+
+
+def test_chat_equals_transformers(server, reference, tgi):
+    ids = reference[1].apply_chat_template(CHAT, add_generation_prompt=True)["input_ids"]
+    expected = continuation(reference, ids, 10)
+    assert server.http.post("/tokenize", json={"messages": CHAT}).json()["tokens"] == ids
+
+    request = dict(model="any", max_completion_tokens=10, logprobs=True, top_logprobs=2)
+    [choice] = server.openai.chat.completions.create(messages=CHAT, **request).choices
+    assert (choice.message.role, choice.message.content) == ("assistant", expected)
+    assert [len(token.top_logprobs) for token in choice.logprobs.content] == [2] * 10
+    spelt = b"".join(bytes(token.bytes) for token in choice.logprobs.content)
+    assert spelt.decode(errors="replace") == expected
+
+    newer = [
+        {"role": "developer", "content": "Be brief."},
+        {"role": "user", "content": [{"type": "text", "text": "Hello"}]},
+    ]
+    with server.openai.chat.completions.stream(messages=newer, **request) as stream:
+        [streamed] = stream.until_done().current_completion_snapshot.choices
+    assert (streamed.message.role, streamed.message.content) == ("assistant", expected)
+    assert streamed.logprobs == choice.logprobs
+
+    chunks = tgi.chat_completion(CHAT, max_tokens=10, stream=True)
+    assert "".join(chunk.choices[0].delta.content for chunk in chunks) == expected
+    # An answer goes back into the next turn as the client received it.
+    again = [*CHAT, choice.message, CHAT[1]]
+    assert server.openai.chat.completions.create(messages=again, **request).choices
+
+
+@pytest.mark.parametrize(
+    "name, value",
+    [
+        ("tools", [{"type": "function", "function": {"name": "f"}}]),
+        ("tool_choice", "required"),
+        ("response_format", {"type": "json_object"}),
+        ("reasoning_effort", "high"),
+        ("temprature", 1),
+        ("top_logprobs", 2),
+        ("max_tokens", "ten"),
+    ],
+)
+def test_a_field_that_cannot_be_honoured_is_refused_by_name(server, name, value):
+    with pytest.raises(openai.BadRequestError, match=name):
+        server.openai.chat.completions.create(model="any", messages=CHAT, extra_body={name: value})
+
+
+def test_fields_that_change_nothing_are_accepted(server):
+    harmless = dict(user="u", best_of=1, suffix="", logit_bias={}, stop=None, unknown=None)
+    assert server.complete("A", max_tokens=5, **harmless) == server.complete("A", max_tokens=5)
+
+
+def test_the_key_is_required(server):
+    with pytest.raises(openai.AuthenticationError):
+        server.openai.with_options(api_key="wrong").models.list()
+    is_open = {"/", "/health", "/ping", "/openapi.json", "/languages"}
+    for path, methods in server.get("/openapi.json")["paths"].items():
+        for method in methods:
+            reply = server.http.request(method, path, json={}, headers={"Authorization": "no"})
+            assert reply.status_code == (200 if path in is_open and method == "get" else 401), path
+
+
+def test_text_generation_inference_client(server, reference, tgi):
+    ids = reference[1](PROMPT).input_ids
+    expected = continuation(reference, ids, 20)
+    assert tgi.text_generation(PROMPT, max_new_tokens=20) == expected
+    assert tgi.text_generation(PROMPT, max_new_tokens=20, return_full_text=True) == (
+        PROMPT + expected
+    )
+    assert tgi.text_generation(PROMPT, max_new_tokens=5, truncate=3) == (
+        continuation(reference, ids[-3:], 5)
+    )
+
+    request = dict(max_new_tokens=20, details=True, top_n_tokens=2)
+    whole = tgi.text_generation(PROMPT, decoder_input_details=True, **request)
+    assert (whole.generated_text, whole.details.finish_reason) == (expected, "length")
+    assert [token.id for token in whole.details.prefill] == ids
+    assert len(whole.details.top_tokens) == 20
+
+    events = list(tgi.text_generation(PROMPT, stream=True, **request))
+    assert [event.token.id for event in events] == [token.id for token in whole.details.tokens]
+    assert "".join(event.token.text for event in events) == events[-1].generated_text == expected
+    assert events[-1].details.generated_tokens == 20
+
+    sampled = tgi.text_generation(PROMPT, max_new_tokens=20, do_sample=True, seed=1)
+    assert expected != sampled == server.complete(PROMPT, max_tokens=20, temperature=1, seed=1)
+    with pytest.raises(ValidationError, match="watermark"):
+        tgi.text_generation(PROMPT, watermark=True)
+    assert tgi.get_endpoint_info()["max_total_tokens"] == 256
+    assert tgi.health_check()
+
+
+def test_each_generate_route_has_its_own_shape(server):
+    body = {"inputs": "A", "parameters": {"max_new_tokens": 4}}
+    answer = {"generated_text": server.complete("A", max_tokens=4)}
+    assert server.http.post("/generate", json=body).json() == answer
+    assert server.http.post("/generate_stream", json=body).text.count("data: {") == 4
+    assert server.http.post("/invocations", json=body).json() == [answer]
+    assert server.http.post("/", json=body | {"inputs": ["A", "A"]}).json() == [answer] * 2
+    chat = server.http.post("/invocations", json={"messages": CHAT, "max_tokens": 1})
+    assert chat.json()["object"] == "chat.completion"
+
+
+def test_tokenize_and_detokenize(server, reference):
+    tokens = server.http.post("/tokenize", json={"prompt": PROMPT}).json()["tokens"]
+    assert tokens == reference[1](PROMPT).input_ids
+    assert server.http.post("/detokenize", json={"tokens": tokens}).json() == {"prompt": PROMPT}
+    assert server.http.post("/detokenize", json={"tokens": [2**32]}).status_code == 400
+
+
+def test_a_shared_prefix_is_computed_once_and_changes_no_answer(server, reference):
+    prefix = list(range(20, 220))
+    server.complete([*prefix, 1], max_tokens=1)
+    before = metrics(server)
+    assert server.complete([*prefix, 2], max_tokens=8) == continuation(reference, [*prefix, 2], 8)
+    grown = {name: value - before.get(name, 0) for name, value in metrics(server).items()}
+    assert 150 <= grown["spillway_reused_prompt_tokens_total",] <= 200
+    assert grown["spillway_generated_tokens_total",] == 8
+    assert grown["spillway_request_seconds_count",] == 1
+    assert grown["spillway_http_requests_total", "/v1/completions", "200"] == 1
+    assert all(grown["spillway_rank_compute_seconds_total", rank] > 0 for rank in "01")
+
+
+def test_libretranslate_client_gets_what_batch_writes(translator, tiny_model, tmp_path):
+    texts = ["Hi Sam. The train is late.", "", "a & b = 100% ü"]
+    flags = ("--from", "en", "--to", "fr", "--max-tokens", 8, "--dtype", "float32")
+    rows = batch(tiny_model("m2m100"), [{"prompt": text} for text in texts], tmp_path, *flags)
+    expected = [row["text"] for row in rows]
+
+    client = libretranslatepy.LibreTranslateAPI(translator.url, KEY)
+    assert [client.translate(text, "en", "fr") for text in texts] == expected
+    body = {"q": texts, "source": "en", "target": "fr"}
+    for encoding in (dict(json=body), dict(data=body), dict(data=body, files={"format": b"text"})):
+        reply = translator.http.post("/translate", **encoding).json()
+        assert reply == {"translatedText": expected, "finish_reason": "length"}
+    french = next(language for language in client.languages() if language["code"] == "fr")
+    assert french["name"] == "French" and "en" in french["targets"]
+
+
+@pytest.mark.parametrize(
+    "change, named",
+    [({"source": "auto"}, "source"), ({"target": "fra"}, "fr"), ({"format": "html"}, "format")],
+)
+def test_translate_refuses_what_it_cannot_do(translator, change, named):
+    reply = translator.http.post(
+        "/translate", json={"q": "Hi", "source": "en", "target": "fr"} | change
+    )
+    assert reply.status_code == 400 and named in reply.json()["error"]

@@ -1,0 +1,168 @@
+"""Limits, clients that misbehave, and the server's start and end."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import openai
+import pytest
+from harness import spillway
+from serving import TestedServer, serve
+
+from bench.server import wait_for
+
+LONG = {"prompt": "A", "max_tokens": 100, "ignore_eos": True}
+
+
+@pytest.fixture(scope="module")
+def state(tmp_path_factory):
+    return tmp_path_factory.mktemp("server") / "state"
+
+
+@pytest.fixture(scope="module")
+def server(tiny_model, state):
+    with serve(tiny_model("qwen2"), state, "--max-concurrency", 4, "--max-context", 128) as server:
+        yield server
+
+
+def send(server, path, body, headers=""):
+    """Sends a request and returns its socket."""
+    text = json.dumps(body)
+    client = socket.create_connection(("127.0.0.1", server.port), timeout=60)
+    headers = headers or f"Content-Length: {len(text)}"
+    client.sendall(f"POST {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n\r\n{text}".encode())
+    return client
+
+
+def await_requests(server, count):
+    def admitted():
+        status = server.get("/status")
+        return status["waiting"] + status["running"] == count
+
+    wait_for(admitted)
+
+
+def test_a_public_address_needs_a_key(tmp_path):
+    args = ("serve", "none", "--host", "0.0.0.0", "--port", 0, "--state-dir", tmp_path)
+    refusal = spillway(*args, ranks=2, status=2, env={"SPILLWAY_API_KEY": ""}).stderr
+    assert "SPILLWAY_API_KEY" in refusal and "listening" not in refusal
+
+
+def test_the_state_is_private_and_has_one_server(server, state):
+    assert "listening on http://127.0.0.1:" in server.log()
+    assert state.stat().st_mode & 0o777 == 0o700
+    refusal = spillway("serve", "none", "--port", 0, "--state-dir", state, status=2).stderr
+    assert "another server" in refusal
+
+
+def test_limits_are_refused_with_their_status(server):
+    for path, size in (("/v1/completions", (4 << 20) + 1), ("/v1/files", 201 << 20)):
+        headers = f"Content-Type: multipart/form-data; boundary=b\r\nContent-Length: {size}"
+        with send(server, path, {}, headers) as client:
+            assert client.recv(12) == b"HTTP/1.1 413"
+    for body, named in (
+        (b"[" * 100_000, "deeper"),
+        (b'{"prompt": "\xff"}', "JSON"),
+        (json.dumps({"prompt": [1] * 129}), "128"),
+        (json.dumps({"prompt": ["A"] * 5}), "--max-concurrency"),
+        (json.dumps({"prompt": "A"} | {str(i): 0 for i in range(300_000)}), "`0`|keys"),
+    ):
+        with pytest.raises(openai.BadRequestError, match=named):
+            content = body if isinstance(body, bytes) else body.encode()
+            server.openai.post("/completions", content=content, cast_to=object)
+    assert server.http.get("/nothing").status_code == 404
+    assert server.http.get("/v1/completions").headers["Allow"] == "POST"
+
+
+def test_an_abandoned_upload_leaves_nothing(server, state):
+    headers = "Content-Type: multipart/form-data; boundary=b\r\nContent-Length: 9999999"
+    with send(server, "/v1/files", {}, headers) as client:
+        client.sendall(b"\r\n--b\r\nContent-Disposition: form-data; name=file\r\n\r\n")
+        client.sendall(bytes(1 << 20))
+        wait_for(lambda: list(state.rglob("file-*")))
+    wait_for(lambda: not list(state.rglob("file-*")))
+
+
+def test_a_full_queue_gets_429_and_clients_that_leave_free_it(server):
+    before = server.get("/status")["generated_tokens"]
+    with server.stalled():
+        clients = [send(server, "/v1/completions", LONG | {"stream": i < 2}) for i in range(4)]
+        await_requests(server, 4)
+        with pytest.raises(openai.RateLimitError):
+            server.openai.completions.create(model="any", prompt="A")
+        refusal = server.http.post("/generate", json={"inputs": "A"})
+        assert (refusal.status_code, refusal.json()["error_type"]) == (429, "overloaded")
+        for client in clients:
+            client.close()
+        left = 'route="/v1/completions",status="499"} 4'
+        wait_for(lambda: left in server.http.get("/metrics").text)
+    await_requests(server, 0)
+    wait_for(lambda: server.get("/status")["cache_tokens_used"] == 0)
+    assert server.get("/status")["generated_tokens"] - before <= 4 * 2
+    assert server.complete(["A"] * 4, max_tokens=1) is not None
+
+
+def test_prompts_stay_out_of_the_log(server):
+    server.complete("confidential", max_tokens=1)
+    server.http.post("/v1/completions?confidential", content='{"prompt": "confidential')
+    server.http.post("/generate", json={"inputs": "confidential " * 200})
+    server.http.get("/confidential")
+    assert "confidential" not in server.log() + server.http.get("/metrics").text
+
+
+def test_schemathesis_finds_no_server_error(server, tmp_path):
+    examples = os.environ.get("SPILLWAY_API_EXAMPLES", "10")
+    checks = "not_a_server_error,response_schema_conformance,content_type_conformance"
+    options = ["--checks", checks, "--max-examples", examples, "--seed", "1", "--no-color"]
+    options += ["--phases", "examples,coverage,fuzzing", "--suppress-health-check", "all"]
+    run = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
+    done = subprocess.run([*run, *options], cwd=tmp_path, capture_output=True, text=True)
+    print(done.stdout[-3000:])
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert 'status="5' not in server.http.get("/metrics").text
+
+
+def test_health_answers_while_the_model_downloads(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent_hub:
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{silent_hub.getsockname()[1]}"}
+        env |= {"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0", "no_proxy": "127.0.0.1"}
+        with TestedServer("some/model", tmp_path / "state", env=env) as server:
+            for path in ("/health", "/ping"):
+                reply = server.http.get(path)
+                assert (reply.status_code, reply.json()["status"]) == (503, "loading")
+                assert [rank["rank"] for rank in reply.json()["ranks"]] == [0, 1]
+            assert server.http.post("/v1/completions", json=LONG).status_code == 503
+
+
+def test_sigusr1_finishes_the_requests_under_way(tiny_model, tmp_path):
+    with ThreadPoolExecutor() as pool, serve(tiny_model("qwen2"), tmp_path) as server:
+        expected = server.complete(**LONG)
+        with server.stalled():
+            answer = pool.submit(server.complete, **LONG)
+            await_requests(server, 1)
+            server.process.send_signal(signal.SIGUSR1)
+            wait_for(lambda: server.get("/health")["status"] == "draining")
+            assert server.http.post("/v1/completions", json=LONG).status_code == 503
+        assert answer.result() == expected
+        assert server.process.wait(60) == 75
+
+
+def test_a_silent_rank_is_named_to_clients_and_ends_the_server(tiny_model, tmp_path):
+    env = {"SPILLWAY_RANK_TIMEOUT": "7"}
+    with (
+        ThreadPoolExecutor() as pool,
+        serve(tiny_model("qwen2"), tmp_path, env=env) as server,
+        server.stalled(),
+    ):
+        reply = pool.submit(server.http.post, "/v1/completions", json=LONG)
+        wait_for(lambda: server.get("/health")["ranks"][1]["status"] == "silent")
+        assert server.http.get("/ping").status_code == 503
+        assert reply.result().status_code == 500 and "rank 1" in reply.result().text
+        assert server.process.wait(60) != 0
+        with pytest.raises(httpx.TransportError):
+            server.http.get("/health")
