@@ -47,6 +47,8 @@ def test_local_completions_equals_the_hf_back_end(tiny_model, tmp_path):
 
     assert len(served) == len(expected) == 15
     assert [greedy for _, greedy in served] == [greedy for _, greedy in expected]
-    difference = max(abs(ours[0] - theirs[0]) for ours, theirs in zip(served, expected, strict=True))
+    difference = max(
+        abs(ours[0] - theirs[0]) for ours, theirs in zip(served, expected, strict=True)
+    )
     print(f"largest difference in log-likelihood: {difference:.1e}")
     assert difference < 1e-3

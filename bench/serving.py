@@ -1,0 +1,223 @@
+"""Measures the HTTP front door: python -m bench.serving soak|throughput|latency MODEL."""
+
+import argparse
+import asyncio
+import json
+import multiprocessing
+import os
+import random
+import resource
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bench import machine
+from bench.server import Server, wait_for
+from bench.store import REPOSITORY
+
+Body = dict[str, Any]
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Setup:
+    model: str
+    ranks: int
+    scratch: Path
+
+    def command(self, name: str, *options: object) -> list[str]:
+        binary = os.environ.get("SPILLWAY_BINARY", REPOSITORY / "build" / "spillway")
+        words = [binary, name, self.model, *options]
+        if self.ranks > 1:
+            launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", self.ranks]
+            words = [*launcher, *words, "--device-map", "balanced"]
+        return [str(word) for word in words]
+
+    def serve(self, concurrency: int) -> Server:
+        options = ("--state-dir", self.scratch / "state", "--max-concurrency", concurrency)
+        return Server(self.command("serve", *options)).wait_until_ready()
+
+    def batch(self, bodies: Sequence[Body]) -> tuple[list[str], float]:
+        """The answers of `spillway batch`, and its seconds from loaded to the last row written."""
+        source, target = self.scratch / "in.jsonl", self.scratch / "out.jsonl"
+        source.write_text("".join(json.dumps(body) + "\n" for body in bodies))
+        command = self.command("batch", "--input", source, "--output", target, "--overwrite")
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+            log = [(time.time(), line) for line in run.stderr or ()]
+        if run.returncode:
+            sys.exit("".join(line for _, line in log))
+        loaded = next(when for when, line in log if "loaded in" in line)
+        answers = [json.loads(line)["output"]["text"] for line in target.read_bytes().splitlines()]
+        return answers, target.stat().st_mtime - loaded
+
+
+def make_bodies(count: int, prompt_tokens: int, answer_tokens: int) -> list[Body]:
+    draw = random.Random(1)
+    fields = {"max_tokens": answer_tokens, "ignore_eos": True, "temperature": 0}
+    return [
+        {"prompt": draw.choices(range(10, 400), k=prompt_tokens), **fields} for _ in range(count)
+    ]
+
+
+def encode(body: Body, connection: str = "close") -> bytes:
+    text = json.dumps(body)
+    head = f"Host: localhost\r\nConnection: {connection}\r\nContent-Length: {len(text)}"
+    return f"POST /v1/completions HTTP/1.1\r\n{head}\r\n\r\n{text}".encode()
+
+
+def streamed_text(reply: bytes) -> str | None:
+    """None unless the stream is whole."""
+    *events, last, _ = reply.partition(b"\r\n\r\n")[2].split(b"\n\n")
+    if last != b"data: [DONE]":
+        return None
+    return "".join(json.loads(event[len("data:") :])["choices"][0]["text"] for event in events)
+
+
+async def stream_all(
+    port: int, bodies: Sequence[Body], leave_after: Sequence[int | None]
+) -> list[bytes]:
+    """Sends every request at once. A client with a number leaves after that many events."""
+    requests = [encode(body | {"stream": True}) for body in bodies]
+    clients = [await asyncio.open_connection("127.0.0.1", port) for _ in bodies]
+    for (_, writer), request in zip(clients, requests, strict=True):
+        writer.write(request)
+
+    async def listen(index: int) -> bytes:
+        (reader, writer), events = clients[index], leave_after[index]
+        reply = await reader.read() if events is None else b""
+        for _ in range(events or 0):
+            await reader.readuntil(b"\n\n")
+        writer.close()
+        return reply
+
+    return await asyncio.gather(*map(listen, range(len(bodies))))
+
+
+def round_trip(client: socket.socket, request: bytes) -> float:
+    """Seconds until a small JSON reply has come."""
+    start = time.perf_counter()
+    client.sendall(request)
+    reply = client.recv(1 << 16)
+    seconds = time.perf_counter() - start
+    if not (reply.startswith(b"HTTP/1.1 200") and reply.endswith(b"}")):
+        raise RuntimeError(f"unexpected reply: {reply!r}")
+    return seconds
+
+
+def poll_health(port: int, seconds: float) -> list[float]:
+    times, end = [], time.monotonic() + seconds
+    with socket.create_connection(("127.0.0.1", port)) as client:
+        while time.monotonic() < end:
+            times.append(round_trip(client, b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"))
+            time.sleep(0.02)
+    return times
+
+
+def spread(times: Sequence[float]) -> str:
+    cuts = statistics.quantiles(times, n=100, method="inclusive")
+    figures = {"median": cuts[49], "99th percentile": cuts[98], "worst": max(times)}
+    return ", ".join(f"{name} {1000 * seconds:.2f} ms" for name, seconds in figures.items())
+
+
+def in_flight(server: Server) -> int:
+    status = server.get("/status")
+    return int(status["waiting"] + status["running"])
+
+
+def soak(setup: Setup, seconds: float, pause: float, streams: int = 1000) -> bool:
+    """Waves of simultaneous streams, a third of which leave, checked against `spillway batch`."""
+    tokens, draw = 48, random.Random(2)
+    bodies = make_bodies(3 * streams, 12, tokens)
+    expected, _ = setup.batch(bodies)
+    counts: Counter[str] = Counter()
+    memory = []
+    spawn = multiprocessing.get_context("spawn")
+    with setup.serve(streams) as server, ProcessPoolExecutor(1, spawn) as observer:
+        health = observer.submit(poll_health, server.port, seconds)
+        while not health.done():
+            chosen = draw.sample(range(len(bodies)), streams)
+            leave = [draw.randrange(tokens) if draw.random() < 1 / 3 else None for _ in chosen]
+            replies = asyncio.run(stream_all(server.port, [bodies[i] for i in chosen], leave))
+            for index, events, reply in zip(chosen, leave, replies, strict=True):
+                if events is not None:
+                    counts["left"] += 1
+                else:
+                    counts["right" if streamed_text(reply) == expected[index] else "wrong"] += 1
+            wait_for(lambda: in_flight(server) == 0)
+            memory.append(sum(rank.memory_info().rss for rank in server.ranks()) / MIB)
+            time.sleep(pause)
+        cache = server.get("/status")["cache_tokens_used"]
+
+    tenth = max(1, len(memory) // 10)
+    early, late = max(memory[: 2 * tenth]), max(memory[-tenth:])
+    print(f"{len(memory)} waves of {streams} streams: {dict(counts)}; {cache} cache tokens held")
+    print(f"resident memory: {early:.0f} MiB in the first fifth, {late:.0f} MiB in the last tenth")
+    print(f"/health, {len(health.result())} times: {spread(health.result())}")
+    return not counts["wrong"] and not cache and late < 1.05 * early and max(health.result()) < 0.05
+
+
+def throughput(setup: Setup, requests: int = 64, tokens: int = 64, rounds: int = 3) -> bool:
+    """The same requests as rows of a batch and as streams, turn about, each in a new process."""
+    bodies = make_bodies(requests, tokens, tokens)
+    times: dict[str, list[float]] = {"batch": [], "HTTP": []}
+    for _ in range(rounds):
+        expected, seconds = setup.batch(bodies)
+        times["batch"].append(seconds)
+        with setup.serve(requests) as server:
+            start = time.perf_counter()
+            replies = asyncio.run(stream_all(server.port, bodies, [None] * requests))
+            times["HTTP"].append(time.perf_counter() - start)
+        if [streamed_text(reply) for reply in replies] != expected:
+            sys.exit("the answers over HTTP differ from the batch's")
+    for name, each in times.items():
+        rates = ", ".join(f"{requests * tokens / seconds:.0f}" for seconds in each)
+        print(f"{name}: {rates} generated tokens a second")
+    share = statistics.median(times["batch"]) / statistics.median(times["HTTP"])
+    print(f"HTTP reaches {share:.1%} of batch, by the medians")
+    return share >= 0.95
+
+
+def latency(setup: Setup, requests: int = 3000) -> bool:
+    """One-token requests, one at a time. What is not the model's compute bounds the door's cost."""
+    request = encode(make_bodies(1, 8, 1)[0], connection="keep-alive")
+    with setup.serve(1) as server, socket.create_connection(("127.0.0.1", server.port)) as client:
+        times = [round_trip(client, request) for _ in range(requests)]
+        compute = sum(rank["compute_seconds"] for rank in server.get("/status")["ranks"]) / requests
+    rest = statistics.mean(times) - compute
+    print(f"round trip: {spread(times)}")
+    print(f"on average {1000 * compute:.2f} ms is the model and {1000 * rest:.2f} ms all the rest")
+    return rest < 0.001
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m bench.serving", description=__doc__)
+    parser.add_argument("measure", choices=["soak", "throughput", "latency"])
+    parser.add_argument("model", help="decoder-only, with a tokenizer; tiny for soak and latency")
+    parser.add_argument("--ranks", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=600, help="of the soak")
+    parser.add_argument("--pause", type=float, default=0, help="seconds between the soak's waves")
+    options = parser.parse_args()
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    print(machine.describe(), flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        setup = Setup(options.model, options.ranks, Path(scratch))
+        if options.measure == "soak":
+            met = soak(setup, options.seconds, options.pause)
+        else:
+            met = throughput(setup) if options.measure == "throughput" else latency(setup)
+    print("target met" if met else "target missed")
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
