@@ -10,6 +10,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from serving import serve
 from tiny_models import load_reference
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # OpenAI's own /v1/completions
+
 KEY = "a-test-key"
 PROMPT = "The train is late, naïve 你好"
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
@@ -39,7 +41,7 @@ def reference(tiny_model):
 
 @pytest.fixture
 def tgi(server):
-    return InferenceClient(base_url=server.url, api_key=KEY)
+    return InferenceClient(base_url=server.url, api_key=KEY, provider="hf-inference")
 
 
 def continuation(reference, ids, count):
