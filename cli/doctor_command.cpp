@@ -38,7 +38,7 @@ void describe_resources(Examination& found, const Survey& survey, Rank rank) {
   const Node& node = survey.cluster.node_of(rank);
   const RankFindings& own = survey.findings[rank];
   const int node_number = survey.cluster.ranks[rank].node;
-  const auto sharers = std::ranges::count(survey.cluster.ranks, node_number, &Device::node);
+  const auto sharers = std::ranges::count(survey.cluster.ranks, node_number, &RankDevice::node);
   found.line(
       "cores",
       fmt::format("{} on {} allowed{}", count_of(survey.cluster.ranks[rank].threads, "thread"),
@@ -60,7 +60,7 @@ void describe_resources(Examination& found, const Survey& survey, Rank rank) {
 
 void examine_kernels(Examination& found, const Transport& transport, const Survey& survey,
                      DType type) {
-  const Device& device = survey.cluster.ranks[transport.rank()];
+  const RankDevice& device = survey.cluster.ranks[transport.rank()];
   const std::vector<KernelCheck> checks = check_kernels(device.gpu, device.threads, type);
   int right = 0;
   for (const auto& [kernel, error, tolerance] : checks) {

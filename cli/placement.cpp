@@ -153,7 +153,7 @@ std::optional<Report> report_placement(Transport& transport, const Model& model,
   on_rank_0(transport, [&] {
     Cluster cluster = describe_cluster(read_json(described));
     apply_budget(parse_budget(options.max_memory), cluster);
-    for (Device& device : cluster.ranks) {
+    for (RankDevice& device : cluster.ranks) {
       if (options.threads > 0) device = device.with_threads(options.threads);
     }
     const Wishes wishes(options);

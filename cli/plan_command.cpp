@@ -39,8 +39,12 @@ Model model_to_plan(const std::string& name) {
 }
 
 Workload workload_to_plan(const Model& model, const PlanOptions& options) {
-  const std::int64_t requests = Workload().requests;
+  const std::int64_t requests = options.requests > 0 ? options.requests : Workload().requests;
   Workload workload = estimate_workload(model, nullptr, std::span(&options.defaults, 1), requests);
+  if (options.prompt_tokens > 0)
+    workload.prompt_tokens = workload.longest_prompt = options.prompt_tokens;
+  if (options.answer_tokens > 0)
+    workload.answer_tokens = workload.longest_answer = options.answer_tokens;
   return workload;
 }
 

@@ -40,7 +40,7 @@ void warn_of_overreach(const Survey& survey, const Budget& budget) {
 Numbers measure_device(const Transport& transport, const Survey& survey, DType type,
                        const SpeedCache& cache) {
   const Rank rank = transport.rank();
-  const Device& device = survey.cluster.ranks[rank];
+  const RankDevice& device = survey.cluster.ranks[rank];
   const std::int64_t neighbours = std::ssize(ranks_on_own_host(transport));
   const Bytes share = survey.cluster.node_of(rank).cpu / neighbours;
   const Bytes memory = std::bit_floor<std::uint64_t>(std::clamp(share, 2 * mib, 256 * mib));

@@ -51,7 +51,7 @@ void apply_budget(const Budget& budget, Cluster& cluster) {
     node.disk = budget.disk.value_or(node.disk);
     if (budget.cpu) node.cpu_source = "--max-memory";
   }
-  for (Device& device : cluster.ranks) {
+  for (RankDevice& device : cluster.ranks) {
     if (device.is_gpu()) device.gpu_memory = budget.gpu.value_or(device.gpu_memory);
   }
   for (const auto& [number, bytes] : budget.numbered_gpus) {

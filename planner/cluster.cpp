@@ -72,8 +72,8 @@ class Fields {
   std::string where_;
 };
 
-std::vector<Device> describe_devices(const Fields& node, int cores) {
-  std::vector<Device> devices;
+std::vector<RankDevice> describe_devices(const Fields& node, int cores) {
+  std::vector<RankDevice> devices;
   for (const Json& memory : node.list("gpus")) {
     devices.push_back({.gpu = static_cast<int>(devices.size()),
                        .gpu_memory = node.size(memory),
@@ -99,24 +99,24 @@ void add_nodes(Cluster& cluster, const Json& entry, int number) {
             .cpu_source = "the cluster file",
             .cores = fields.count("cores", 16),
             .disk_speed = fields.speed("disk_speed", Node().disk_speed)};
-  const std::vector<Device> devices = describe_devices(fields, node.cores);
+  const std::vector<RankDevice> devices = describe_devices(fields, node.cores);
   for (int copy = 0; copy < count; ++copy) {
     node.name = name.is_string() ? name.get<std::string>() : name.dump();
     if (count > 1) node.name += fmt::format("-{}", copy);
     node.host = static_cast<int>(cluster.nodes.size());
     cluster.nodes.push_back(node);
-    for (const Device& device : devices) cluster.ranks.emplace_back(device).node = node.host;
+    for (const RankDevice& device : devices) cluster.ranks.emplace_back(device).node = node.host;
     if (cluster.size() > max_ranks) refuse("the cluster file has more than {} ranks", max_ranks);
   }
 }
 
 }  // namespace
 
-Device Device::with_threads(int count) const {
+RankDevice RankDevice::with_threads(int count) const {
   // Cores taken over from another rank may sit on another socket.
   const double efficiency = count > threads ? 0.9 : 1;
   const double gain = is_gpu() ? 1 : 1 + efficiency * (count - threads) / threads;
-  Device device = *this;
+  RankDevice device = *this;
   device.threads = device.most_threads = count;
   device.flops *= gain;
   device.memory_speed *= gain;
@@ -155,7 +155,7 @@ Cluster describe_cluster(const Json& description) {
 Cluster part_of(const Cluster& cluster, std::span<const Rank> ranks) {
   std::vector<int> on_node(cluster.nodes.size());
   std::vector<int> on_host(cluster.nodes.size());
-  for (const Device& device : cluster.ranks) {
+  for (const RankDevice& device : cluster.ranks) {
     ++on_node[device.node];
     ++on_host[cluster.nodes[device.node].host];
   }
@@ -190,7 +190,7 @@ bool equivalent(const Cluster& one, const Cluster& other) {
   const auto resources = [](const Node& node) {
     return std::tuple(node.host, node.cpu, node.disk, node.cores, node.disk_speed);
   };
-  const auto unnumbered = [](Device device) {
+  const auto unnumbered = [](RankDevice device) {
     device.gpu = std::min(device.gpu, 0);
     return device;
   };

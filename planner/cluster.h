@@ -23,7 +23,7 @@ struct Node {
 };
 
 // What one rank computes with.
-struct Device {
+struct RankDevice {
   int node = 0;
   int gpu = -1;  // among the node's, or -1 for the processor
   Bytes gpu_memory = 0;
@@ -35,8 +35,8 @@ struct Device {
 
   bool is_gpu() const { return gpu >= 0; }
   // The same device on another number of threads, and no more than those.
-  Device with_threads(int count) const;
-  bool operator==(const Device&) const = default;
+  RankDevice with_threads(int count) const;
+  bool operator==(const RankDevice&) const = default;
 };
 
 struct Link {
@@ -46,7 +46,7 @@ struct Link {
 
 struct Cluster {
   std::vector<Node> nodes;
-  std::vector<Device> ranks;
+  std::vector<RankDevice> ranks;
   Link local{5e9, 50e-6};  // between ranks of one host
   Link network{1.25e9, 150e-6};
 

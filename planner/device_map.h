@@ -10,7 +10,7 @@
 #include "planner/cluster.h"
 #include "planner/plan.h"
 
-// Device maps: JSON from module names to places, as accelerate writes them or with ranks.
+// RankDevice maps: JSON from module names to places, as accelerate writes them or with ranks.
 namespace spillway {
 
 // Where a map wants a weight. What it does not say is the planner's to choose.

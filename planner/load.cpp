@@ -84,7 +84,7 @@ void borrow_idle_cores(std::vector<Load>& loads, const Cluster& cluster) {
   std::vector<int> working(cluster.nodes.size());
   for (const Load& load : loads) ++working[load.device.node];
   for (Load& load : loads) {
-    Device& device = load.device;
+    RankDevice& device = load.device;
     const int share = cluster.nodes[device.node].cores / working[device.node];
     device = device.with_threads(std::max(device.threads, std::min(share, device.most_threads)));
   }
@@ -153,7 +153,7 @@ Layout lay_out(const SizedModel& sized, const Cluster& cluster,
   return layout;
 }
 
-void Holding::add(const Parcel& parcel, Tier tier, const Device& device) {
+void Holding::add(const Parcel& parcel, Tier tier, const RankDevice& device) {
   const bool resident = tier == own_tier(device);
   weights[tier] += resident ? parcel.resident : parcel.bytes;
   if (!parcel.has_matrix()) return;

@@ -63,7 +63,7 @@ struct SizedModel {
 // What follows from a rank's blocks alone.
 struct Load {
   Rank rank = 0;
-  Device device;  // with any cores that idle ranks leave it
+  RankDevice device;  // with any cores that idle ranks leave it
 
   Bytes small = 0;
   Bytes slot = 0;  // of the cache, over all its layers
@@ -118,7 +118,7 @@ struct Holding {
   Bytes page_bytes = 0;
   int ring_pages = 0;
 
-  void add(const Parcel& parcel, Tier tier, const Device& device);
+  void add(const Parcel& parcel, Tier tier, const RankDevice& device);
   Bytes ring() const { return page_bytes * ring_pages; }
 };
 
@@ -134,6 +134,8 @@ struct MemoryUse {
 MemoryUse memory_use(const SizedModel& sized, const Layout& layout, const Load& load,
                      const Holding& holding, const Pipeline& pipeline);
 
-constexpr Tier own_tier(const Device& device) { return device.gpu >= 0 ? Tier::gpu : Tier::cpu; }
+constexpr Tier own_tier(const RankDevice& device) {
+  return device.gpu >= 0 ? Tier::gpu : Tier::cpu;
+}
 
 }  // namespace spillway

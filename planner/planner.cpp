@@ -24,7 +24,7 @@ struct Proposal {
 
 Bytes device_memory(const Cluster& cluster) {
   Bytes gpus = 0;
-  for (const Device& device : cluster.ranks) gpus += device.gpu_memory;
+  for (const RankDevice& device : cluster.ranks) gpus += device.gpu_memory;
   if (gpus > 0) return gpus;
   Bytes hosts = 0;
   for (const Node& node : cluster.nodes) hosts += node.cpu;
@@ -56,7 +56,7 @@ class Planner {
              describe(best.replicas[0].solution.trial.shortfalls, cluster_));
     }
     Plan plan{.type = rules_.type};
-    for (const Device& device : cluster_.ranks) {
+    for (const RankDevice& device : cluster_.ranks) {
       plan.ranks.push_back({.gpu = device.gpu,
                             .threads = device.threads,
                             .tiers = std::vector(sized_.singles.size(), Tier::absent)});

@@ -76,7 +76,7 @@ class Clock {
 
   // Seconds for a byte of each kind of matrix. Few rows wait for memory and many for arithmetic,
   // with a soft knee between.
-  Work product_costs(const StepShape& step, const Device& device) const {
+  Work product_costs(const StepShape& step, const RankDevice& device) const {
     const Work reads = passes(step);
     const double per_row = 2 / (size_of(sized_.type) * device.flops);
     const auto cost = [&](double times, double rows) {
@@ -109,7 +109,7 @@ class Clock {
   }
 
   RankStep time(const StepShape& step, const Load& load, const Holding& holding) const {
-    const Device& device = load.device;
+    const RankDevice& device = load.device;
     const Work reads = passes(step);
     const Work costs = product_costs(step, device);
     const double products = load.work.dot(costs);

@@ -8,7 +8,9 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
+#include <future>
 #include <memory>
 #include <random>
 #include <vector>
@@ -22,6 +24,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int readers = 3;
 constexpr Bytes scratch_bytes = 128 * mib;
 constexpr std::chrono::milliseconds reading_time(200);
 
@@ -60,18 +63,25 @@ bool make_private(const fs::path& folder) {
          status.st_uid == ::geteuid() && ::chmod(folder.c_str(), S_IRWXU) == 0;
 }
 
-double reading_speed(const File& file, Chunk& chunk) {
+// With several reads at once, as the pager makes them.
+double reading_speed(const File& file) {
+  using Clock = std::chrono::steady_clock;
   ::posix_fadvise(file.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
   ::fcntl(file.descriptor(), F_SETFL, O_DIRECT);  // where the file system allows it
-  const Bytes chunks = file.size() / sizeof chunk;
-  const auto start = std::chrono::steady_clock::now();
-  std::chrono::duration<double> elapsed{};
-  Bytes done = 0;
-  for (; done < chunks && elapsed < reading_time;
-       elapsed = std::chrono::steady_clock::now() - start) {
-    file.read(done++ * sizeof chunk, std::as_writable_bytes(std::span(chunk.words)));
-  }
-  return done * sizeof chunk / elapsed.count();
+  const Bytes chunks = file.size() / sizeof(Chunk);
+  std::vector<Chunk> buffers(readers);
+  std::atomic<Bytes> done = 0;
+  const auto start = Clock::now();
+  const auto read = [&](Chunk* buffer) {
+    while (Clock::now() - start < reading_time) {
+      file.read(done++ % chunks * sizeof(Chunk), std::as_writable_bytes(std::span(buffer->words)));
+    }
+  };
+  std::vector<std::future<void>> reads;
+  reads.reserve(readers);
+  for (Chunk& buffer : buffers) reads.push_back(std::async(std::launch::async, read, &buffer));
+  for (auto& finished : reads) finished.get();
+  return done * sizeof(Chunk) / std::chrono::duration<double>(Clock::now() - start).count();
 }
 
 }  // namespace
@@ -115,21 +125,20 @@ std::string file_system_of(const fs::path& path) {
 }
 
 double measure_disk(const fs::path& file_or_folder) {
-  const auto chunk = std::make_unique<Chunk>();
-  if (!fs::is_directory(file_or_folder))
-    return reading_speed(File(file_or_folder, O_RDONLY), *chunk);
+  if (!fs::is_directory(file_or_folder)) return reading_speed(File(file_or_folder, O_RDONLY));
 
   const File scratch(file_or_folder / fmt::format("speed-{}", ::getpid()),
                      O_RDWR | O_CREAT | O_EXCL, 0600);
   fs::remove(scratch.path());
   ::fcntl(scratch.descriptor(), F_SETFL, O_DIRECT);
+  const auto chunk = std::make_unique<Chunk>();
   // Some disks compress zeros away.
   std::ranges::generate(chunk->words, std::mt19937_64(::getpid()));
   for (Bytes offset = 0; offset < scratch_bytes; offset += sizeof(Chunk)) {
     scratch.write(offset, std::as_bytes(std::span(chunk->words)));
   }
   scratch.sync();
-  return reading_speed(scratch, *chunk);
+  return reading_speed(scratch);
 }
 
 }  // namespace spillway

@@ -77,23 +77,24 @@ std::vector<Change> possible_changes(const Cluster& cluster, const PlanRules& ru
       for (Node& node : changed.nodes) node.*field *= 2;
     };
   };
-  const auto doubling_each = [](auto Device::*... fields) {
+  const auto doubling_each = [](auto RankDevice::*... fields) {
     return [=](Cluster& changed, PlanRules&) {
-      for (Device& device : changed.ranks) ((device.*fields *= 2), ...);
+      for (RankDevice& device : changed.ranks) ((device.*fields *= 2), ...);
     };
   };
   const bool gpus = !cluster.gpu_ranks().empty();
   std::vector<Change> changes = {
       {"disks that read twice as fast", false, doubling(&Node::disk_speed)},
       {gpus ? "GPUs that are twice as fast" : "twice the cores", false,
-       doubling_each(&Device::flops, &Device::memory_speed)},
-      {"twice the speed from host memory to GPU", false, doubling_each(&Device::upload_speed)},
+       doubling_each(&RankDevice::flops, &RankDevice::memory_speed)},
+      {"twice the speed from host memory to GPU", false, doubling_each(&RankDevice::upload_speed)},
       {"a network that is twice as fast", false, [](Cluster& changed, PlanRules&) {
          changed.network = {changed.network.speed * 2, changed.network.latency / 2};
        }}};
   if (short_of_memory) {
     changes.push_back({"twice the cpu memory", true, doubling(&Node::cpu)});
-    if (gpus) changes.push_back({"twice the GPU memory", true, doubling_each(&Device::gpu_memory)});
+    if (gpus)
+      changes.push_back({"twice the GPU memory", true, doubling_each(&RankDevice::gpu_memory)});
     if (rules.type == DType::float32) {
       changes.push_back({"--dtype bfloat16", true,
                          [](Cluster&, PlanRules& changed) { changed.type = DType::bfloat16; }});

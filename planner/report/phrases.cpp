@@ -149,7 +149,7 @@ std::string idle_phrase(const Report& report) {
 }
 
 Bytes shared_use(const Report& report, Rank rank, Tier tier) {
-  const std::vector<Device>& devices = report.cluster.ranks;
+  const std::vector<RankDevice>& devices = report.cluster.ranks;
   Bytes used = 0;
   for (Rank other = 0; other < std::ssize(devices); ++other) {
     const bool shares =
@@ -159,7 +159,7 @@ Bytes shared_use(const Report& report, Rank rank, Tier tier) {
   return used;
 }
 
-std::vector<Tier> tiers_of(const Device& device) {
+std::vector<Tier> tiers_of(const RankDevice& device) {
   if (device.is_gpu()) return {Tier::gpu, Tier::cpu, Tier::disk};
   return {Tier::cpu, Tier::disk};
 }

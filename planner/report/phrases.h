@@ -34,6 +34,6 @@ std::vector<Rank> ranks_in(const Report& report, std::optional<int> pipeline);
 Bytes shared_use(const Report& report, Rank rank, Tier tier);
 
 // The tiers that a rank has.
-std::vector<Tier> tiers_of(const Device& device);
+std::vector<Tier> tiers_of(const RankDevice& device);
 
 }  // namespace spillway

@@ -92,7 +92,7 @@ void check_ranks(const Json& ranks, const Cluster& cluster) {
            count_of(std::ssize(ranks), "rank"), cluster.size());
   }
   for (Rank rank = 0; rank < cluster.size(); ++rank) {
-    const Device& device = cluster.ranks[rank];
+    const RankDevice& device = cluster.ranks[rank];
     if (ranks.at(rank).at("gpu") != (device.is_gpu() ? Json(device.gpu) : Json())) {
       refuse("the saved plan is for another cluster: rank {} has a different device", rank);
     }
@@ -137,7 +137,7 @@ class PlanReader {
   }
 
   void read_rank(const Json& saved) {
-    const Device& device = cluster_.ranks[plan_.ranks.size()];
+    const RankDevice& device = cluster_.ranks[plan_.ranks.size()];
     RankPlan& rank = plan_.ranks.emplace_back();
     rank.gpu = device.gpu;
     rank.threads =

@@ -69,7 +69,7 @@ std::vector<Bytes> Cutter::capacities(std::span<const Rank> ranks) const {
   for (const Rank rank : ranks) ++sharing[cluster_.ranks[rank].node];
   std::vector<Bytes> capacities;
   for (const Rank rank : ranks) {
-    const Device& device = cluster_.ranks[rank];
+    const RankDevice& device = cluster_.ranks[rank];
     const Bytes share = cluster_.node_of(rank).cpu / sharing[device.node];
     capacities.push_back((device.is_gpu() ? device.gpu_memory : share) - reserve_);
   }

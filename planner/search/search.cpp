@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 #include <set>
+
+#include "planner/search/packing.h"
 
 namespace spillway {
 namespace {
@@ -12,6 +15,11 @@ namespace {
 constexpr double least_gain = 1e-4;
 // Of the working ranks, and again of the idle ones, how many are offered another rank's work.
 constexpr std::size_t most_takers = 4;
+
+// Up to this many ways to cut a model are all tried.
+constexpr double most_cuts_listed = 2500;
+// Where sizing starts: the most requests and tokens, and a step in flight for each rank.
+constexpr Sizing generous = {99, 2, 99, 1};
 
 bool beats(const Solution& one, const Solution& other) {
   return one.trial.cost <
@@ -26,13 +34,15 @@ class Search {
       : problem_(problem),
         cutter_(problem.sized, problem.pieces, problem.cluster,
                 least_pipeline(problem.sized.model, problem.workload)),
+        allowance_(effort),
         effort_(effort),
-        by_speed_(ranks_by([](const Device& device, const Node&) { return device.flops; })),
-        by_memory_(ranks_by([](const Device& device, const Node& node) {
+        by_speed_(ranks_by([](const RankDevice& device, const Node&) { return device.flops; })),
+        by_memory_(ranks_by([](const RankDevice& device, const Node& node) {
           return static_cast<double>(device.is_gpu() ? device.gpu_memory : node.cpu);
         })) {}
 
   Solution fastest() {
+    if (is_small()) return best_of_every_cut();
     std::vector<Solution> starts = first_guesses();
     std::ranges::stable_sort(starts, {}, [](const Solution& start) { return start.trial.cost; });
     Solution best = starts.front();
@@ -40,6 +50,15 @@ class Search {
       Solution improved = improve(std::move(start));
       if (beats(improved, best)) best = std::move(improved);
       if (effort_ <= 0) break;
+    }
+    for (const HostShare share : {HostShare::whole, HostShare::equal}) {
+      if (best.trial.cost.missing == 0 || allowance_ == 0) break;
+      auto packed = pack_atoms(problem_, share);
+      if (!packed) break;
+      effort_ = allowance_;
+      seen_.clear();
+      Solution improved = improve(*evaluate(std::move(*packed), {}));
+      if (beats(improved, best)) best = std::move(improved);
     }
     return best;
   }
@@ -52,6 +71,7 @@ class Search {
     }
     if (solution.trial.cost.missing > 0) {
       seen_.clear();
+      effort_ = allowance_;
       return fastest();
     }
     size_thoroughly(solution);
@@ -59,6 +79,31 @@ class Search {
   }
 
  private:
+  bool is_small() const {
+    const auto free = std::ranges::count(problem_.pieces.atoms, std::optional<Rank>(), &Atom::rank);
+    return allowance_ > 0 && std::pow(problem_.cluster.size(), free) <= most_cuts_listed;
+  }
+
+  Solution best_of_every_cut() {
+    const std::vector<Atom>& atoms = problem_.pieces.atoms;
+    Cuts cuts;
+    for (const Atom& atom : atoms) cuts.rank_of_atom.push_back(atom.rank.value_or(0));
+    std::optional<Solution> best;
+    for (std::size_t digit = 0; digit < atoms.size();) {
+      Solution solution = *evaluate(cuts, generous);
+      const Cost& cost = solution.trial.cost;
+      if (!best || Cost{cost.missing, cost.seconds / 1.1} < best->trial.cost)
+        size_thoroughly(solution);
+      if (!best || beats(solution, *best)) best = std::move(solution);
+      for (digit = 0; digit < atoms.size(); ++digit) {
+        if (atoms[digit].rank) continue;
+        if (++cuts.rank_of_atom[digit] < problem_.cluster.size()) break;
+        cuts.rank_of_atom[digit] = 0;
+      }
+    }
+    return std::move(*best);
+  }
+
   // Best first, and a host's ranks together among equals.
   std::vector<Rank> ranks_by(auto merit) const {
     const Cluster& cluster = problem_.cluster;
@@ -96,7 +141,6 @@ class Search {
   }
 
   std::vector<Solution> first_guesses() {
-    constexpr Sizing generous = {99, 2, 99, 1};
     std::vector<Solution> guesses;
     const auto guess = [&](Dealing dealing, std::span<const Rank> ranks) {
       if (auto solution = evaluate(cutter_.deal(dealing, ranks), generous)) {
@@ -189,7 +233,8 @@ class Search {
 
   const Problem& problem_;
   Cutter cutter_;
-  std::int64_t effort_;
+  std::int64_t allowance_;
+  std::int64_t effort_;  // what is left of it
   std::vector<Rank> by_speed_;
   std::vector<Rank> by_memory_;
   std::set<std::vector<Rank>> seen_;

@@ -84,8 +84,11 @@ Trial Sizer::attempt(const Sizing& sizing) {
   const std::int64_t requests = choice(concurrency_axis);
   pipeline.steps_in_flight = choice(flight_axis);
   pipeline.step_tokens = choice(tokens_axis);
-  pipeline.logit_rows = std::min<std::int64_t>(
-      divide_up(requests, pipeline.steps_in_flight) * workload.sequences, pipeline.step_tokens / 4);
+  if (sizing != Sizing{}) {
+    pipeline.logit_rows =
+        std::min<std::int64_t>(divide_up(requests, pipeline.steps_in_flight) * workload.sequences,
+                               pipeline.step_tokens / 4);
+  }
   pipeline.cache_slots =
       std::max<std::int64_t>(pipeline.cache_slots, requests * typical_slots(workload));
 
@@ -109,7 +112,7 @@ Trial Sizer::attempt(const Sizing& sizing) {
 }
 
 Trial Sizer::best_of_all() {
-  Trial best = attempt({});
+  Trial best = smallest();
   if (best.cost.missing > 0) return best;
   for (Sizing sizing{};;) {
     std::size_t axis = 0;
@@ -121,26 +124,24 @@ Trial Sizer::best_of_all() {
 }
 
 Trial Sizer::best_near(Sizing start) {
-  Trial best = attempt({});
+  Trial best = smallest();
   if (best.cost.missing > 0) return best;
   for (std::size_t axis = 0; axis < start.size(); ++axis) {
     start[axis] = std::min<int>(start[axis], choices_[axis].size() - 1);
   }
-  // Walking down from a start that is too large ends at sizes that fit.
+  // Costs have cliffs, where a layer leaves memory, so each axis is tried from end to end.
   Trial current = attempt(start);
-  for (bool improved = true; improved;) {
-    improved = false;
-    for (std::size_t axis = 0; axis < start.size(); ++axis) {
-      for (const int direction : {1, -1}) {
-        Sizing next = current.sizing;
-        while ((next[axis] += direction) >= 0 && next[axis] < std::ssize(choices_[axis])) {
-          Trial trial = attempt(next);
-          if (!(trial.cost < current.cost)) break;
-          current = std::move(trial);
-          improved = true;
-        }
-      }
+  for (std::size_t axis = 0, settled = 0; settled < start.size();
+       axis = (axis + 1) % start.size()) {
+    const Sizing from = current.sizing;
+    for (Sizing next = from;
+         const int step : std::views::iota(0, static_cast<int>(choices_[axis].size()))) {
+      if (step == from[axis]) continue;
+      next[axis] = step;
+      Trial trial = attempt(next);
+      if (trial.cost < current.cost) current = std::move(trial);
     }
+    settled = current.sizing == from ? settled + 1 : 1;
   }
   return current.cost < best.cost ? current : best;
 }

@@ -48,8 +48,9 @@ class Sizer {
  public:
   Sizer(const Problem& problem, const Layout& layout);
 
+  Trial smallest() { return attempt({}); }
   Trial best_of_all();
-  // The best that small changes reach from `start`; much quicker.
+  // The best that changing one size at a time reaches from `start`; much quicker.
   Trial best_near(Sizing start);
 
   std::int64_t trials() const { return trials_; }

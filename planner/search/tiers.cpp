@@ -62,7 +62,7 @@ class TierChooser {
 
  private:
   int load_of(std::size_t parcel) const { return layout_.load_of_block[parcels_[parcel].block]; }
-  const Device& device(int load) const { return layout_.loads[load].device; }
+  const RankDevice& device(int load) const { return layout_.loads[load].device; }
 
   // Each node's memory, then each load's GPU.
   std::size_t pool(int load, Tier tier) const {
@@ -166,12 +166,12 @@ Tiering choose_tiers(const SizedModel& sized, const Pieces& pieces, const Cluste
 
 void interleave_tiers(const Pieces& pieces, const Layout& layout, std::vector<Tier>& tiers) {
   // Parcels that can trade places without changing a rank's memory or work.
-  std::map<std::tuple<int, Bytes, Bytes, double, double, double>, std::vector<int>> alike;
+  std::map<std::tuple<int, Bytes, Bytes, double, double, double, double>, std::vector<int>> alike;
   for (int i = 0; i < std::ssize(tiers); ++i) {
     const Parcel& parcel = pieces.parcels[i];
     if (parcel.tier) continue;
     alike[{layout.load_of_block[parcel.block], parcel.resident, parcel.bytes, parcel.work.encoder,
-           parcel.work.cross, parcel.work.decoder}]
+           parcel.work.cross, parcel.work.decoder, parcel.work.head}]
         .push_back(i);
   }
   for (auto& [kind, parcels] : alike) {
@@ -188,7 +188,7 @@ void interleave_tiers(const Pieces& pieces, const Layout& layout, std::vector<Ti
 }
 
 void Ledger::add(Rank rank, const MemoryUse& use) {
-  const Device& device = cluster_.ranks[rank];
+  const RankDevice& device = cluster_.ranks[rank];
   if (use.on(Tier::gpu) > device.gpu_memory) {
     gpus_.push_back({rank, Tier::gpu, use.on(Tier::gpu), device.gpu_memory});
   }

@@ -1,0 +1,108 @@
+#include "cases.h"
+#include "planner/search/search.h"
+
+namespace spillway {
+namespace {
+
+using testing::IsEmpty;
+
+std::optional<Plan> plan_if_any(const Case& drawn) {
+  try {
+    return make_plan(drawn.model, drawn.cluster, drawn.workload, drawn.rules);
+  } catch (const Refusal& refusal) {
+    EXPECT_THAT(refusal.what(), testing::ContainsRegex("n[0-9]+ is .* short of .* needs at least"));
+    return std::nullopt;
+  }
+}
+
+// Every assignment of atoms to ranks, in ring order or not, with every sizing.
+Cost brute_force(const Problem& problem) {
+  Cost best{std::numeric_limits<Bytes>::max()};
+  std::vector<Rank> ranks(problem.pieces.atoms.size());
+  for (std::size_t digit = 0; digit < ranks.size();) {
+    const Layout layout = lay_out(problem.sized, problem.cluster, problem.pieces.by_block(ranks));
+    best = std::min(best, Sizer(problem, layout).best_of_all().cost);
+    for (digit = 0; digit < ranks.size() && ++ranks[digit] == problem.cluster.size();)
+      ranks[digit++] = 0;
+  }
+  return best;
+}
+
+TEST(RandomPlans, PlaceEveryTensorWithinBudgetsTiesAndNoSplitModules) {
+  int planned = 0;
+  const int count = case_count(400);
+  for (int seed = 0; seed < count; ++seed) {
+    std::mt19937 random(seed);
+    Case drawn = random_case(random, 24, 8);
+    drawn.rules.effort /= 40;
+    if (seed % 4 == 0) drawn.rules.dealing = static_cast<Dealing>(seed / 4 % 3);
+    if (seed % 3 == 0) {
+      const auto is_attention = [](const auto& module) {
+        return module.second.ends_with("Attention");
+      };
+      drawn.rules.no_split = {std::ranges::find_if(drawn.model.modules, is_attention)->second};
+    }
+    const std::optional<Plan> plan = plan_if_any(drawn);
+    if (!plan) continue;
+    ++planned;
+    ASSERT_THAT(faults_of(*plan, drawn.model, drawn.cluster, drawn.workload, drawn.rules),
+                IsEmpty())
+        << "seed " << seed;
+  }
+  RecordProperty("planned", planned);
+  EXPECT_GT(planned, count * 3 / 4);
+}
+
+TEST(RandomPlans, AreWithinOnePercentOfBruteForceAndFoundWheneverItFindsOne) {
+  double worst = 1;
+  for (int seed = 0; seed < case_count(120); ++seed) {
+    std::mt19937 random(seed);
+    const Case drawn = random_case(random, 4, 3);
+    const SizedModel sized(drawn.model, drawn.rules.type);
+    const Pieces pieces = cut_into_pieces(sized, {}, {});
+    const Problem problem{sized, pieces, drawn.cluster, drawn.workload};
+    const Cost best = brute_force(problem);
+    const Cost found = search_pipeline(problem, std::nullopt, drawn.rules.effort).trial.cost;
+    EXPECT_EQ(found.missing == 0, best.missing == 0) << "seed " << seed;
+    if (found.missing > 0) continue;
+    EXPECT_LE(found.seconds / best.seconds, 1.01) << "seed " << seed;
+    worst = std::max(worst, found.seconds / best.seconds);
+  }
+  RecordProperty("worst_ratio", std::to_string(worst));
+}
+
+// Too large for brute force: a plan is known to exist because the budgets are cut to fit one.
+TEST(RandomPlans, AreFoundWhenBudgetsFitAPlantedPlanToTheByte) {
+  for (int seed = 0; seed < case_count(60); ++seed) {
+    std::mt19937 random(seed);
+    Case drawn = random_case(random, 24, 5);
+    const SizedModel sized(drawn.model, drawn.rules.type);
+    const Pieces pieces = cut_into_pieces(sized, {}, {});
+    std::vector<Rank> ranks;
+    while (ranks.size() < pieces.atoms.size()) ranks.push_back(random() % drawn.cluster.size());
+    const Layout layout = lay_out(sized, drawn.cluster, pieces.by_block(ranks));
+
+    std::vector<Holding> holdings(layout.loads.size());
+    for (const Parcel& parcel : pieces.parcels) {
+      const int load = layout.load_of_block[parcel.block];
+      holdings[load].add(parcel, own_tier(layout.loads[load].device), layout.loads[load].device);
+    }
+    for (Node& node : drawn.cluster.nodes) node.cpu = node.disk = 0;
+    for (RankDevice& device : drawn.cluster.ranks) device.gpu_memory = 0;
+    for (std::size_t i = 0; i < holdings.size(); ++i) {
+      const Load& load = layout.loads[i];
+      const MemoryUse use =
+          memory_use(sized, layout, load, holdings[i], least_pipeline(drawn.model, drawn.workload));
+      drawn.cluster.ranks[load.rank].gpu_memory = use.on(Tier::gpu);
+      drawn.cluster.nodes[load.device.node].cpu += use.on(Tier::cpu);
+    }
+    const std::optional<Plan> plan = plan_if_any(drawn);
+    EXPECT_TRUE(plan) << "seed " << seed;
+    if (!plan) continue;
+    EXPECT_THAT(faults_of(*plan, drawn.model, drawn.cluster, drawn.workload, drawn.rules),
+                IsEmpty());
+  }
+}
+
+}  // namespace
+}  // namespace spillway
