@@ -7,27 +7,32 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "model/checkpoint/checkpoint.h"
 
 namespace spillway {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Beside the weights, the files of a checkpoint that shape an answer.
-constexpr std::array model_files{"added_tokens.json",
-                                 "chat_template.jinja",
-                                 "config.json",
-                                 "generation_config.json",
-                                 "merges.txt",
-                                 "sentencepiece.bpe.model",
-                                 "source.spm",
-                                 "special_tokens_map.json",
-                                 "spiece.model",
-                                 "target.spm",
-                                 "tokenizer.json",
-                                 "tokenizer.model",
-                                 "tokenizer_config.json",
-                                 "vocab.json"};
+void add_request_flags(const std::string& defaults_json, Settings& settings) {
+  const Json defaults = parse_json(defaults_json, "the request defaults");
+  for (const auto& field : defaults.items()) {
+    std::string flag = field.key() == "source_lang"   ? "from"
+                       : field.key() == "target_lang" ? "to"
+                                                      : field.key();
+    std::ranges::replace(flag, '_', '-');
+    settings["--" + flag] = field.value().dump();
+  }
+}
+
+void add_configs_and_tokenizer(const fs::path& folder, Settings& settings) {
+  for (const fs::path& path : fs::directory_iterator(folder)) {
+    const std::string name = path.filename();
+    if (!is_companion_file(name) || !fs::is_regular_file(path)) continue;
+    const std::string contents = read_file(path);
+    settings["the model's " + name] = std::to_string(XXH3_64bits(contents.data(), contents.size()));
+  }
+}
 
 std::string value_of(const Settings& settings, const std::string& name) {
   const auto found = settings.find(name);
@@ -83,21 +88,8 @@ Settings settings_of(const JobSpec& spec, const RowFormat& format, const Model& 
                     {"--output-key", format.output_key}};
   if (spec.defaults.truncate) settings["--truncate"] = "set";
   if (!spec.defaults.split_sentences) settings["--no-sentence-split"] = "set";
-
-  const Json defaults = parse_json(spec.defaults_json, "the request defaults");
-  for (const auto& field : defaults.items()) {
-    std::string flag = field.key() == "source_lang"   ? "from"
-                       : field.key() == "target_lang" ? "to"
-                                                      : field.key();
-    std::ranges::replace(flag, '_', '-');
-    settings["--" + flag] = field.value().dump();
-  }
-  for (const char* name : model_files) {
-    if (model.folder.empty() || !fs::exists(model.folder / name)) continue;
-    const std::string contents = read_file(model.folder / name);
-    settings[fmt::format("the model's {}", name)] =
-        fmt::format("{:016x}", XXH3_64bits(contents.data(), contents.size()));
-  }
+  add_request_flags(spec.defaults_json, settings);
+  add_configs_and_tokenizer(model.folder, settings);
   return settings;
 }
 

@@ -1,0 +1,93 @@
+#include "coordinator/jobs/state.h"
+
+#include <vector>
+
+#include "coordinator/jobs/output.h"
+#include "scratch.h"
+
+namespace spillway {
+namespace {
+
+using Keep = JobState::Keep;
+
+class SavedJob : public JobFiles {
+ protected:
+  // Five rows: the second failed and the fourth is unfinished.
+  SavedJob() {
+    JobState state(state_path);
+    state.begin({.rows = 5, .input_hash = ~0ULL, .type = DType::bfloat16}, Keep::nothing);
+    state.add(std::vector<FinishedRow>{{.index = 4, .text = "five"},
+                                       {.index = 0, .text = "one", .cut = true},
+                                       {.index = 2, .text = "three"},
+                                       {.index = 1, .error = "why"}});
+  }
+
+  std::string resumed(std::string_view left_behind, Keep keep = Keep::all_rows) const {
+    JobState state(state_path);
+    Output output(write("out", left_behind));
+    output.resume(state, keep, 5);
+    output.open();
+    state.begin(*state.record(), keep);
+    output.catch_up(state);
+    return read_file(folder / "out");
+  }
+
+  const std::filesystem::path state_path = folder / "out.job";
+  const std::string whole = "one\n\nthree\n";
+};
+
+TEST_F(SavedJob, IsReadBack) {
+  const JobState state(state_path);
+  EXPECT_EQ(state.record()->input_hash, ~0ULL);
+  EXPECT_EQ(state.record()->type, DType::bfloat16);
+  EXPECT_EQ(state.count(Keep::all_rows).finished, 4);
+  EXPECT_EQ(state.count(Keep::all_rows).cut, 1);
+  EXPECT_EQ(state.count(Keep::answered_rows).finished, 3);
+  EXPECT_EQ(state.failed_rows().next()->error, "why");
+}
+
+TEST_F(SavedJob, RepairsAnOutputTornAtAnyByte) {
+  for (std::size_t size = 0; size <= whole.size(); ++size) {
+    EXPECT_EQ(resumed(whole.substr(0, size)), whole) << size;
+  }
+  EXPECT_EQ(resumed("one\n" + std::string(9, '\0')), whole);
+}
+
+TEST_F(SavedJob, LeavesAnEditedOutputAlone) {
+  for (const std::string edited : {"mine", "one\nmine\n", "one\n\nthree\nfive\n"}) {
+    EXPECT_THAT([&] { resumed(edited); }, is_refused("is not what this job wrote"));
+    EXPECT_EQ(read_file(folder / "out"), edited);
+  }
+}
+
+TEST_F(SavedJob, ARetryCutsTheOutputAtTheFirstFailure) {
+  EXPECT_EQ(resumed(whole, Keep::answered_rows), "one\n");
+}
+
+TEST_F(SavedJob, HasOneOwnerAndNoSharedMemory) {
+  const JobState first(state_path);
+  EXPECT_THAT([&] { const JobState second(state_path); }, is_refused("another run"));
+  EXPECT_FALSE(std::filesystem::exists(folder / "out.job-shm"));
+}
+
+TEST_F(SavedJob, OfAnotherVersionIsRefused) {
+  Database(state_path).execute("PRAGMA user_version = 2");
+  EXPECT_THAT([&] { JobState(state_path).record(); }, is_refused("format version 2"));
+}
+
+TEST_F(JobFiles, AnotherFileUnderTheStatesNameIsLeftAlone) {
+  const std::string script = "#!/bin/sh\n#SBATCH --nodes 3\n";
+  EXPECT_THAT([&] { const JobState state(write("a.job", script)); },
+              is_refused("not a job's state"));
+  EXPECT_EQ(read_file(folder / "a.job"), script);
+  Database(folder / "b.job").execute("CREATE TABLE job(name)");
+  EXPECT_THAT([&] { const JobState state(folder / "b.job"); }, is_refused("another program"));
+}
+
+TEST_F(JobFiles, AJobThatNeverBeganLeavesNothing) {
+  EXPECT_FALSE(JobState(folder / "out.job").record());
+  EXPECT_TRUE(std::filesystem::is_empty(folder));
+}
+
+}  // namespace
+}  // namespace spillway

@@ -1,0 +1,112 @@
+"""A job long enough to interrupt, and a run of it in the background."""
+
+import contextlib
+import os
+import random
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from harness import write_jsonl
+
+# Several windows, so that output appears while most rows have yet to start.
+ROWS = 24_000
+
+
+def write_rows(path):
+    """Greedy, sampled, beam and bad rows, mixed."""
+    draw = random.Random(1)
+    kinds = [{"temperature": 0}] * 8 + [{"temperature": 1}] * 8 + [{"num_beams": 2}, {"n": 0}]
+    rows = (
+        {
+            "id": number,
+            "prompt": [draw.randrange(4, 200) for _ in range(draw.randint(2, 6))],
+            "max_tokens": draw.randint(1, 4),
+            "return_token_ids": True,
+            **draw.choice(kinds),
+        }
+        for number in range(ROWS)
+    )
+    return write_jsonl(path, rows)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+
+
+def size_of(path):
+    return path.stat().st_size if path.exists() else 0
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+def send(pid, number):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, number)
+
+
+class Run:
+    """A command in a session of its own, which is how its ranks are found even once orphaned."""
+
+    def __init__(self, words, env=None):
+        self._scratch = tempfile.TemporaryDirectory()  # a killed mpirun leaves files behind
+        self._log = Path(self._scratch.name) / "log"
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                words,
+                stdin=subprocess.DEVNULL,
+                stderr=log,
+                env={**os.environ, "TMPDIR": self._scratch.name, **(env or {})},
+                start_new_session=True,
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for pid in self.processes():
+            send(pid, signal.SIGKILL)
+        self.process.wait()
+        self._scratch.cleanup()
+
+    @property
+    def stderr(self):
+        return self._log.read_text()
+
+    def ended(self):
+        return self.process.poll() is not None
+
+    def processes(self):
+        found = []
+        for pid in (int(entry.name) for entry in Path("/proc").glob("[0-9]*")):
+            with contextlib.suppress(OSError):
+                if os.getsid(pid) == self.process.pid and is_alive(pid):
+                    found.append(pid)
+        return found
+
+    def pid_of_rank(self, rank):
+        for pid in self.processes():
+            with contextlib.suppress(OSError):
+                variables = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+                if f"OMPI_COMM_WORLD_RANK={rank}".encode() in variables:
+                    return pid
+        return None
+
+    def wait_for_rows(self, output):
+        wait_until(lambda: size_of(output) > 0 or self.ended())
+        assert not self.ended(), self.stderr
+
+    def finish(self, seconds=120):
+        """The exit status, once no process is left."""
+        wait_until(lambda: self.ended() and not self.processes(), seconds)
+        return self.process.returncode
