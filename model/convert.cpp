@@ -4,12 +4,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/disk.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "model/checkpoint/checkpoint.h"
 #include "model/checkpoint/shard_writer.h"
-#include "model/disk.h"
 
 namespace spillway {
 namespace {

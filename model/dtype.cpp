@@ -7,12 +7,7 @@
 #include <cstring>
 
 #include "base/error.h"
-
-#ifdef __x86_64__
-#define SPILLWAY_VECTORISED gnu::target_clones("avx2", "default")
-#else
-#define SPILLWAY_VECTORISED
-#endif
+#include "base/vectorised.h"
 
 namespace spillway {
 namespace {

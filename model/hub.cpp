@@ -6,12 +6,12 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/disk.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "model/checkpoint/checkpoint.h"
-#include "model/disk.h"
 #include "model/hub/client.h"
 #include "model/hub/download.h"
 

@@ -13,6 +13,7 @@
 #include "base/types.h"
 #include "model/blocks.h"
 #include "model/dtype.h"
+#include "model/quantization.h"
 
 namespace spillway {
 
@@ -49,9 +50,16 @@ struct Weight {
   bool persistent = true;  // if not, it is computed whatever the checkpoint holds
 
   std::vector<std::int64_t> checkpoint_shape() const;
+  bool is_head = false;
+
   std::int64_t count() const { return rows * columns; }
   DType held_type(DType run_type) const { return use == Use::small ? DType::float32 : run_type; }
-  Bytes bytes(DType run_type) const { return count() * size_of(held_type(run_type)); }
+  // Only matrices are quantised, and the head, whose errors nothing averages out, never to int4.
+  Precision held(Precision run) const {
+    if (use != Use::matrix) return held_type(run.type);
+    return is_head && run.quantized() ? Precision(run.type, Quantization::int8) : run;
+  }
+  Bytes bytes(Precision run) const { return rows * held(run).row_bytes(columns); }
 };
 
 // All that the planner and the executor know of a model.
@@ -106,5 +114,9 @@ std::map<std::string, Bytes> module_sizes(const Model& model, DType type);
 // stored transposed is read fastest a thousand rows or more at a time.
 void read_rows(const Weight& weight, std::int64_t first, std::int64_t count, DType type,
                std::byte* into);
+
+// The same, quantising them if `held` says so.
+void read_held_rows(const Weight& weight, std::int64_t first, std::int64_t count, Precision held,
+                    std::byte* into);
 
 }  // namespace spillway

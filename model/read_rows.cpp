@@ -152,4 +152,21 @@ void read_rows(const Weight& weight, std::int64_t first, std::int64_t count, DTy
   if (sweeping && first + count == weight.rows) drop_if_large(file, stored.offset, extent);
 }
 
+void read_held_rows(const Weight& weight, std::int64_t first, std::int64_t count, Precision held,
+                    std::byte* into) {
+  if (!held.quantized()) return read_rows(weight, first, count, held.type, into);
+  const bool strided = weight.stored && weight.stored->column_stride != 1;
+  const std::int64_t step = std::min(count, divide_up(strided ? mib : 64 * kib, weight.columns));
+  std::vector<float> numbers(step * weight.columns);
+  for (std::int64_t done = 0; done < count; done += step) {
+    const std::int64_t now = std::min(step, count - done);
+    read_rows(weight, first + done, now, DType::float32,
+              reinterpret_cast<std::byte*>(numbers.data()));
+    for (std::int64_t row = 0; row < now; ++row, into += held.row_bytes(weight.columns)) {
+      quantize_row(std::span(numbers).subspan(row * weight.columns, weight.columns),
+                   held.quantization, into);
+    }
+  }
+}
+
 }  // namespace spillway

@@ -91,6 +91,7 @@ Model tie_weights(Architecture architecture) {
     renumber_weights(block, new_ids);
   }
   weights = std::move(held);
+  weights[std::get<Head>(model.blocks.back().operation).linear.weight].is_head = true;
   return model;
 }
 

@@ -4,20 +4,22 @@
 
 namespace spillway {
 
-Bytes resident_bytes(const Weight& weight, DType type) {
-  if (weight.use != Weight::Use::matrix) return round_up(weight.bytes(type), 64);
-  return round_up(weight.rows, tile_rows) * round_up(weight.columns, tile_columns) * size_of(type);
+Bytes resident_bytes(const Weight& weight, Precision precision) {
+  if (weight.use != Weight::Use::matrix) return round_up(weight.bytes(precision), tile_row_bytes);
+  return round_up(weight.rows, tile_rows) *
+         round_up(weight.held(precision).row_bytes(weight.columns), tile_row_bytes);
 }
 
-Bytes least_page_bytes(const Weight& weight, DType type) {
-  const Bytes tile = std::min(weight.rows, tile_rows) * weight.columns * size_of(type);
+Bytes least_page_bytes(const Weight& weight, Precision precision) {
+  const Bytes tile = weight.bytes(precision) / weight.rows * std::min(weight.rows, tile_rows);
   return round_up(tile, disk_alignment) + disk_alignment;
 }
 
-bool pages_in_place(const Weight& weight, DType type) {
+bool pages_in_place(const Weight& weight, Precision precision) {
   const auto& stored = weight.stored;
-  return stored && stored->type == type && stored->column_stride == 1 &&
-         stored->row_stride == weight.columns && stored->offset % size_of(type) == 0;
+  return stored && !weight.held(precision).quantized() && stored->type == precision.type &&
+         stored->column_stride == 1 && stored->row_stride == weight.columns &&
+         stored->offset % size_of(stored->type) == 0;
 }
 
 Bytes slot_bytes(const Attention& attention, DType type) {
@@ -26,14 +28,14 @@ Bytes slot_bytes(const Attention& attention, DType type) {
 
 void Workspace::include(const Model& model, const Block& block) {
   const auto grow = [](std::int64_t& columns, std::int64_t least) {
-    columns = std::max(columns, round_up(least, tile_columns));
+    columns = std::max(columns, least);
   };
   const auto outputs = [&](const Linear& linear) { return model.weights[linear.weight].rows; };
   grow(stream, model.width);
   std::visit(Overloaded{
                  [&](const Embed& embed) {
                    grow(stream, model.weights[embed.tokens].columns);
-                   grow(wide, stream);
+                   grow(wide, stream + 64);  // looked-up rows, which as int8 fill whole blocks
                  },
                  [&](const Attention& attention) {
                    grow(wide, (attention.heads + 2 * attention.kv_heads) * attention.head_size);
@@ -56,11 +58,13 @@ void Workspace::include(const Model& model, const Block& block) {
              block.operation);
 }
 
-Bytes Workspace::bytes(const Pipeline& pipeline, DType type) const {
+Bytes Workspace::bytes(const Pipeline& pipeline, Precision precision) const {
   // Products take bfloat16 inputs in a bfloat16 run, and float32 otherwise.
-  const Bytes operand = type == DType::bfloat16 ? 2 : 4;
-  const Bytes token =
-      (stream + wide) * 4 + (stream + inner) * operand + encoder_cache * size_of(type);
+  const Bytes operand = precision.type == DType::bfloat16 ? 2 : 4;
+  Bytes token =
+      (stream + wide) * 4 + (stream + inner) * operand + encoder_cache * size_of(precision.type);
+  // A quantised product keeps its input as bytes too, with 8 more for each group of 32.
+  if (precision.quantized()) token += round_up(std::max(stream, inner), 128) * 5 / 4;
   return token * pipeline.step_tokens + logits * 4 * pipeline.logit_rows;
 }
 

@@ -11,7 +11,7 @@ namespace spillway {
 
 // A device pads a matrix to whole tiles.
 constexpr std::int64_t tile_rows = 64;
-constexpr std::int64_t tile_columns = 32;
+constexpr Bytes tile_row_bytes = 64;
 
 // What each compute thread keeps for packing weights and keys.
 constexpr Bytes thread_scratch_bytes = 2 * mib;
@@ -20,13 +20,16 @@ constexpr Bytes thread_scratch_bytes = 2 * mib;
 constexpr Bytes disk_alignment = 4 * kib;
 
 // A weight on its device's own tier.
-Bytes resident_bytes(const Weight& weight, DType type);
+Bytes resident_bytes(const Weight& weight, Precision precision);
+
+// What RankPlan::stand_ins are held in, and so what to ask resident_bytes for them.
+constexpr Precision stand_in_precision(Precision run) { return {run.type, Quantization::int4}; }
 
 // The smallest RankPlan::page_bytes that can carry this matrix, which is paged by whole tiles.
-Bytes least_page_bytes(const Weight& weight, DType type);
+Bytes least_page_bytes(const Weight& weight, Precision precision);
 
 // Whether the checkpoint's own bytes can be paged. If not, a copy goes to the offload folder.
-bool pages_in_place(const Weight& weight, DType type);
+bool pages_in_place(const Weight& weight, Precision precision);
 
 // The keys and values of one token in one layer.
 Bytes slot_bytes(const Attention& attention, DType type);
@@ -42,7 +45,7 @@ struct Workspace {
   // Grows to serve this block too.
   void include(const Model& model, const Block& block);
   // On the device, for `step_tokens` tokens and `logit_rows` rows.
-  Bytes bytes(const Pipeline& pipeline, DType type) const;
+  Bytes bytes(const Pipeline& pipeline, Precision precision) const;
 };
 
 // Host memory beside the workspace: each thread's scratch, rows being read or looked up, and

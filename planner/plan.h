@@ -4,7 +4,8 @@
 #include <vector>
 
 #include "base/types.h"
-#include "model/dtype.h"
+#include "model/blocks.h"
+#include "model/quantization.h"
 
 // What the workers and the coordinator run.
 namespace spillway {
@@ -40,6 +41,8 @@ struct RankPlan {
   // Weights off the device's own tier come through a ring of this many buffers of this size.
   Bytes page_bytes = 0;
   int ring_pages = 0;
+  // Paged matrices that also have a resident 4-bit copy, which draft steps use in their place.
+  std::vector<WeightId> stand_ins;
 
   Tier device_tier() const { return gpu >= 0 ? Tier::gpu : Tier::cpu; }
 };
@@ -48,6 +51,9 @@ struct Plan {
   DType type = DType::float32;  // of matrices, tables and the cache
   std::vector<Pipeline> pipelines;
   std::vector<RankPlan> ranks;  // a rank without stages sits the run out
+  Quantization quantization = Quantization::none;
+
+  Precision precision() const { return {type, quantization}; }
 };
 
 }  // namespace spillway

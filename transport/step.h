@@ -107,8 +107,9 @@ struct Step {
   std::int64_t id = 0;
   std::vector<Source> sources;
   std::vector<Segment> segments;
+  bool draft = false;  // a guess at the model's answer, with RankPlan::stand_ins for paged weights
 
-  void serialize(auto& archive) { archive(id, sources, segments); }
+  void serialize(auto& archive) { archive(id, sources, segments, draft); }
 };
 
 struct StepResult {

@@ -1,5 +1,8 @@
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+
 spillway_layer(worker EXCLUDE "^kernels/(cpu/tuned|aten|cuda)/")
-target_link_libraries(spillway_worker PUBLIC spillway_planner spillway_transport ${CMAKE_DL_LIBS})
+target_link_libraries(spillway_worker PUBLIC spillway_planner spillway_transport
+                                      PRIVATE PkgConfig::xxhash ${CMAKE_DL_LIBS})
 set_source_files_properties(kernels/cpu/row_math.cpp PROPERTIES COMPILE_OPTIONS
                             "-fopenmp-simd;-fno-trapping-math")
 

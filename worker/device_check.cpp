@@ -31,14 +31,14 @@ double time_product(Device& device, RandomInputs& random, const Matrix& weights,
 
 }  // namespace
 
-ComputeSpeed measure_compute(int gpu, int threads, DType type, Bytes memory) {
+ComputeSpeed measure_compute(int gpu, int threads, Precision precision, Bytes memory) {
   ThreadPool pool(threads);
   const auto device = open_device(gpu, pool);
   RandomInputs random(*device, 1);
   constexpr std::int64_t inputs = 2048;
   constexpr int many_rows = 384;
-  const std::int64_t outputs = std::max(64L, memory * 3 / 4 / (inputs * size_of(type)));
-  const Matrix all = random.arranged(type, outputs, inputs);
+  const std::int64_t outputs = std::max(64L, memory * 3 / 4 / precision.row_bytes(inputs));
+  const Matrix all = random.arranged(precision, outputs, inputs);
   Matrix some = all;
   some.rows = gpu < 0 ? std::min(outputs, 512L * threads) : outputs;
   return {2.0 * many_rows * inputs * static_cast<double>(some.rows) /

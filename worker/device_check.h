@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/types.h"
-#include "model/dtype.h"
+#include "model/quantization.h"
 
 // Questions about a device that only its kernels can answer. `gpu` is -1 for the processor.
 namespace spillway {
@@ -22,7 +22,7 @@ struct ComputeSpeed {
 };
 
 // Takes about a tenth of a second and at most `memory` bytes.
-ComputeSpeed measure_compute(int gpu, int threads, DType type, Bytes memory = 128 * mib);
+ComputeSpeed measure_compute(int gpu, int threads, Precision precision, Bytes memory = 128 * mib);
 
 struct KernelCheck {
   std::string kernel;

@@ -23,12 +23,14 @@ Executor::Executor(const Model& model, const Plan& plan, const Pipeline& pipelin
       pool_(pool),
       type_(plan.type),
       memory_(model, plan.type, pipeline, rank, device),
-      weights_(model, plan.type, plan.ranks[rank], device, pool, offload_folder) {}
+      weights_(model, plan.precision(), plan.ranks[rank], device, pool, offload_folder) {}
 
 Executor::~Executor() { device_.finish(compute); }
 
 void Executor::list_matrices(const Stage& stage, Load load, std::vector<WeightId>& order) const {
-  const auto add = [&](const Linear& linear) { order.push_back(linear.weight); };
+  const auto add = [&](const Linear& linear) {
+    if (!weights_.resident(linear.weight, load.draft)) order.push_back(linear.weight);
+  };
   const Overloaded list{
       [&](const Embed& embed) {
         if (embed.project) add(*embed.project);
@@ -46,7 +48,7 @@ void Executor::list_matrices(const Stage& stage, Load load, std::vector<WeightId
       [](const Normalize&) {},
       [&](const Project& project) { add(project.linear); },
       [&](const Head& head) {
-        order.insert(order.end(), divide_up(load.picks, pipeline_.logit_rows), head.linear.weight);
+        for (auto picks = load.picks; picks > 0; picks -= pipeline_.logit_rows) add(head.linear);
       },
   };
   for (int index = stage.first_block; index < stage.end_block; ++index) {
@@ -218,14 +220,15 @@ void Executor::leave(const ResidualNorm& norm, const Linear& linear, const Matri
 
 void Executor::multiply(const Linear& linear, const Product& product) {
   const float* bias = weights_.small(linear.bias);
-  weights_.visit(linear.weight, [&](const Matrix& weights, std::int64_t first) {
-    Product part = product;
-    part.weights = weights;
-    part.bias = bias ? bias + first : nullptr;
-    part.output = product.output.column_range(first, weights.rows);
-    if (part.gate.data) part.gate = product.gate.column_range(first, weights.rows);
-    kernels_.multiply(part);
-  });
+  weights_.visit(linear.weight, pass_.layout->draft,
+                 [&](const Matrix& weights, std::int64_t first) {
+                   Product part = product;
+                   part.weights = weights;
+                   part.bias = bias ? bias + first : nullptr;
+                   part.output = product.output.column_range(first, weights.rows);
+                   if (part.gate.data) part.gate = product.gate.column_range(first, weights.rows);
+                   kernels_.multiply(part);
+                 });
 }
 
 void Executor::normalize(const Norm& norm, const Matrix& input, const Matrix& output) {
@@ -241,13 +244,14 @@ void Executor::look_up(WeightId table, StepLayout::Run rows, int offset, Gather 
       least < 0 || most + offset >= weight.rows) {
     fail("{} has no row {}", weight.names.front(), least < 0 ? least : most + offset);
   }
-  if (const Matrix* resident = weights_.resident(table)) {
+  if (const Matrix* resident = weights_.resident(table, pass_.layout->draft)) {
     gather.from = *resident;
     gather.from.data = resident->at(offset);
     gather.from.rows -= offset;
     gather.rows = indices(rows);
   } else {
-    gather.from = {memory_.wide.get(), type_, rows.count, weight.columns};
+    gather.from = weights_.shape_of(table).row_range(0, rows.count);
+    gather.from.data = memory_.wide.get();
     device_.upload(compute, gather.from.data,
                    keep(weights_.fetch_rows(table, wanted, offset)).data(), gather.from.bytes());
   }

@@ -24,8 +24,9 @@ class Executor {
   struct Load {
     bool encodes = false;
     std::int64_t picks = 0;
+    bool draft = false;
   };
-  // Appends those matrices, in order, for Weights::expect.
+  // Appends those that must be paged, in order, for Weights::expect.
   void list_matrices(const Stage& stage, Load load, std::vector<WeightId>& order) const;
   Weights& weights() { return weights_; }
 

@@ -11,18 +11,19 @@ namespace {
 constexpr DType float32 = DType::float32;
 using Result = std::vector<float>;
 
-Matrix weights(RandomInputs& random, DType type, int rows, int columns) {
-  return random.between(0, 1) ? random.arranged(type, rows, columns)
-                              : random.matrix(type, rows, columns);
+Matrix weights(RandomInputs& random, Precision precision, int rows, int columns) {
+  return random.between(0, 1) ? random.arranged(precision, rows, columns)
+                              : random.matrix(precision, rows, columns);
 }
 
+template <Quantization Kind>
 Result try_product(Kernels& kernels, RandomInputs& random, DType type) {
   const int rows = random.between(1, random.between(0, 1) ? 7 : 120);
-  const int inputs = random.between(1, random.between(0, 1) ? 80 : 4500);
+  const int inputs = random.between(1, random.between(0, 1) ? 80 : 8000);
   const int outputs = random.between(1, 200);
   const Product product{
       .input = random.matrix(kernels.operand_type(type), rows, inputs),
-      .weights = weights(random, type, outputs, inputs),
+      .weights = weights(random, {type, Kind}, outputs, inputs),
       .bias = random.between(0, 1) ? random.vector(outputs) : nullptr,
       .activation = static_cast<Activation>(random.between(0, static_cast<int>(Activation::silu))),
       .gate = random.between(0, 1) ? random.matrix(float32, rows, outputs) : Matrix{},
@@ -35,7 +36,8 @@ Result try_product(Kernels& kernels, RandomInputs& random, DType type) {
 Result try_gather(Kernels& kernels, RandomInputs& random, DType type) {
   const int rows = random.between(1, 200);
   const int columns = random.between(1, 300);
-  const Gather gather{weights(random, type, rows, columns), random.shuffled(rows), 1.5F,
+  const auto kind = static_cast<Quantization>(random.between(0, 2));
+  const Gather gather{weights(random, {type, kind}, rows, columns), random.shuffled(rows), 1.5F,
                       random.between(0, 1) == 1, random.matrix(float32, rows, columns)};
   kernels.gather(gather);
   return random.read(gather.output);
@@ -112,19 +114,23 @@ double error_between(const Result& tested, const Result& reference) {
 
 std::vector<KernelCheck> compare_kernels(Device& tested, Device& reference, DType type,
                                          std::uint32_t seed) {
-  // Float32 sums of n terms in different orders differ by about √n · 2⁻²⁴. Attention also rounds
-  // its queries, weights and output to the operand type, each by up to 2⁻⁸ in bfloat16.
+  // Float32 sums of n terms in different orders differ by about √n · 2⁻²⁴. Attention in bfloat16
+  // also rounds its queries, weights and output, and a quantised product its input, each by 2⁻⁸.
   constexpr double reordered = 2e-5;
+  constexpr double rounded = 4.0 / 256;
   const bool rounds = tested.kernels().operand_type(type) != float32;
   struct Trial {
     const char* name;
     Result (*run)(Kernels&, RandomInputs&, DType);
     double tolerance;
   };
-  const std::array trials{
-      Trial{"product", try_product, reordered}, Trial{"gather", try_gather, reordered},
-      Trial{"norm", try_normalization, reordered}, Trial{"rope", try_rotation, reordered},
-      Trial{"attention", try_attention, rounds ? 4.0 / 256 : reordered}};
+  const std::array trials{Trial{"product", try_product<Quantization::none>, reordered},
+                          Trial{"int8 product", try_product<Quantization::int8>, rounded},
+                          Trial{"int4 product", try_product<Quantization::int4>, rounded},
+                          Trial{"gather", try_gather, reordered},
+                          Trial{"norm", try_normalization, reordered},
+                          Trial{"rope", try_rotation, reordered},
+                          Trial{"attention", try_attention, rounds ? rounded : reordered}};
   std::vector<KernelCheck> checks;
   for (const Trial& trial : trials) {
     const auto run_on = [&](Device& device) {

@@ -7,11 +7,15 @@
 
 namespace spillway {
 
-std::vector<std::byte> RandomInputs::numbers(DType type, std::int64_t count) {
-  std::vector<float> values(count);
-  for (float& value : values) value = static_cast<float>(random_()) * 0x1p-30F - 1;
-  std::vector<std::byte> bytes(count * size_of(type));
-  convert_numbers(values.data(), DType::float32, bytes.data(), type, count);
+std::vector<std::byte> RandomInputs::numbers(const Matrix& shape) {
+  std::vector<float> values(shape.columns);
+  std::vector<std::byte> bytes(shape.bytes());
+  for (std::byte* row = bytes.data(); row < bytes.data() + bytes.size(); row += shape.row_bytes()) {
+    for (float& value : values) value = static_cast<float>(random_()) * 0x1p-30F - 1;
+    shape.precision().quantized()
+        ? quantize_row(values, shape.quantization, row)
+        : convert_numbers(values.data(), DType::float32, row, shape.type, shape.columns);
+  }
   return bytes;
 }
 
@@ -22,20 +26,22 @@ std::byte* RandomInputs::upload(std::span<const std::byte> bytes) {
   return data;
 }
 
-Matrix RandomInputs::matrix(DType type, std::int64_t rows, std::int64_t columns) {
-  return {upload(numbers(type, rows * columns)), type, rows, columns};
+Matrix RandomInputs::matrix(Precision precision, std::int64_t rows, std::int64_t columns) {
+  Matrix made{nullptr, precision.type, rows, columns, columns, precision.quantization};
+  made.data = upload(numbers(made));
+  return made;
 }
 
-Matrix RandomInputs::arranged(DType type, std::int64_t rows, std::int64_t columns) {
-  const Bytes bytes = resident_bytes({.rows = rows, .columns = columns}, type);
-  Matrix weights{buffers_.emplace_back(device_.allocate(bytes)).get(), type, rows, columns};
-  weights.arranged = true;
+Matrix RandomInputs::arranged(Precision precision, std::int64_t rows, std::int64_t columns) {
+  const Bytes bytes = resident_bytes({.rows = rows, .columns = columns}, precision);
+  std::byte* const data = buffers_.emplace_back(device_.allocate(bytes)).get();
+  const Matrix weights{data, precision.type, rows, columns, columns, precision.quantization, true};
   // One band over and over, so that weights too large for any cache are quick to make.
-  const std::int64_t band = std::min(rows, 4 * tile_rows);
-  std::vector<std::byte> host = numbers(type, band * columns);
-  for (std::int64_t first = 0; first < rows; first += band) {
-    device_.kernels().arrange({host.data(), type, std::min(band, rows - first), columns}, weights,
-                              first);
+  Matrix band = weights.row_range(0, std::min(rows, 4 * tile_rows));
+  std::vector<std::byte> host = numbers(band);
+  band.data = host.data();
+  for (std::int64_t first = 0; first < rows; first += band.rows) {
+    device_.kernels().arrange(band.row_range(0, std::min(band.rows, rows - first)), weights, first);
   }
   return weights;
 }

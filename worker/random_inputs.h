@@ -19,8 +19,8 @@ class RandomInputs {
   int between(int least, int most) { return std::uniform_int_distribution(least, most)(random_); }
 
   // Numbers in [-1, 1].
-  Matrix matrix(DType type, std::int64_t rows, std::int64_t columns);
-  Matrix arranged(DType type, std::int64_t rows, std::int64_t columns);
+  Matrix matrix(Precision precision, std::int64_t rows, std::int64_t columns);
+  Matrix arranged(Precision precision, std::int64_t rows, std::int64_t columns);
   const float* vector(std::int64_t count);
   // 0 to count - 1, in a random order.
   const std::int32_t* shuffled(int count);
@@ -29,7 +29,7 @@ class RandomInputs {
   std::vector<float> read(const Matrix& matrix);
 
  private:
-  std::vector<std::byte> numbers(DType type, std::int64_t count);
+  std::vector<std::byte> numbers(const Matrix& shape);
   std::byte* upload(std::span<const std::byte> bytes);
 
   Device& device_;

@@ -44,7 +44,8 @@ void StageLoop::read_ahead(const std::vector<Agenda::Task>& forecast) {
   for (const Agenda::Task task : forecast) {
     const StepLayout& layout = agenda_.work(task).layout;
     executor_.list_matrices(pipeline_.stages[task.stage],
-                            {layout.encoder.rows() > 0, std::ssize(layout.picks)}, order);
+                            {layout.encoder.rows() > 0, std::ssize(layout.picks), layout.draft},
+                            order);
   }
   for (const int stage : agenda_.decoder_stages()) {
     executor_.list_matrices(pipeline_.stages[stage], {.picks = 1}, order);

@@ -81,7 +81,7 @@ void lay_out_decoder(const Step& step, StepLayout& layout) {
 
 }  // namespace
 
-StepLayout::StepLayout(const Step& step) {
+StepLayout::StepLayout(const Step& step) : draft(step.draft) {
   lay_out_encoder(step, *this);
   lay_out_decoder(step, *this);
 }

@@ -39,6 +39,7 @@ struct StepLayout {
   Run source_slots;  // where cross-attention keeps the keys of each encoder row
   std::vector<QueryGroup> cross_groups;
   Run picked_rows;
+  bool draft = false;
   std::vector<const Pick*> picks;  // into the step
 };
 

@@ -4,19 +4,23 @@
 #include <utility>
 
 #include "planner/footprint.h"
-#include "worker/paging/offload_store.h"
 #include "worker/row_bands.h"
 
 namespace spillway {
 namespace {
 
+Matrix shape(const Weight& weight, Precision precision) {
+  const Precision held = weight.held(precision);
+  return {nullptr, held.type, weight.rows, weight.columns, weight.columns, held.quantization};
+}
+
 // Calls `place(id, band, buffer)` for every band of these weights, on all threads.
-void for_each_band(const Model& model, const std::vector<WeightId>& ids, DType type,
+void for_each_band(const Model& model, const std::vector<WeightId>& ids, Precision precision,
                    ThreadPool& pool, const auto& place) {
   std::vector<std::pair<WeightId, RowBand>> bands;
   for (const WeightId id : ids) {
     const Weight& weight = model.weights[id];
-    for (const RowBand& band : row_bands(weight, weight.held_type(type))) {
+    for (const RowBand& band : row_bands(weight, weight.held(precision))) {
       bands.emplace_back(id, band);
     }
   }
@@ -28,19 +32,19 @@ void for_each_band(const Model& model, const std::vector<WeightId>& ids, DType t
 
 }  // namespace
 
-Weights::Weights(const Model& model, DType type, const RankPlan& plan, Device& device,
+Weights::Weights(const Model& model, Precision precision, const RankPlan& plan, Device& device,
                  ThreadPool& pool, const std::filesystem::path& offload_folder)
     : model_(model),
-      type_(type),
+      precision_(precision),
       device_(device),
       pool_(pool),
-      resident_(model.weights.size()),
-      paged_(model.weights.size()) {
+      on_host_(model.weights.size()) {
   std::vector<WeightId> on_device;
   std::vector<WeightId> on_host;
   std::vector<WeightId> on_disk;
   bool pages = false;
   for (WeightId id = 0; id < std::ssize(model.weights); ++id) {
+    paged_.push_back({shape(model.weights[id], precision)});
     const Tier tier = plan.tiers[id];
     if (tier == Tier::absent) continue;
     (tier == plan.device_tier() ? on_device : tier == Tier::disk ? on_disk : on_host).push_back(id);
@@ -48,88 +52,105 @@ Weights::Weights(const Model& model, DType type, const RankPlan& plan, Device& d
   }
   keep_on_disk(on_disk, offload_folder);  // first, as it may refuse
   keep_on_host(on_host);
-  keep_on_device(on_device);
-  if (pages) {
-    pager_.emplace(device, on_disk.empty() ? nullptr : &disk_, plan.page_bytes, plan.ring_pages);
-  }
-}
-
-Matrix Weights::shape_of(WeightId id) const {
-  const Weight& weight = model_.weights[id];
-  return {nullptr, weight.held_type(type_), weight.rows, weight.columns};
+  resident_ = load(on_device, precision);
+  stand_ins_ = load(plan.stand_ins, stand_in_precision(precision));
+  if (pages) pager_.emplace(device, !on_disk.empty(), plan.page_bytes, plan.ring_pages);
 }
 
 void Weights::keep_on_disk(const std::vector<WeightId>& ids,
                            const std::filesystem::path& offload_folder) {
-  std::vector<WeightId> matrices;
+  std::vector<WeightId> copied;
   for (const WeightId id : ids) {
     const Weight& weight = model_.weights[id];
-    disk_.add(weight.stored->file);  // rows are looked up in the checkpoint itself
-    if (weight.use == Weight::Use::matrix) matrices.push_back(id);
+    const DirectFile& file = checkpoint_.add(weight.stored->file);
+    if (weight.use != Weight::Use::matrix) continue;  // its rows are looked up in the checkpoint
+    if (!pages_in_place(weight, precision_)) {
+      copied.push_back(id);
+      continue;
+    }
+    paged_[id].fetch = [this, &file, start = weight.stored->offset, row = shape_of(id).row_bytes()](
+                           std::int64_t first, std::int64_t rows, std::byte* staging) {
+      return checkpoint_.guard([&] { return file.read(start + first * row, rows * row, staging); });
+    };
   }
-  const auto extents = prepare_for_paging(model_, matrices, type_, offload_folder, pool_);
-  for (std::size_t i = 0; i < matrices.size(); ++i) {
-    disk_.add(extents[i].file);
-    paged_[matrices[i]] = {shape_of(matrices[i]), extents[i]};
+  copies_.emplace(model_, copied, precision_, offload_folder, pool_);
+  for (std::size_t index = 0; index < copied.size(); ++index) {
+    paged_[copied[index]].fetch = [this, index](auto... range) {
+      return checkpoint_.guard([&] { return (*copies_)[index].read(range...); });
+    };
   }
 }
 
 void Weights::keep_on_host(const std::vector<WeightId>& ids) {
-  std::vector<Bytes> offsets(model_.weights.size());
   Bytes total = 0;
-  for (const WeightId id : ids) offsets[id] = std::exchange(total, total + shape_of(id).bytes());
+  for (const WeightId id : ids) total += shape_of(id).bytes();
   host_memory_ = device_.allocate_host(total);
-  for (const WeightId id : ids) paged_[id] = {shape_of(id), host_memory_.get() + offsets[id]};
-  for_each_band(model_, ids, type_, pool_, [&](WeightId id, const RowBand& band, auto& /*buffer*/) {
-    const Bytes at = offsets[id] + band.first * band.weight->columns * size_of(type_);
-    read_rows(*band.weight, band.first, band.rows, type_, host_memory_.get() + at);
+  std::byte* next = host_memory_.get();
+  for (const WeightId id : ids) {
+    on_host_[id] = std::exchange(next, next + shape_of(id).bytes());
+    paged_[id].fetch = [this, id](std::int64_t first, std::int64_t /*rows*/,
+                                  std::byte* /*staging*/) {
+      return on_host_[id] + first * shape_of(id).row_bytes();
+    };
+  }
+  for_each_band(model_, ids, precision_, pool_, [&](WeightId id, const RowBand& band, auto&) {
+    read_held_rows(*band.weight, band.first, band.rows, band.held,
+                   on_host_[id] + band.first * shape_of(id).row_bytes());
   });
 }
 
-void Weights::keep_on_device(const std::vector<WeightId>& ids) {
+Weights::OnDevice Weights::load(const std::vector<WeightId>& ids, Precision precision) {
   Bytes total = 0;
-  for (const WeightId id : ids) total += resident_bytes(model_.weights[id], type_);
-  device_memory_ = device_.allocate(total);
-  std::byte* next = device_memory_.get();
+  for (const WeightId id : ids) total += resident_bytes(model_.weights[id], precision);
+  OnDevice loaded{device_.allocate(total), std::vector<Matrix>(model_.weights.size())};
+  std::byte* next = loaded.memory.get();
   for (const WeightId id : ids) {
-    resident_[id] = shape_of(id);
-    resident_[id].data = std::exchange(next, next + resident_bytes(model_.weights[id], type_));
-    resident_[id].arranged = model_.weights[id].use == Weight::Use::matrix;
+    const Weight& weight = model_.weights[id];
+    Matrix& matrix = loaded.matrices[id] = shape(weight, precision);
+    matrix.data = std::exchange(next, next + resident_bytes(weight, precision));
+    matrix.arranged = weight.use == Weight::Use::matrix;
   }
-  for_each_band(model_, ids, type_, pool_, [&](WeightId id, const RowBand& band, auto& buffer) {
-    const Matrix& weight = resident_[id];
-    const Matrix rows{band.read(buffer).data(), band.type, band.rows, weight.columns};
-    if (weight.arranged) return device_.kernels().arrange(rows, weight, band.first);
-    device_.upload(Device::Queue::copy, weight.at(band.first), rows.data, rows.bytes());
+  for_each_band(model_, ids, precision, pool_, [&](WeightId id, const RowBand& band, auto& buffer) {
+    const Matrix& matrix = loaded.matrices[id];
+    Matrix rows = matrix.row_range(0, band.rows);
+    rows.data = band.read(buffer).data();
+    if (matrix.arranged) return device_.kernels().arrange(rows, matrix, band.first);
+    device_.upload(Device::Queue::copy, matrix.at(band.first), rows.data, rows.bytes());
     device_.finish(Device::Queue::copy);
   });
+  return loaded;
+}
+
+const Matrix* Weights::resident(WeightId id, bool draft) const {
+  if (resident_.matrices[id].data) return &resident_.matrices[id];
+  return draft && stand_ins_.matrices[id].data ? &stand_ins_.matrices[id] : nullptr;
 }
 
 std::vector<std::byte> Weights::fetch_rows(WeightId id, std::span<const std::int32_t> rows,
                                            int offset) const {
   const Weight& weight = model_.weights[id];
-  const Bytes row_bytes = weight.columns * size_of(type_);
-  const auto* on_host = std::get_if<const std::byte*>(&paged_[id].home);
+  const Bytes row_bytes = shape_of(id).row_bytes();
   std::vector<std::byte> fetched(rows.size() * row_bytes);
   pool_.run(std::ssize(rows), [&](std::int64_t index, int /*thread*/) {
     const std::int64_t row = rows[index] + offset;
     std::byte* to = fetched.data() + index * row_bytes;
-    if (!on_host) return disk_.guard([&] { read_rows(weight, row, 1, type_, to); });
-    std::copy_n(*on_host + row * row_bytes, row_bytes, to);
+    if (on_host_[id]) {
+      std::copy_n(on_host_[id] + row * row_bytes, row_bytes, to);
+    } else {
+      checkpoint_.guard([&] { read_held_rows(weight, row, 1, weight.held(precision_), to); });
+    }
   });
   return fetched;
 }
 
 void Weights::expect(std::span<const WeightId> order) {
   std::vector<const PagedMatrix*> matrices;
-  for (const WeightId id : order) {
-    if (!resident(id)) matrices.push_back(&paged_[id]);
-  }
+  for (const WeightId id : order) matrices.push_back(&paged_[id]);
   pager_->expect(matrices);
 }
 
-void Weights::visit(WeightId id, const std::function<void(Matrix, std::int64_t)>& use) {
-  if (resident(id)) return use(resident_[id], 0);
+void Weights::visit(WeightId id, bool draft, const std::function<void(Matrix, std::int64_t)>& use) {
+  if (const Matrix* whole = resident(id, draft)) return use(*whole, 0);
   pager_->stream(paged_[id], use);
 }
 

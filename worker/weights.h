@@ -9,6 +9,8 @@
 #include "model/model.h"
 #include "planner/plan.h"
 #include "worker/device.h"
+#include "worker/paging/checkpoint_watch.h"
+#include "worker/paging/offload_store.h"
 #include "worker/paging/pager.h"
 
 namespace spillway {
@@ -16,47 +18,53 @@ namespace spillway {
 // A rank's weights, each on the tier that the plan gave it. Only this class knows which.
 class Weights {
  public:
-  Weights(const Model& model, DType type, const RankPlan& plan, Device& device, ThreadPool& pool,
-          const std::filesystem::path& offload_folder);
+  Weights(const Model& model, Precision precision, const RankPlan& plan, Device& device,
+          ThreadPool& pool, const std::filesystem::path& offload_folder);
 
   const float* small(WeightId id) const {
-    return reinterpret_cast<const float*>(resident_[id].data);
+    return reinterpret_cast<const float*>(resident_.matrices[id].data);
   }
   const float* small(std::optional<WeightId> id) const { return id ? small(*id) : nullptr; }
 
-  // The whole weight if it is on the device.
-  const Matrix* resident(WeightId id) const {
-    return resident_[id].data ? &resident_[id] : nullptr;
-  }
+  // The whole weight if it is on the device, or in a draft, its stand-in if it has one.
+  const Matrix* resident(WeightId id, bool draft = false) const;
 
-  // Rows `rows[i] + offset` of a weight that is not, one after another.
+  // Without data: the weight as its tier holds it.
+  const Matrix& shape_of(WeightId id) const { return paged_[id].shape; }
+  // Rows `rows[i] + offset` of a weight that is not resident, one after another.
   std::vector<std::byte> fetch_rows(WeightId id, std::span<const std::int32_t> rows,
                                     int offset) const;
 
   bool pages() const { return pager_.has_value(); }
-  // The matrices that `visit` will be asked for next; see Pager::expect.
+  // The paged matrices that `visit` will be asked for next; see Pager::expect.
   void expect(std::span<const WeightId> order);
   // Calls `use(rows, first_row)` for each part of a matrix, as it reaches the device.
-  void visit(WeightId id, const std::function<void(Matrix, std::int64_t)>& use);
+  void visit(WeightId id, bool draft, const std::function<void(Matrix, std::int64_t)>& use);
 
   double waited_seconds() const { return pager_ ? pager_->waited_seconds() : 0; }
-  void check_files_unchanged() const { disk_.check_unchanged(); }
+  void check_files_unchanged() const { checkpoint_.check_unchanged(); }
 
  private:
+  struct OnDevice {
+    Buffer memory;
+    std::vector<Matrix> matrices;  // by WeightId; without data if it is not here
+  };
+
   void keep_on_disk(const std::vector<WeightId>& ids, const std::filesystem::path& offload_folder);
   void keep_on_host(const std::vector<WeightId>& ids);
-  void keep_on_device(const std::vector<WeightId>& ids);
-  Matrix shape_of(WeightId id) const;
+  OnDevice load(const std::vector<WeightId>& ids, Precision precision);
 
   const Model& model_;
-  DType type_;
+  Precision precision_;
   Device& device_;
   ThreadPool& pool_;
-  Buffer device_memory_;
+  OnDevice resident_;
+  OnDevice stand_ins_;
   Buffer host_memory_;
-  std::vector<Matrix> resident_;    // by WeightId; without data if it is not
-  std::vector<PagedMatrix> paged_;  // by WeightId
-  DiskSource disk_;
+  std::vector<std::byte*> on_host_;  // by WeightId
+  std::vector<PagedMatrix> paged_;   // by WeightId
+  CheckpointWatch checkpoint_;
+  std::optional<OffloadStore> copies_;
   std::optional<Pager> pager_;
 };
 

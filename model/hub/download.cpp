@@ -7,9 +7,9 @@
 #include <chrono>
 #include <thread>
 
+#include "base/disk.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "model/disk.h"
 #include "model/progress.h"
 
 namespace spillway {

@@ -38,8 +38,9 @@ struct Arrangement {
 };
 
 // Deals the blocks out one by one, so that every cut is made and the ring is lapped many times.
-Plan plan_for(const Model& model, DType type, const Arrangement& how) {
-  Plan plan{type, {{{}, 8, 3 * prompt_tokens, 3, 4 * prompt_tokens}}};
+Plan plan_for(const Model& model, Precision precision, const Arrangement& how) {
+  Plan plan{precision.type, {{{}, 8, 3 * prompt_tokens, 3, 4 * prompt_tokens}}};
+  plan.quantization = precision.quantization;
   plan.ranks.assign(how.ranks, {how.slow_queue ? 0 : -1, how.threads,
                                 std::vector(model.weights.size(), Tier::absent), 0, 2});
   for (int index = 0; index < std::ssize(model.blocks); ++index) {
@@ -57,7 +58,7 @@ Plan plan_for(const Model& model, DType type, const Arrangement& how) {
       const Weight& weight = model.weights[id];
       const bool small = weight.use == Weight::Use::small;
       own.tiers[id] = small ? own.device_tier() : how.tiers[id % how.tiers.size()];
-      if (!small) own.page_bytes = std::max(own.page_bytes, least_page_bytes(weight, type));
+      if (!small) own.page_bytes = std::max(own.page_bytes, least_page_bytes(weight, precision));
     }
   }
   return plan;
@@ -96,9 +97,9 @@ std::vector<Step> steps_for(const Model& model, int chunk) {
 
 // Sends all the steps at once, and returns every log-probability that comes back.
 std::vector<float> run(
-    const RandomModel& random, DType type, const Arrangement& how,
+    const RandomModel& random, Precision precision, const Arrangement& how,
     const std::function<void()>& after_loading = [] {}) {
-  const Plan plan = plan_for(random.model, type, how);
+  const Plan plan = plan_for(random.model, precision, how);
   const auto transports = local_ranks(how.ranks);
   Transport& coordinator = *transports[0];
   std::latch loaded(how.ranks);
@@ -146,8 +147,13 @@ TEST(Stages, GiveTheSameBitsWhateverTheBatchThreadsTiersAndRanks) {
   for (const char* config : configs) {
     const RandomModel random(config, DType::bfloat16);
     // bfloat16 is paged in place, and the others from the offload folder.
-    for (const DType type : {DType::bfloat16, DType::float32, DType::float16}) {
-      SCOPED_TRACE(random.model.family + " " + std::string(name_of(type)));
+    for (const Precision type : {Precision(DType::bfloat16),
+                                 {DType::float32},
+                                 {DType::float16},
+                                 {DType::bfloat16, Quantization::int8},
+                                 {DType::float32, Quantization::int4}}) {
+      SCOPED_TRACE(fmt::format("{} {} {}", random.model.family, name_of(type.type),
+                               name_of(type.quantization)));
       const std::vector<float> expected = run(random, type, {});
       EXPECT_TRUE(expected == run(random, type, {.threads = 3, .chunk = 41}));
       EXPECT_TRUE(expected == run(random, type, {.chunk = 1}));
@@ -182,6 +188,51 @@ TEST(Stages, FailByNameWhenThePagedCheckpointChanges) {
     EXPECT_THAT([&] { run(random, DType::float32, {.tiers = {disk}}, change); },
                 testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("weights changed")));
   }
+}
+
+std::vector<std::filesystem::path> copies_of(const RandomModel& random) {
+  std::vector<std::filesystem::path> copies;
+  for (const auto& file :
+       std::filesystem::recursive_directory_iterator(random.folder / "offload")) {
+    if (file.path().extension() == ".weight") copies.push_back(file);
+  }
+  return copies;
+}
+
+TEST(Stages, RebuildCopiesThatAreDamagedBeforeOrDuringARun) {
+  const RandomModel random(configs[0], DType::float32);
+  const Arrangement paged{.chunk = 100, .tiers = {disk}};
+  const std::vector<float> expected = run(random, DType::bfloat16, paged);
+  const std::vector<std::filesystem::path> copies = copies_of(random);
+  const std::string whole = read_file(copies.at(0));
+  const auto damage = [&] {
+    const std::array<std::byte, 2> noise{std::byte{0x12}, std::byte{0x7E}};
+    File(copies.at(0), O_WRONLY).write(100, noise);
+    File(copies.at(1), O_WRONLY).write(std::filesystem::file_size(copies[1]) - 2, noise);
+    std::filesystem::resize_file(copies.at(2), 1000);
+    std::filesystem::remove(copies.at(3));
+  };
+  damage();
+  EXPECT_TRUE(expected == run(random, DType::bfloat16, paged));
+  EXPECT_TRUE(read_file(copies[0]) == whole);
+  EXPECT_TRUE(expected == run(random, DType::bfloat16, paged, damage));
+}
+
+TEST(OffloadFolder, IsTrimmedOfOnlyTheCopiesThatNoRunUses) {
+  const RandomModel random(configs[0], DType::float32);
+  const std::filesystem::path offload = random.folder / "offload";
+  std::filesystem::create_directories(offload / "not ours");
+  run(random, DType::float16, {.tiers = {disk}});
+  const std::size_t copies = copies_of(random).size();
+  run(random, DType::bfloat16, {.tiers = {disk}}, [&] {
+    trim_offload_folder(offload, gib);
+    EXPECT_EQ(copies_of(random).size(), 2 * copies);
+    trim_offload_folder(offload, 0);
+    EXPECT_EQ(copies_of(random).size(), copies);
+  });
+  trim_offload_folder(offload, 0);
+  EXPECT_THAT(copies_of(random), testing::IsEmpty());
+  EXPECT_TRUE(std::filesystem::exists(offload / "not ours"));
 }
 
 TEST(Stages, HoldTheBytesThatThePlannerCounts) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "model/blocks.h"
-#include "model/dtype.h"
+#include "model/quantization.h"
 
 // The arithmetic that a back end supplies. Pointers are to device memory unless said otherwise.
 namespace spillway {
@@ -16,20 +16,24 @@ struct Matrix {
   DType type = DType::float32;
   std::int64_t rows = 0;
   std::int64_t columns = 0;
-  std::int64_t stride = columns;  // numbers from one row to the next
+  std::int64_t stride = columns;                   // numbers from one row to the next
+  Quantization quantization = Quantization::none;  // only weights, which are never sliced by column
   // In the back end's own layout, which only `arrange`, `gather` and a product's weights know.
   bool arranged = false;
 
+  Precision precision() const { return {type, quantization}; }
+  Bytes row_bytes() const { return precision().row_bytes(columns); }
+  Bytes stride_bytes() const { return precision().row_bytes(stride); }
   std::byte* at(std::int64_t row, std::int64_t column = 0) const {
-    return data + (row * stride + column) * size_of(type);
+    return data + row * stride_bytes() + column * size_of(type);
   }
   Matrix row_range(std::int64_t first, std::int64_t count) const {
-    return {at(first), type, count, columns, stride};
+    return {at(first), type, count, columns, stride, quantization};
   }
   Matrix column_range(std::int64_t first, std::int64_t count) const {
     return {at(0, first), type, rows, count, stride};
   }
-  Bytes bytes() const { return rows * stride * size_of(type); }
+  Bytes bytes() const { return rows * stride_bytes(); }
 };
 
 // output = activation(input · weightsᵀ + bias) · gate, summed in float32.

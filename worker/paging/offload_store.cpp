@@ -1,15 +1,12 @@
 #include "worker/paging/offload_store.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 
-#include "base/error.h"
-#include "base/file.h"
+#include <algorithm>
+
+#include "base/disk.h"
 #include "base/log.h"
-#include "base/size.h"
-#include "planner/footprint.h"
-#include "worker/row_bands.h"
 
 namespace spillway {
 namespace {
@@ -18,32 +15,39 @@ namespace fs = std::filesystem;
 
 constexpr int format_version = 1;
 
-bool is_whole(const fs::path& file, Bytes bytes) {
-  std::error_code missing;
-  return std::cmp_equal(fs::file_size(file, missing), bytes);
+// Marks a folder as ours to remove. Runs hold a shared lock on it, and its time is their start.
+constexpr const char* marker_name = ".spillway-offload";
+
+struct Kept {
+  fs::file_time_type last_used;
+  fs::path folder;
+  Bytes bytes = 0;
+};
+
+// Other runs add and remove files meanwhile, so whatever cannot be looked at counts as nothing.
+std::vector<Kept> list_kept(const fs::path& offload_folder) {
+  std::vector<Kept> all;
+  std::error_code error;
+  for (const auto& folder : fs::directory_iterator(offload_folder, error)) {
+    Kept kept{fs::last_write_time(folder.path() / marker_name, error), folder.path()};
+    if (error) continue;
+    for (const auto& file : fs::directory_iterator(folder, error)) {
+      const auto size = static_cast<Bytes>(file.file_size(error));
+      kept.bytes += error ? 0 : size;
+    }
+    all.push_back(kept);
+  }
+  std::ranges::sort(all, {}, &Kept::last_used);
+  return all;
 }
 
-// The copy gets its name only once it is whole and on the disk.
-void write_copy(const Weight& weight, DType type, const fs::path& path) {
-  const File draft(fs::path(path) += ".part", O_WRONLY | O_CREAT, 0600);
-  ::flock(draft.descriptor(), LOCK_EX);  // another rank or run may want the same copy
-  if (is_whole(path, weight.bytes(type))) {
-    fs::remove(draft.path());
-    return;
-  }
-  std::vector<std::byte> buffer;
-  for (const RowBand& band : row_bands(weight, type)) {
-    const Bytes offset = band.first * weight.columns * size_of(type);
-    const std::span<const std::byte> rows = band.read(buffer);
-    draft.write(offset, rows);
-    ::sync_file_range(draft.descriptor(), offset, std::ssize(rows), SYNC_FILE_RANGE_WRITE);
-  }
-  draft.sync();
-  ::posix_fadvise(draft.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
-  fs::rename(draft.path(), path);
+Bytes total_bytes(const std::vector<Kept>& all) {
+  Bytes total = 0;
+  for (const Kept& kept : all) total += kept.bytes;
+  return total;
 }
 
-void make_room(const fs::path& folder, Bytes needed) {
+File claim(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (!error) fs::permissions(folder, fs::perms::owner_all, error);
@@ -51,46 +55,59 @@ void make_room(const fs::path& folder, Bytes needed) {
     refuse("cannot use the offload folder {}: {}; name another with --offload-dir", folder.string(),
            error.message());
   }
-  const auto free = static_cast<Bytes>(fs::space(folder).available);
-  if (free < needed) {
-    refuse("the offload folder {} needs {} more and has {} free; name another with --offload-dir",
-           folder.string(), format_size(needed), format_size(free));
-  }
+  File marker(folder / marker_name, O_RDWR | O_CREAT, 0600);
+  ::flock(marker.descriptor(), LOCK_SH);
+  if (!fs::exists(marker.path())) return claim(folder);  // it was being removed
+  ::futimens(marker.descriptor(), nullptr);
+  return marker;
 }
 
 }  // namespace
 
-std::vector<DiskExtent> prepare_for_paging(const Model& model, std::span<const WeightId> matrices,
-                                           DType type, const fs::path& offload_folder,
-                                           ThreadPool& pool) {
-  const fs::path folder = offload_folder / fmt::format("{}-{}-v{}", model.checkpoint_fingerprint,
-                                                       name_of(type), format_version);
-  std::vector<DiskExtent> extents;
-  std::vector<std::size_t> missing;
+void trim_offload_folder(const fs::path& offload_folder, Bytes most) {
+  const std::vector<Kept> all = list_kept(offload_folder);
+  Bytes total = total_bytes(all);
+  for (auto kept = all.begin(); kept != all.end() && total > most; ++kept) try {
+      const File marker(kept->folder / marker_name, O_RDWR);
+      if (!try_lock(marker)) continue;
+      fs::remove_all(kept->folder);
+      total -= kept->bytes;
+    } catch (const std::runtime_error& error) {
+      log_line(LogLevel::debug, error.what());  // another rank got there first
+    }
+}
+
+OffloadStore::OffloadStore(const Model& model, std::span<const WeightId> matrices,
+                           Precision precision, const fs::path& offload_folder, ThreadPool& pool)
+    : copies_(matrices.size()) {
+  if (matrices.empty()) return;
+  const std::string_view kind =
+      precision.quantized() ? name_of(precision.quantization) : name_of(precision.type);
+  const fs::path folder =
+      offload_folder / fmt::format("{}-{}-v{}", model.checkpoint_fingerprint, kind, format_version);
+  in_use_ = claim(folder);
+
   Bytes needed = 0;
   for (const WeightId id : matrices) {
     const Weight& weight = model.weights[id];
-    if (pages_in_place(weight, type)) {
-      extents.push_back({weight.stored->file, weight.stored->offset});
-      continue;
-    }
-    extents.push_back({folder / weight.names.front()});
-    if (!is_whole(extents.back().file, weight.bytes(type))) {
-      missing.push_back(extents.size() - 1);
-      needed += weight.bytes(type);
+    if (!OffloadCopy::exists(weight, weight.held(precision), folder / weight.names.front())) {
+      needed += OffloadCopy::file_bytes(weight, weight.held(precision));
     }
   }
-  if (missing.empty()) return extents;
-
-  make_room(folder, needed);
+  if (needed > 0) {
+    const Bytes room =
+        static_cast<Bytes>(fs::space(folder).available) + total_bytes(list_kept(offload_folder));
+    trim_offload_folder(offload_folder, room / 2 - needed);
+    require_free_space(folder, needed);
+  }
   if (needed > gib) {
-    note("writing {} of {} weights to {}, once", format_size(needed), name_of(type),
-         folder.string());
+    note("writing {} of {} weights to {}, once", format_size(needed), kind, folder.string());
   }
-  pool.run(std::ssize(missing), [&](std::int64_t index, int /*thread*/) {
-    write_copy(model.weights[matrices[missing[index]]], type, extents[missing[index]].file);
+  pool.run(std::ssize(matrices), [&](std::int64_t index, int /*thread*/) {
+    const Weight& weight = model.weights[matrices[index]];
+    copies_[index] = std::make_unique<OffloadCopy>(weight, weight.held(precision),
+                                                   folder / weight.names.front());
   });
-  return extents;
 }
 
 }  // namespace spillway

@@ -13,12 +13,11 @@ constexpr int most_readers = 3;
 
 }  // namespace
 
-Pager::Pager(Device& device, const DiskSource* disk, Bytes page_bytes, int ring_pages)
+Pager::Pager(Device& device, bool from_disk, Bytes page_bytes, int ring_pages)
     : device_(device),
-      disk_(disk),
       page_bytes_(page_bytes / disk_alignment * disk_alignment),
       device_ring_(device.allocate(page_bytes_ * ring_pages)),
-      staging_ring_(device.shares_host_memory() || !disk
+      staging_ring_(device.shares_host_memory() || !from_disk
                         ? device_ring_
                         : device.allocate_host(page_bytes_ * ring_pages)),
       frames_(ring_pages) {
@@ -26,7 +25,7 @@ Pager::Pager(Device& device, const DiskSource* disk, Bytes page_bytes, int ring_
     frames_[i] = {device_ring_.get() + i * page_bytes_, staging_ring_.get() + i * page_bytes_};
     free_.push_back(&frames_[i]);
   }
-  for (int i = 0; i < std::min(ring_pages, disk ? most_readers : 1); ++i) {
+  for (int i = 0; i < std::min(ring_pages, from_disk ? most_readers : 1); ++i) {
     readers_.emplace_back([this](const std::stop_token& stop) { read_pages(stop); });
   }
 }
@@ -43,7 +42,7 @@ Pager::~Pager() {
 
 // Whole tiles, evenly sized, since a short last page would leave threads idle.
 std::int64_t Pager::page_rows(const Matrix& shape) const {
-  const std::int64_t room = (page_bytes_ - disk_alignment) / (shape.columns * size_of(shape.type));
+  const std::int64_t room = (page_bytes_ - disk_alignment) / shape.row_bytes();
   if (room >= shape.rows) return shape.rows;
   if (room < tile_rows) fail("a page of {} bytes cannot hold {} rows", page_bytes_, tile_rows);
   const std::int64_t pages = divide_up(shape.rows, room / tile_rows * tile_rows);
@@ -61,7 +60,7 @@ void Pager::expect(std::span<const PagedMatrix* const> order) {
         if (expected_[index]->matrix == matrix && expected_[index]->first_row == first) continue;
         drop_from(index);
       }
-      const Matrix rows{nullptr, shape.type, std::min(most, shape.rows - first), shape.columns};
+      const Matrix rows = shape.row_range(0, std::min(most, shape.rows - first));
       expected_.push_back(std::make_shared<Page>(Page{matrix, first, rows}));
     }
   }
@@ -128,17 +127,9 @@ void Pager::read_pages(const std::stop_token& stop) try {
 }
 
 std::byte* Pager::fill(Frame& frame, const Page& page) {
-  const Bytes at = page.first_row * page.rows.columns * size_of(page.rows.type);
-  const std::byte* from = nullptr;
-  if (const auto* extent = std::get_if<DiskExtent>(&page.matrix->home)) {
-    if (frame.filled) frame.filled->wait_on_host();  // the last copy out of the staging buffer
-    std::byte* const landed =
-        frame.staging + disk_->read(*extent, at, page.rows.bytes(), frame.staging);
-    if (device_.shares_host_memory()) return landed;
-    from = landed;
-  } else {
-    from = std::get<const std::byte*>(page.matrix->home) + at;
-  }
+  if (frame.filled) frame.filled->wait_on_host();  // the last copy out of the staging buffer
+  std::byte* const from = page.matrix->fetch(page.first_row, page.rows.rows, frame.staging);
+  if (device_.shares_host_memory()) return from;
   device_.wait(Device::Queue::copy, frame.used);
   device_.upload(Device::Queue::copy, frame.device, from, page.rows.bytes());
   frame.filled = device_.record(Device::Queue::copy);

@@ -8,25 +8,23 @@
 #include <mutex>
 #include <span>
 #include <thread>
-#include <variant>
 #include <vector>
 
 #include "worker/device.h"
-#include "worker/paging/disk_source.h"
 
 namespace spillway {
 
 // A matrix that is not on the device: on disk, or in host memory beside a GPU.
 struct PagedMatrix {
   Matrix shape;  // without data
-  std::variant<DiskExtent, const std::byte*> home;
+  // Returns where these rows are in host memory, having read them into `staging` if need be.
+  std::function<std::byte*(std::int64_t first_row, std::int64_t rows, std::byte* staging)> fetch;
 };
 
 // Streams matrices through a ring of device buffers, in an order that it is told beforehand.
 class Pager {
  public:
-  // `disk` is null if nothing comes from there.
-  Pager(Device& device, const DiskSource* disk, Bytes page_bytes, int ring_pages);
+  Pager(Device& device, bool from_disk, Bytes page_bytes, int ring_pages);
   ~Pager();
 
   // The matrices that `stream` will be asked for next. Reads already begun are kept as far as
@@ -61,7 +59,6 @@ class Pager {
   std::byte* fill(Frame& frame, const Page& page);
 
   Device& device_;
-  const DiskSource* disk_;
   Bytes page_bytes_;
   Buffer device_ring_;
   Buffer staging_ring_;

@@ -49,6 +49,19 @@ at::Tensor activate(Activation activation, const at::Tensor& x) {
   return x;
 }
 
+// Some rows of `matrix` as numbers; model/quantization.h has the layout.
+at::Tensor dequantize(const at::Tensor& rows, const Matrix& matrix) {
+  if (!matrix.precision().quantized()) return rows;
+  const BlockFormat format = block_format(matrix.quantization);
+  const at::Tensor blocks = rows.unflatten(1, {-1, format.bytes()});
+  const at::Tensor scales =
+      blocks.slice(2, 0, 4).contiguous().view(format.groups == 1 ? at::kFloat : at::kBFloat16);
+  at::Tensor codes = blocks.slice(2, 4).unsqueeze(2);  // [rows, blocks, groups, group size]
+  if (format.groups == 2) codes = at::cat({codes.bitwise_and(15), codes.bitwise_right_shift(4)}, 2);
+  const at::Tensor numbers = (codes.to(at::kFloat) - format.zero) * scales.unsqueeze(3);
+  return numbers.flatten(1).slice(1, 0, matrix.columns);
+}
+
 void deliver(const at::Tensor& result, const at::Tensor& output, bool add) {
   add ? output.add_(result) : output.copy_(result);
 }
@@ -56,6 +69,10 @@ void deliver(const at::Tensor& result, const at::Tensor& output, bool add) {
 }  // namespace
 
 at::Tensor AtenKernels::view(const Matrix& matrix) const {
+  if (matrix.precision().quantized()) {
+    return view_on(device_, matrix.data, at::kByte, {matrix.rows, matrix.row_bytes()},
+                   {matrix.stride_bytes(), 1});
+  }
   return view_on(device_, matrix.data, scalar_type(matrix.type), {matrix.rows, matrix.columns},
                  {matrix.stride, 1});
 }
@@ -86,13 +103,23 @@ at::Tensor AtenKernels::sum_products(const at::Tensor& input, const at::Tensor& 
   return at::cat(parts, 1);
 }
 
+// Quantised weights are turned back into the input's type, a piece at a time.
+at::Tensor AtenKernels::weigh(const at::Tensor& input, const Matrix& weights) const {
+  if (!weights.precision().quantized()) return sum_products(input, view(weights));
+  std::vector<at::Tensor> parts;
+  for (const at::Tensor& rows : view(weights).split(divide_up(4 * piece, weights.columns))) {
+    parts.push_back(sum_products(input, dequantize(rows, weights).to(input.scalar_type())));
+  }
+  return at::cat(parts, 1);
+}
+
 void AtenKernels::multiply(const Product& product) {
   const std::int64_t outputs = product.output.columns;
   const std::int64_t most = divide_up(4 * piece, std::max(outputs, product.input.columns));
   for (std::int64_t first = 0; first < product.input.rows; first += most) {
     const std::int64_t count = std::min(most, product.input.rows - first);
     const auto rows = [&](const Matrix& matrix) { return view(matrix.row_range(first, count)); };
-    at::Tensor x = sum_products(rows(product.input), view(product.weights));
+    at::Tensor x = weigh(rows(product.input), product.weights);
     if (product.bias) x += view(product.bias, outputs);
     x = activate(product.activation, x);
     if (product.gate.data) x *= rows(product.gate);
@@ -103,7 +130,8 @@ void AtenKernels::multiply(const Product& product) {
 void AtenKernels::gather(const Gather& gather) {
   at::Tensor rows = view(gather.from);
   if (gather.rows) rows = rows.index_select(0, view(gather.rows, gather.output.rows));
-  deliver(rows.to(at::kFloat) * gather.scale, view(gather.output), gather.add_to_output);
+  deliver(dequantize(rows, gather.from).to(at::kFloat) * gather.scale, view(gather.output),
+          gather.add_to_output);
 }
 
 void AtenKernels::normalize(const Normalization& normalization) {

@@ -26,7 +26,7 @@ class AtenKernels : public Kernels {
   void attend(const Attend& attend) override;
 
  protected:
-  at::Tensor view(const Matrix& matrix) const;
+  at::Tensor view(const Matrix& matrix) const;  // bytes, if it is quantised
   at::Tensor view(const float* values, std::int64_t count) const;
   at::Tensor view(const std::int32_t* indices, std::int64_t count) const;
   at::Tensor view(const Cache& cache) const;  // [slots, key and value, heads, head_size]
@@ -35,6 +35,7 @@ class AtenKernels : public Kernels {
   virtual at::Tensor sum_products(const at::Tensor& input, const at::Tensor& weights) const;
 
  private:
+  at::Tensor weigh(const at::Tensor& input, const Matrix& weights) const;
   void attend_group(const Attend& attend, const QueryGroup& group) const;
 
   c10::Device device_;

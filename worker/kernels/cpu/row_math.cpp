@@ -5,18 +5,12 @@
 #include <cmath>
 #include <limits>
 
+#include "base/vectorised.h"
 #include "worker/kernels/cpu/exponential.h"
-
-#ifdef __x86_64__
-#define FOR_EACH_INSTRUCTION_SET \
-  [[gnu::target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")]]
-#else
-#define FOR_EACH_INSTRUCTION_SET
-#endif
 
 namespace spillway {
 
-FOR_EACH_INSTRUCTION_SET float largest(std::span<const float> values) {
+[[SPILLWAY_VECTORISED]] float largest(std::span<const float> values) {
   const float* value = values.data();
   float top = -std::numeric_limits<float>::infinity();
   int unordered = 0;
@@ -28,8 +22,8 @@ FOR_EACH_INSTRUCTION_SET float largest(std::span<const float> values) {
   return unordered ? std::numeric_limits<float>::quiet_NaN() : top;
 }
 
-FOR_EACH_INSTRUCTION_SET float sum_exp(std::span<const float> values, float shift, float scale,
-                                       float* terms) {
+[[SPILLWAY_VECTORISED]] float sum_exp(std::span<const float> values, float shift, float scale,
+                                      float* terms) {
   // Short runs are summed in float32 and their sums in float64, so a long row loses no precision.
   std::array<float, 1024> unwanted;
   double total = 0;
@@ -48,8 +42,8 @@ FOR_EACH_INSTRUCTION_SET float sum_exp(std::span<const float> values, float shif
   return static_cast<float>(total);
 }
 
-FOR_EACH_INSTRUCTION_SET std::size_t find_at_least(std::span<const float> values, std::size_t from,
-                                                   float threshold) {
+[[SPILLWAY_VECTORISED]] std::size_t find_at_least(std::span<const float> values, std::size_t from,
+                                                  float threshold) {
   constexpr std::size_t run = 64;
   for (; from + run <= values.size(); from += run) {
     const float* value = values.data() + from;

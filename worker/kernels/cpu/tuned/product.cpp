@@ -37,17 +37,27 @@ Floats normal_below(Floats x) {
   return x;
 }
 
-// Turns one row of a panel's sums into output.
-void finish_row(const Product& product, std::int64_t row, std::int64_t first, const float* sums) {
-  const std::int64_t count = std::min<std::int64_t>(panel_width, product.output.columns - first);
-  const Numbers output = numbers(product.output, row, first, count);
-  for (std::int64_t at = 0; at < count; at += lanes) {
-    auto x = read<Floats>(sums + at);
-    if (product.bias) x += numbers(product.bias + first, count).load(at);
-    x = activate(product.activation, x);
-    if (product.gate.data) x *= numbers(product.gate, row, first, count).load(at);
-    if (product.add_to_output) x += output.load(at);
-    output.store(at, x);
+// Turns a tile's sums into output.
+void finish_tile(const Product& given, std::int64_t first_row, std::int64_t first,
+                 const Tile& tile) {
+  const std::int64_t count = std::min<std::int64_t>(panel_width, given.output.columns - first);
+  // Copies, since a store through std::byte* might change anything else.
+  const Activation activation = given.activation;
+  const bool add = given.add_to_output;
+  const Numbers bias = numbers(given.bias ? given.bias + first : nullptr, count);
+  for (int row = 0; row < tile.rows; ++row) {
+    const float* sums = tile.sums + row * panel_width;
+    const Numbers output = numbers(given.output, first_row + row, first, count);
+    const Numbers gate =
+        given.gate.data ? numbers(given.gate, first_row + row, first, count) : Numbers{};
+    for (std::int64_t at = 0; at < count; at += lanes) {
+      auto x = read<Floats>(sums + at);
+      if (bias.data) x += bias.load(at);
+      x = activate(activation, x);
+      if (gate.data) x *= gate.load(at);
+      if (add) x += output.load(at);
+      output.store(at, x);
+    }
   }
 }
 
@@ -55,20 +65,27 @@ void finish_row(const Product& product, std::int64_t row, std::int64_t first, co
 struct Slab {
   const Matrix* weights;
   std::int64_t first_row;
+  Bytes row_bytes = weights->row_bytes();
+  // Whole blocks, and whole vectors of bytes.
+  Bytes most_bytes =
+      weights->precision().quantized()
+          ? slab_row_bytes - slab_row_bytes % (16 * block_format(weights->quantization).bytes())
+          : slab_row_bytes;
   Bytes at = 0;
 
-  Bytes row_bytes() const { return weights->columns * size_of(weights->type); }
-  Bytes bytes() const { return std::min(slab_row_bytes, row_bytes() - at); }
+  Bytes bytes() const { return std::min(most_bytes, row_bytes - at); }
   int rows() const { return std::min<std::int64_t>(panel_width, weights->rows - first_row); }
-  bool is_last() const { return at + bytes() == row_bytes(); }
+  bool is_last() const { return at + most_bytes >= row_bytes; }
   Slab next() const {
-    return is_last() ? Slab{weights, first_row + panel_width}
-                     : Slab{weights, first_row, at + slab_row_bytes};
+    return {weights, first_row + (is_last() ? panel_width : 0), row_bytes, most_bytes,
+            is_last() ? 0 : at + most_bytes};
   }
 
   void pack(std::byte* panel) const {
+    const std::byte* const start = weights->at(first_row) + at;
+    const Bytes stride = weights->stride_bytes();
     std::array<const std::byte*, panel_width> starts;
-    for (int row = 0; row < rows(); ++row) starts[row] = weights->at(first_row + row) + at;
+    for (int row = 0; row < rows(); ++row) starts[row] = start + row * stride;
     pack_panel(std::span(starts).first(rows()), bytes(), panel);
   }
 
@@ -84,48 +101,60 @@ struct Slab {
     if (first_row >= weights->rows) return {};
     const int lines = divide_up(divide_up(bytes(), cache_line) * rows(), std::max(turns, 1L));
     if (weights->arranged) return {packed(nullptr), 1, panel_bytes(bytes()), 0, 0, lines};
-    return {weights->at(first_row) + at,
-            rows(),
-            bytes(),
-            weights->stride * size_of(weights->type),
-            0,
-            lines};
+    return {weights->at(first_row) + at, rows(), bytes(), weights->stride_bytes(), 0, lines};
   }
 };
 
-void multiply_panel(const Product& product, std::int64_t first_output, std::int64_t first_row,
-                    std::int64_t rows, std::byte* scratch) {
-  const Matrix& input = product.input;
-  const DType type = product.weights.type;
+// What a slab covers of each input row.
+struct Reach {
+  Bytes input_offset;
+  std::int64_t inputs;
+  std::int64_t turns;  // of a Lookahead, in one tile
+};
+
+Reach reach_of(const Slab& slab, DType operand) {
+  if (slab.weights->precision().quantized()) {
+    const BlockFormat format = block_format(slab.weights->quantization);
+    const std::int64_t blocks = slab.bytes() / format.bytes();
+    return {slab.at / format.bytes() * input_block_bytes(format), blocks * format.numbers,
+            blocks * format.groups};
+  }
+  const Bytes size = size_of(slab.weights->type);
+  return {slab.at / size * size_of(operand), slab.bytes() / size,
+          slab.bytes() / 4 / words_per_turn};
+}
+
+void multiply_panel(const Product& product, Inputs inputs, std::int64_t first_output,
+                    std::int64_t first_row, std::int64_t rows, std::byte* scratch) {
+  const Matrix& weights = product.weights;
   auto* const partial_sums = reinterpret_cast<float*>(scratch + slab_bytes);
   const std::int64_t tiles = divide_up(rows, tile_height);
 
-  for (Slab slab{&product.weights, first_output}; slab.first_row == first_output;
-       slab = slab.next()) {
+  for (Slab slab{&weights, first_output}; slab.first_row == first_output; slab = slab.next()) {
     const std::byte* panel = slab.packed(scratch);
+    const Reach reach = reach_of(slab, product.input.type);
     // With one tile the panel is a plain stream, which the processor prefetches best by itself.
-    Lookahead lookahead = slab.next().lookahead(tiles * slab.bytes() / 4 / words_per_turn);
-    if (tiles == 1 && product.weights.arranged) lookahead = {};
+    Lookahead lookahead =
+        tiles == 1 && weights.arranged ? Lookahead{} : slab.next().lookahead(tiles * reach.turns);
+    const bool only_slab = slab.at == 0 && slab.is_last();
 
-    for (std::int64_t tile = 0; tile < tiles; ++tile) {
+    for (std::int64_t index = 0, row = 0; index < tiles; ++index) {
       // Heights are evened out, since a tile of one or two rows cannot fill the pipeline.
-      const std::int64_t row = rows * tile / tiles;
-      const int height = static_cast<int>(rows * (tile + 1) / tiles - row);
-      const bool only_slab = slab.at == 0 && slab.is_last();
-      float* sums = partial_sums + (only_slab ? 0 : row * panel_width);
-      multiply_tile({.type = type,
-                     .input = input.at(first_row + row, slab.at / size_of(type)),
-                     .input_stride = input.stride * size_of(input.type),
-                     .rows = height,
-                     .inputs = slab.bytes() / size_of(type),
-                     .panel = panel,
-                     .sums = sums,
-                     .sums_stride = panel_width,
-                     .add_to_sums = slab.at > 0,
-                     .lookahead = &lookahead});
-      for (int i = 0; slab.is_last() && i < height; ++i) {
-        finish_row(product, first_row + row + i, first_output, sums + i * panel_width);
-      }
+      const int height = static_cast<int>(rows / tiles + (index < rows % tiles ? 1 : 0));
+      const Tile tile{.type = weights.type,
+                      .input = inputs.data + (first_row + row) * inputs.stride + reach.input_offset,
+                      .input_stride = inputs.stride,
+                      .rows = height,
+                      .inputs = reach.inputs,
+                      .panel = panel,
+                      .sums = partial_sums + (only_slab ? 0 : row * panel_width),
+                      .sums_stride = panel_width,
+                      .add_to_sums = slab.at > 0,
+                      .lookahead = &lookahead};
+      weights.precision().quantized() ? multiply_quantized_tile(tile, weights.quantization)
+                                      : multiply_tile(tile);
+      if (slab.is_last()) finish_tile(product, first_row + row, first_output, tile);
+      row += height;
     }
   }
 }
@@ -138,7 +167,24 @@ void TunedKernels::arrange(const Matrix& host_rows, const Matrix& weights, std::
   }
 }
 
+Inputs TunedKernels::inputs_of(const Product& product) {
+  const Matrix& input = product.input;
+  if (!product.weights.precision().quantized()) return {input.data, input.stride_bytes()};
+  const BlockFormat format = block_format(product.weights.quantization);
+  const Bytes stride = divide_up(input.columns, format.numbers) * input_block_bytes(format);
+  if (quantized_capacity_ < input.rows * stride) {
+    quantized_capacity_ = input.rows * stride;
+    quantized_inputs_ = allocate_pages(quantized_capacity_);
+  }
+  for_each_row(input, [&](std::int64_t row, int /*thread*/) {
+    quantize_inputs(numbers(input, row, 0, input.columns), product.weights.quantization,
+                    quantized_inputs_.get() + row * stride);
+  });
+  return {quantized_inputs_.get(), stride};
+}
+
 void TunedKernels::multiply(const Product& product) {
+  const Inputs inputs = inputs_of(product);
   const std::int64_t rows = product.input.rows;
   const std::int64_t panels = divide_up(product.weights.rows, panel_width);
   // Rows are shared out only when there are too few panels to keep every thread busy.
@@ -148,7 +194,7 @@ void TunedKernels::multiply(const Product& product) {
   pool_.run(bands * panels, [&](std::int64_t index, int thread) {
     const std::int64_t band = index / panels;
     const std::int64_t first_row = rows * band / bands;
-    multiply_panel(product, index % panels * panel_width, first_row,
+    multiply_panel(product, inputs, index % panels * panel_width, first_row,
                    rows * (band + 1) / bands - first_row, scratch(thread));
   });
 }

@@ -4,14 +4,20 @@
 namespace spillway::SPILLWAY_SET {
 namespace {
 
-// One row of a matrix; an arranged one is first collected from its panel.
+// One row of a matrix, as plain numbers.
 Numbers row_of(const Matrix& matrix, std::int64_t row, std::byte* scratch) {
-  if (!matrix.arranged) return numbers(matrix, row, 0, matrix.columns);
-  const std::byte* words = panel_of(matrix, row) + row % panel_width * 4;
-  for (Bytes at = 0; at < matrix.columns * size_of(matrix.type); at += 4) {
-    std::memcpy(scratch + at, words + at * panel_width, 4);
+  std::byte* data = matrix.at(row);
+  if (matrix.arranged) {
+    data = scratch;
+    const std::byte* words = panel_of(matrix, row) + row % panel_width * 4;
+    for (Bytes at = 0, end = matrix.row_bytes(); at < end; at += 4) {
+      std::memcpy(data + at, words + at * panel_width, 4);
+    }
   }
-  return {scratch, matrix.type, matrix.columns};
+  if (!matrix.precision().quantized()) return {data, matrix.type, matrix.columns};
+  auto* values = reinterpret_cast<float*>(scratch + thread_scratch_bytes / 2);
+  dequantize_row(data, matrix.quantization, matrix.columns, values);
+  return numbers(values, matrix.columns);
 }
 
 void normalize_run(const Normalization& how, Numbers input, Numbers output) {

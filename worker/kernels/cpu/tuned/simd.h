@@ -18,9 +18,9 @@
 #include "worker/thread_pool.h"
 
 #if SPILLWAY_BF16_PRODUCTS
-#pragma GCC target("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512bf16")
+#pragma GCC target("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,avx512bf16")
 #elif SPILLWAY_LANES == 16
-#pragma GCC target("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")
+#pragma GCC target("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
 #else
 #pragma GCC target("avx2,fma,f16c")
 #endif

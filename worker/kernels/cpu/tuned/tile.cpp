@@ -3,8 +3,6 @@
 namespace spillway::SPILLWAY_SET {
 namespace {
 
-constexpr Bytes word_row_bytes = 4 * panel_width;
-
 // The first or second input of each word, as float32.
 template <DType Type>
 [[gnu::always_inline]] inline Floats unpack(Words words, int half) {

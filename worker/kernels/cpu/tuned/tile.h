@@ -13,9 +13,12 @@ constexpr int panel_vectors = lanes / 4;
 constexpr int panel_width = panel_vectors * lanes;
 constexpr int tile_height = 6;  // with a panel's vectors, fills the registers
 constexpr Bytes cache_line = 64;
+constexpr Bytes word_row_bytes = 4 * panel_width;
 
 // Bytes of a panel of rows of this many bytes.
-constexpr Bytes panel_bytes(Bytes row_bytes) { return round_up(row_bytes, 64) * panel_width; }
+constexpr Bytes panel_bytes(Bytes row_bytes) {
+  return round_up(row_bytes, tile_row_bytes) * panel_width;
+}
 
 // Makes a panel of the `row_bytes` at each of up to `panel_width` rows.
 void pack_panel(std::span<const std::byte* const> rows, Bytes row_bytes, std::byte* panel);

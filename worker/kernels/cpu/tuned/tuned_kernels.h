@@ -1,8 +1,14 @@
 #pragma once
 
-#include "worker/kernels/cpu/tuned/tile.h"
+#include "worker/kernels/cpu/tuned/quantized.h"
 
 namespace spillway::SPILLWAY_SET {
+
+// A product's input rows, as its tiles take them.
+struct Inputs {
+  const std::byte* data;
+  Bytes stride;
+};
 
 class TunedKernels final : public Kernels {
  public:
@@ -19,6 +25,7 @@ class TunedKernels final : public Kernels {
   void attend(const Attend& attend) override;
 
  private:
+  Inputs inputs_of(const Product& product);
   std::byte* scratch(int thread) const { return scratch_.get() + thread * thread_scratch_bytes; }
 
   // Calls `work(row, thread)` for each row, in batches that are worth a thread's while.
@@ -33,11 +40,13 @@ class TunedKernels final : public Kernels {
 
   ThreadPool& pool_;
   Buffer scratch_;
+  Buffer quantized_inputs_;
+  Bytes quantized_capacity_ = 0;
 };
 
 // Arranged weights are their panels, one after another.
 inline std::byte* panel_of(const Matrix& weights, std::int64_t row) {
-  return weights.data + row / panel_width * panel_bytes(weights.columns * size_of(weights.type));
+  return weights.data + row / panel_width * panel_bytes(weights.row_bytes());
 }
 
 }  // namespace spillway::SPILLWAY_SET
