@@ -81,7 +81,9 @@ class Repository {
              hub_cache().string());
     }
     HubClient client = connect();
-    const HubClient::Reply reply = list_files(client);
+    HubClient::Reply reply = list_files(client);
+    const bool is_busy = reply.status >= 400 && reply.may_pass();
+    if (is_busy && !cached()) reply = persist([&] { return list_files(client); });
     if (reply.failure.empty()) return download(client);
     if (const auto snapshot = cached()) {
       note("using the cached {}, since {} gave: {}", name_, client.endpoint(), reply.failure);

@@ -98,6 +98,7 @@ ScaledRope configure_rope(const Config& config, int head_size, int max_positions
     for (float& frequency : rope.frequencies) frequency /= static_cast<float>(factor);
   } else if (type == "llama3") {
     scale_as_llama3(rope, scaling, factor, trained);
+    return {rope, max_positions};  // its factor is not the ratio of the two contexts
   } else {
     scale_as_yarn(rope, scaling, factor, trained, theta);
   }

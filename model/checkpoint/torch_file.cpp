@@ -13,6 +13,7 @@ using Kind = PickleValue::Kind;
 using Storages = std::map<std::string_view, std::string_view>;  // key to bytes
 
 constexpr std::size_t max_name_length = 1024;
+constexpr std::size_t max_entries = 100'000;
 
 struct ElementType {
   Bytes size = 0;
@@ -123,6 +124,7 @@ std::vector<Entry> read_state_dict(std::string_view file, const Storages& storag
   if (!ordered && root.kind != Kind::dict) refuse("it does not hold a state dict");
   std::vector<Entry> entries;
   const auto add = [&](const PickleValue& key, const PickleValue& value) {
+    if (entries.size() == max_entries) refuse("it holds more than {} entries", max_entries);
     entries.push_back(read_entry(file, storages, name_in(key), value));
   };
   if (ordered && !root.at(1).items.empty()) {  // Python 2 passes the items to the constructor

@@ -22,7 +22,7 @@ Declare find_family(const Config& config) {
 }
 
 void refuse_other_arithmetic(const Config& config, const Model& model) {
-  for (const char* key : {"quantization_config", "per_layer_config"}) {
+  for (const char* key : {"quantization_config", "per_layer_config", "transformers_weights"}) {
     if (config.has(key)) config.not_implemented(key);
   }
   if (config.flag("add_cross_attention", false)) config.not_implemented("add_cross_attention");

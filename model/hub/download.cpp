@@ -20,8 +20,16 @@ using Reply = HubClient::Reply;
 
 constexpr int max_attempts = 5;
 
-// Repeats a request that fails for a passing reason. Attempts that raise `done` are not counted.
-Reply persist(const std::function<Reply()>& request, const Bytes& done = 0) {
+[[noreturn]] void give_up(const HubClient& client, const RemoteFile& remote, const Reply& reply) {
+  const bool denied = reply.status == 401 || reply.status == 403;
+  refuse(
+      "cannot download {} from {}: {}; {}", remote.name, client.endpoint(), reply.failure,
+      denied ? "if the model is gated, accept its terms and set HF_TOKEN" : "run again to resume");
+}
+
+}  // namespace
+
+Reply persist(const std::function<Reply()>& request, const Bytes& done) {
   Bytes furthest = done;
   for (int attempt = 1;; ++attempt) {
     Reply reply = request();
@@ -31,15 +39,6 @@ Reply persist(const std::function<Reply()>& request, const Bytes& done = 0) {
     std::this_thread::sleep_for(std::chrono::milliseconds(100 << attempt));
   }
 }
-
-[[noreturn]] void give_up(const HubClient& client, const RemoteFile& remote, const Reply& reply) {
-  const bool denied = reply.status == 401 || reply.status == 403;
-  refuse(
-      "cannot download {} from {}: {}; {}", remote.name, client.endpoint(), reply.failure,
-      denied ? "if the model is gated, accept its terms and set HF_TOKEN" : "run again to resume");
-}
-
-}  // namespace
 
 RemoteFile look_up_file(HubClient& client, std::string name, std::string path) {
   RemoteFile remote{std::move(name), std::move(path)};

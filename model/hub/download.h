@@ -14,6 +14,9 @@ struct RemoteFile {
   Bytes size = 0;
 };
 
+// Repeats a request that fails for a passing reason. Attempts that raise `done` are not counted.
+HubClient::Reply persist(const std::function<HubClient::Reply()>& request, const Bytes& done = 0);
+
 RemoteFile look_up_file(HubClient& client, std::string name, std::string path);
 
 // `target` appears only when it is whole. A download that was cut off, now or in an earlier run,

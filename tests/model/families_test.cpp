@@ -99,6 +99,14 @@ TEST(Families, ReadRopeAsEitherVersionOfTransformersWritesIt) {
   EXPECT_EQ(old.context, 131072);
 }
 
+TEST(Families, KeepTheContextThatLlama3States) {
+  EXPECT_EQ(describe("llama", R"("max_position_embeddings": 131072, "rope_scaling": {
+      "rope_type": "llama3", "factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0,
+      "original_max_position_embeddings": 8192})")
+                .context,
+            131072);
+}
+
 TEST(Families, ApplyAWindowOnlyWhereTheConfigSwitchesItOn) {
   const auto of = [](const char* type, const std::string& settings) {
     return windows(describe(type, R"("num_hidden_layers": 2, )" + settings));
