@@ -71,7 +71,7 @@ void add_placement(CLI::App& command, PlacementOptions& options) {
   section.value("--device-map", "MAP", options.device_map,
                 "auto, balanced, balanced_low_0, sequential, or a JSON file of modules");
   section
-      .value("--no-split", "CLASS,...", options.no_split,
+      .value("--no-split", "CLASS,", options.no_split,
              "Module classes to keep on one rank and tier")
       ->delimiter(',')
       ->allow_extra_args(false);
@@ -141,6 +141,7 @@ class CommandLine {
  public:
   CommandLine() {
     app_.get_formatter()->column_width(30);
+    app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
     app_.set_version_flag("--version", version, "Print the versions of Spillway and its libraries");
     app_.require_subcommand(0, 1);
     add<RunOptions>("run", "Answer one prompt",
@@ -215,8 +216,10 @@ class CommandLine {
     }
     Section section(command, heading);
     section.toggle("--truncate", defaults.truncate, "Cut a prompt that does not fit");
-    section.toggle("--no-sentence-split{false}", defaults.split_sentences,
-                   "Translate each input whole, not sentence by sentence");
+    command
+        .add_flag_callback("--no-sentence-split", [&] { defaults.split_sentences = false; },
+                           "Translate each input whole, not sentence by sentence")
+        ->group(heading);
   }
 
   const CLI::App& chosen() const {
