@@ -63,7 +63,7 @@ class Contender(Protocol):
 @dataclass(frozen=True)
 class Spillway:
     name: str = "spillway"
-    shares: tuple[float, ...] = (1,)  # of the budget, for each rank
+    shares: tuple[float, ...] = (1,)  # of the budget, by rank; ranks given the same one share it
     core_count: int | None = None  # of all ranks together
     options: tuple[str, ...] = ()
 

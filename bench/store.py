@@ -30,9 +30,9 @@ def root() -> Path:
 
 def check_space(purpose: str, size: int) -> None:
     free = shutil.disk_usage(root()).free
-    if free < size + SPARE_DISK:
+    if free < size + min(size, SPARE_DISK):
         raise BenchError(
-            f"{purpose} needs {size / GIB:.1f} GiB and {SPARE_DISK // GIB} to spare, but {root()} "
+            f"{purpose} needs {size / GIB:.1f} GiB and some to spare, but {root()} "
             f"has {free / GIB:.1f} GiB free; delete something there, or pass --layers"
         )
 

@@ -217,8 +217,9 @@ class CommandLine {
     Section section(command, heading);
     section.toggle("--truncate", defaults.truncate, "Cut a prompt that does not fit");
     command
-        .add_flag_callback("--no-sentence-split", [&] { defaults.split_sentences = false; },
-                           "Translate each input whole, not sentence by sentence")
+        .add_flag_callback(
+            "--no-sentence-split", [&] { defaults.split_sentences = false; },
+            "Translate each input whole, not sentence by sentence")
         ->group(heading);
   }
 

@@ -98,6 +98,14 @@ def test_run_prints_the_text_that_batch_gives(tiny_model, tmp_path, ranks, beams
     assert row["text"] and done.stdout == row["text"].replace("\r", "\n") + "\n"
 
 
+def test_the_first_words_come_long_before_the_last():
+    words = command("run", "openai-community/gpt2", "Once", "--max-tokens", 1000, "--ignore-eos")
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as run:
+        first = run.stdout.read1()
+        run.kill()
+    assert 0 < len(first) < 1000
+
+
 def test_standard_input_as_people_save_it_is_the_clean_prompt(tiny_model):
     model = tiny_model("gpt2")
     assert answer(model, stdin="\ufeffOne.\r\nTwo.\r\n") == answer(model, "One.\nTwo.")
