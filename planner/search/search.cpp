@@ -43,21 +43,18 @@ class Search {
 
   Solution fastest() {
     if (is_small()) return best_of_every_cut();
-    std::vector<Solution> starts = first_guesses();
-    std::ranges::stable_sort(starts, {}, [](const Solution& start) { return start.trial.cost; });
-    Solution best = starts.front();
-    for (Solution& start : starts) {
-      Solution improved = improve(std::move(start));
-      if (beats(improved, best)) best = std::move(improved);
-      if (effort_ <= 0) break;
-    }
+    std::vector<Solution> guesses = first_guesses();
+    effort_ = allowance_;
+    Solution best =
+        best_refined(std::move(guesses), [&](Solution& solution) { improve(solution); });
     for (const HostShare share : {HostShare::whole, HostShare::equal}) {
       if (best.trial.cost.missing == 0 || allowance_ == 0) break;
       auto packed = pack_atoms(problem_, share);
       if (!packed) break;
       effort_ = allowance_;
       seen_.clear();
-      Solution improved = improve(*evaluate(std::move(*packed), {}));
+      Solution improved = *evaluate(std::move(*packed), {});
+      improve(improved);
       if (beats(improved, best)) best = std::move(improved);
     }
     return best;
@@ -88,20 +85,28 @@ class Search {
     const std::vector<Atom>& atoms = problem_.pieces.atoms;
     Cuts cuts;
     for (const Atom& atom : atoms) cuts.rank_of_atom.push_back(atom.rank.value_or(0));
-    std::optional<Solution> best;
+    std::vector<Solution> all;
     for (std::size_t digit = 0; digit < atoms.size();) {
-      Solution solution = *evaluate(cuts, generous);
-      const Cost& cost = solution.trial.cost;
-      if (!best || Cost{cost.missing, cost.seconds / 1.1} < best->trial.cost)
-        size_thoroughly(solution);
-      if (!best || beats(solution, *best)) best = std::move(solution);
+      all.push_back(*evaluate(cuts, generous));
       for (digit = 0; digit < atoms.size(); ++digit) {
         if (atoms[digit].rank) continue;
         if (++cuts.rank_of_atom[digit] < problem_.cluster.size()) break;
         cuts.rank_of_atom[digit] = 0;
       }
     }
-    return std::move(*best);
+    effort_ = allowance_;
+    return best_refined(std::move(all), [&](Solution& solution) { size_thoroughly(solution); });
+  }
+
+  // Refines as many as the effort allows, the most promising first.
+  Solution best_refined(std::vector<Solution> starts, auto refine) {
+    std::ranges::stable_sort(starts, {}, [](const Solution& start) { return start.trial.cost; });
+    Solution best = starts.front();
+    for (auto start = starts.begin(); start != starts.end() && effort_ > 0; ++start) {
+      refine(*start);
+      if (beats(*start, best)) best = std::move(*start);
+    }
+    return best;
   }
 
   // Best first, and a host's ranks together among equals.
@@ -158,14 +163,13 @@ class Search {
     return guesses;
   }
 
-  Solution improve(Solution solution) {
-    if (effort_ > 0) size_thoroughly(solution);
+  void improve(Solution& solution) {
+    size_thoroughly(solution);
     for (bool moved = true; moved;) {
       moved = false;
       while (take_a_step(solution)) moved = true;
       moved = moved && effort_ > 0 && size_thoroughly(solution);
     }
-    return solution;
   }
 
   // The working ranks, the most pressed first.
