@@ -7,6 +7,8 @@ namespace {
 constexpr Bytes slab_row_bytes = 4 * kib;
 constexpr Bytes slab_bytes = panel_bytes(slab_row_bytes);
 constexpr std::int64_t most_rows = (thread_scratch_bytes - slab_bytes) / (4 * panel_width) / 2;
+// Weights that need no packing are cheaper to read again than inputs that have left the cache.
+constexpr std::int64_t cached_rows = 64L * tile_height;
 
 Floats sigmoid(Floats x) { return 1.0F / (1.0F + exp(-x)); }
 
@@ -35,6 +37,16 @@ Floats normal_below(Floats x) {
       return x * sigmoid(x);
   }
   return x;
+}
+
+// A tile's output is a short run in each of several rows, which the processor cannot foresee.
+void fetch_runs(const Matrix& matrix, std::int64_t first_row, int rows, std::int64_t first) {
+  for (int row = 0; matrix.data && row < rows; ++row) {
+    const std::byte* run = matrix.at(first_row + row, first);
+    for (Bytes at = 0; at < panel_width * size_of(matrix.type); at += cache_line) {
+      __builtin_prefetch(run + at, 0, 2);
+    }
+  }
 }
 
 // Turns a tile's sums into output.
@@ -151,6 +163,10 @@ void multiply_panel(const Product& product, Inputs inputs, std::int64_t first_ou
                       .sums_stride = panel_width,
                       .add_to_sums = slab.at > 0,
                       .lookahead = &lookahead};
+      if (slab.is_last()) {
+        fetch_runs(product.output, first_row + row, height, first_output);
+        fetch_runs(product.gate, first_row + row, height, first_output);
+      }
       weights.precision().quantized() ? multiply_quantized_tile(tile, weights.quantization)
                                       : multiply_tile(tile);
       if (slab.is_last()) finish_tile(product, first_row + row, first_output, tile);
@@ -189,7 +205,7 @@ void TunedKernels::multiply(const Product& product) {
   const std::int64_t panels = divide_up(product.weights.rows, panel_width);
   // Rows are shared out only when there are too few panels to keep every thread busy.
   const std::int64_t bands =
-      std::max(divide_up(rows, most_rows),
+      std::max(divide_up(rows, product.weights.arranged ? cached_rows : most_rows),
                std::min(divide_up(rows, 8 * tile_height), divide_up(2 * pool_.size() - 1, panels)));
   pool_.run(bands * panels, [&](std::int64_t index, int thread) {
     const std::int64_t band = index / panels;

@@ -85,6 +85,9 @@ void multiply_blocks(const Tile& tile) {
 #pragma GCC unroll 2
     for (int group = 0; group < format.groups; ++group) {
       lookahead.advance();
+      for (Bytes at = 0; at < format.group_size(); at += cache_line) {
+        fetch_next_tile<Rows>(input + at, stride);
+      }
       add_group<Kind, Rows>(input, stride, block, group, sums);
       input += sizeof(InputGroup) + format.group_size();
     }

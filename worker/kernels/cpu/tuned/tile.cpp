@@ -64,10 +64,7 @@ void multiply_words(const Tile& tile, std::int64_t words) {
   Lookahead lookahead = tile.lookahead ? *tile.lookahead : Lookahead{};
   for (; words > 0; words -= words_per_turn) {
     lookahead.advance();
-    if constexpr (Rows == tile_height) {
-#pragma GCC unroll 6
-      for (int row = Rows; row < 2 * Rows; ++row) __builtin_prefetch(input + row * stride, 0, 2);
-    }
+    fetch_next_tile<Rows>(input, stride);
     const std::byte* end = panel + std::min<std::int64_t>(words, words_per_turn) * word_row_bytes;
     for (; panel != end; panel += word_row_bytes, input += input_step(Type)) {
       add_word<Type>(sums, input, stride, panel);

@@ -47,6 +47,15 @@ struct Lookahead {
 
 constexpr int words_per_turn = 16;
 
+// One line of each input row of the tile below this one.
+template <int Rows>
+[[gnu::always_inline]] inline void fetch_next_tile(const std::byte* input, Bytes stride) {
+  if constexpr (Rows == tile_height) {
+#pragma GCC unroll 6
+    for (int row = Rows; row < 2 * Rows; ++row) __builtin_prefetch(input + row * stride, 0, 2);
+  }
+}
+
 // sums (+)= input · panel
 struct Tile {
   DType type;              // of the panel
