@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "transport/mpi/launcher.h"
 #include "transport/mpi/wire.h"
 
 namespace spillway {
@@ -67,6 +68,7 @@ World join_world(const Doorbell& doorbell) {
 void leave_world() { MPI_Finalize(); }
 
 void end_world(int status) {
+  see_launcher_out(std::chrono::seconds(5));
   // MPI_Abort waits for the launcher, which may be on the far side of a cut link.
   std::thread([status] {
     std::this_thread::sleep_for(std::chrono::seconds(2));

@@ -1,0 +1,48 @@
+#include "transport/mpi/launcher.h"
+
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+
+namespace spillway {
+namespace {
+
+bool serves_only_this_job(pid_t process) {
+  std::error_code unreadable;
+  const auto program =
+      std::filesystem::read_symlink(fmt::format("/proc/{}/exe", process), unreadable);
+  return program.filename() == "orterun" || program.filename() == "orted";
+}
+
+// Runs between fork and exit in a threaded program, so it makes only system calls.
+void watch(int launcher, std::chrono::milliseconds patience) {
+  setsid();  // out of reach of the signals that end the ranks
+  dup2(launcher, 0);
+  closefrom(1);  // the launcher waits for a rank's pipes to close, and a job's lock must go
+  pollfd ended{.fd = 0, .events = POLLIN};
+  const auto send = [&](int signal) {
+    syscall(SYS_pidfd_send_signal, ended.fd, signal, nullptr, 0);
+  };
+  if (poll(&ended, 1, static_cast<int>(patience.count())) != 0) return;
+  // Two interrupts make mpirun exit with status 1. It crashes if it has time to act on just one.
+  for (const int signal : {SIGSTOP, SIGINT, SIGTERM, SIGCONT}) send(signal);
+  if (poll(&ended, 1, 1000) == 0) send(SIGKILL);
+}
+
+}  // namespace
+
+void see_launcher_out(std::chrono::milliseconds patience) {
+  const pid_t parent = getppid();
+  if (!serves_only_this_job(parent)) return;
+  // A descriptor, unlike a number, can never come to mean another process.
+  const int launcher = static_cast<int>(syscall(SYS_pidfd_open, parent, 0));
+  if (launcher < 0 || fork() != 0) return;
+  watch(launcher, patience);
+  _exit(0);
+}
+
+}  // namespace spillway
