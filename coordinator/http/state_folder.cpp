@@ -8,7 +8,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "model/disk.h"
+#include "base/disk.h"
 
 namespace spillway {
 namespace {
