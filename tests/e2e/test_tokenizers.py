@@ -310,10 +310,14 @@ def test_polylm_gets_the_prompt_of_its_model_card(kind, tmp_path):
     assert ids == model.encode("<|user|>\nOù est la gare ?\n<|assistant|>\n")
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "llama-bpe", "t5"])
+@pytest.mark.parametrize("kind", ["gpt2", "llama-bpe", "t5", "m2m100", "marian"])
 def test_a_long_word_equals_transformers(kind, tmp_path):
     reference = load_reference(prepare(kind, tmp_path))
     rng = random.Random(0)
-    words = ["a" * 20000, " " * 20000 + "a", "".join(rng.choices("chocolate", k=20000))]
+    # "eee" is "ee e" or "e ee" at the same score, and sentencepiece's versions round differently.
+    parts = ["train", "box", "lazy"] if kind == "marian" else "chocolate"
+    words = ["a" * 20000, " " * 20000 + "a", "".join(rng.choices(parts, k=20000))]
+    runs = ["🦜" * 1500, "ก" * 999, "\x01" * 40, "a", " "]
+    words += ["".join(rng.choices(runs, k=20)) for _ in range(5)]
     questions = [{"encode": word} for word in words]
     assert_answers(tmp_path, questions, [reference.encode(word) for word in words])

@@ -106,6 +106,14 @@ TEST_F(TokenizerFiles, TextThatIsNotUtf8OrTooLongIsRefused) {
               refuses_with("longer than the limit"));
 }
 
+TEST_F(TokenizerFiles, AnEndlessPileOfCombiningMarksIsRefused) {
+  const auto tokenizer = load_with(R"({"normalizer": {"type": "NFC"}})");
+  std::string pile = "b";
+  for (int n = 0; n < 500; ++n) pile += "\u0301\u0316";
+  EXPECT_THAT(tokenizer->encode(pile), ElementsAre(1));
+  EXPECT_THAT([&] { tokenizer->encode(pile + "\u0301"); }, refuses_with("1000 combining marks"));
+}
+
 TEST_F(TokenizerFiles, ABrokenChatTemplateSpoilsOnlyChats) {
   const Json chat = Json::parse(R"([{"role": "user", "content": "ab"}])");
   EXPECT_THAT([&] { load_with()->encode_chat(chat); }, refuses_with("has no chat template"));

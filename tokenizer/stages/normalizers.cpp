@@ -7,6 +7,19 @@
 #include "tokenizer/unicode.h"
 
 namespace spillway::tokenizing {
+namespace {
+
+// ICU sorts the marks on a character in quadratic time.
+void check_combining_marks(const icu::Normalizer2& normalizer, std::string_view text) {
+  constexpr int max_marks = 1000;
+  int marks = 0;
+  for (std::size_t at = 0; at < text.size();) {
+    marks = normalizer.hasBoundaryBefore(next_char(text, at)) ? 0 : marks + 1;
+    if (marks > max_marks) refuse("the text has over {} combining marks in a row", max_marks);
+  }
+}
+
+}  // namespace
 
 Normalizer normal_form(NormalForm form) {
   const bool compatible = form == NormalForm::nfkc || form == NormalForm::nfkd;
@@ -16,6 +29,7 @@ Normalizer normal_form(NormalForm form) {
       nullptr, compatible ? "nfkc" : "nfc", composed ? UNORM2_COMPOSE : UNORM2_DECOMPOSE, found);
   check_icu(found);
   return [normalizer](std::string_view text) {
+    check_combining_marks(*normalizer, text);
     std::string result;
     icu::StringByteSink<std::string> sink(&result);
     UErrorCode status = U_ZERO_ERROR;

@@ -14,10 +14,10 @@ PIECES = ["<unk>", "<s>", "a", "b", "ab", "▁", "▁ab", "<0xC3>", "<0xA9>", "�
 
 def one_rule():
     """sentencepiece's stored form of a rule that turns a tab into a space."""
-    units = [0] * 16
+    units = [0] * 256
     units[9] = 9 | 1 << 8 | 1 << 10  # its label, that it has a leaf, and the leaf's offset
     units[9 ^ 1] = 1 << 31
-    return struct.pack("<17I", 4 * len(units), *units) + b" \0"
+    return struct.pack("<257I", 4 * len(units), *units) + b" \0"
 
 
 def tokenizer_files():
