@@ -32,16 +32,15 @@ Stored locate(const Weight& weight, const Located& found) {
   return stored;
 }
 
+// Every original T5 has this, so it is worth no remark.
+constexpr std::string_view unused_in_t5 =
+    "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight";
+
 // Masks, position tables and the like, which older versions of transformers saved.
 bool is_leftover(std::string_view name) {
-  constexpr std::array endings{"._extra_state",
-                               ".attn.bias",
-                               ".attn.masked_bias",
-                               ".inv_freq",
-                               ".version",
-                               "._float_tensor",
-                               ".embed_positions.weights",
-                               ".EncDecAttention.relative_attention_bias.weight"};
+  constexpr std::array endings{
+      "._extra_state", ".attn.bias",     ".attn.masked_bias",       ".inv_freq",
+      ".version",      "._float_tensor", ".embed_positions.weights"};
   return std::ranges::any_of(endings, [&](const char* ending) { return name.ends_with(ending); });
 }
 
@@ -126,7 +125,7 @@ class Binder {
     std::vector<std::string> skipped;
     std::vector<std::string> unexpected;
     for (const auto& [name, found] : checkpoint_.entries) {
-      if (accounted_for_.contains(name)) continue;
+      if (accounted_for_.contains(name) || name == unused_in_t5) continue;
       (found.entry.type && !is_leftover(name) ? unexpected : skipped).push_back(name);
     }
     if (!skipped.empty())

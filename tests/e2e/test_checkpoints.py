@@ -52,9 +52,10 @@ def plan(folder, *args):
 
 
 @pytest.mark.parametrize("name", TINY_MODELS)
-def test_names_sizes_and_ties_equal_accelerates(tiny_model, name):
+def test_names_classes_sizes_and_ties_equal_accelerates(tiny_model, name):
     model = load_reference(tiny_model(name))
-    planned = plan(tiny_model(name), "--dtype", "float32")
+    classes = {type(module).__name__ for module in model.modules() if module is not model}
+    planned = plan(tiny_model(name), "--dtype", "float32", "--no-split", ",".join(classes))
     expected = compute_module_sizes(model)
     names = dict(model.named_modules(remove_duplicate=False))
     names |= model.named_parameters(remove_duplicate=False)

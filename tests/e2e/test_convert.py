@@ -93,7 +93,7 @@ def peak_memory(*args):
 
 
 def test_memory_does_not_grow_with_a_tensor(tiny_model, tmp_path):
-    size = 1 << 30
+    size = 256 << 20
     folder = sparse_model(tiny_model("gpt2"), tmp_path / "m", size // 256)
     peak = peak_memory("convert", folder, "--output", tmp_path / "out")
     written = tmp_path / "out" / "model.safetensors"

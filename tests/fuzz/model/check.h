@@ -1,24 +1,12 @@
 #pragma once
 
-#include <cstdint>
 #include <cstdlib>
 #include <string_view>
 #include <vector>
 
-#include "base/error.h"
 #include "model/checkpoint/entry.h"
 
 namespace spillway {
-
-// A parser may refuse its input. Any other exception is a finding.
-template <typename Parse>
-int fuzz(const std::uint8_t* data, std::size_t size, Parse parse) {
-  try {
-    parse(std::string_view(reinterpret_cast<const char*>(data), size));
-  } catch (const Refusal&) {  // NOLINT(bugprone-empty-catch)
-  }
-  return 0;
-}
 
 // The parsers' promise: every element of a tensor that they accept lies within the file.
 inline void check_extents(std::string_view file, const std::vector<Entry>& entries) {

@@ -1,4 +1,4 @@
-#include "check.h"
+#include "../fuzz.h"
 #include "model/model.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)

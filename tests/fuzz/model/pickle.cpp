@@ -1,5 +1,6 @@
 // Pickles, and the state dicts that files from before the zip format build with them.
 
+#include "../fuzz.h"
 #include "check.h"
 #include "model/checkpoint/torch_file.h"
 

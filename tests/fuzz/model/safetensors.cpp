@@ -1,4 +1,5 @@
 #include "model/checkpoint/safetensors.h"
+#include "../fuzz.h"
 #include "check.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)

@@ -1,4 +1,5 @@
 #include "model/checkpoint/zip.h"
+#include "../fuzz.h"
 #include "check.h"
 #include "model/checkpoint/torch_file.h"
 
