@@ -1,0 +1,260 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <deque>
+#include <map>
+#include <random>
+
+#include "coordinator/generation/dispatcher.h"
+#include "hash_model.h"
+
+namespace spillway {
+namespace {
+
+int tokens_in(const Step& step) {
+  std::size_t tokens = 0;
+  for (const Source& source : step.sources) tokens += source.tokens.size();
+  for (const Segment& segment : step.segments) tokens += segment.tokens.size();
+  return static_cast<int>(tokens);
+}
+
+bool encodes(const Step& step) {
+  return std::ranges::any_of(step.sources, [](auto& source) { return !source.tokens.empty(); });
+}
+
+// All that two runs must agree on.
+using Digest = std::vector<std::pair<std::vector<Token>, std::vector<float>>>;
+
+Digest digest(const std::vector<Completion>& completions) {
+  Digest result;
+  for (const Completion& completion : completions) {
+    result.resize(std::max<std::size_t>(result.size(), completion.index + 1));
+    auto& [tokens, logprobs] = result[completion.index];
+    tokens.insert(tokens.end(), completion.tokens.begin(), completion.tokens.end());
+    for (const auto& position : completion.logprobs) {
+      logprobs.push_back(std::isnan(position.chosen.logprob) ? 1 : position.chosen.logprob);
+    }
+  }
+  return result;
+}
+
+// A dispatcher and a pipeline, turned by hand.
+struct Bench {
+  explicit Bench(const Capacity& limits)
+      : capacity(limits), dispatcher({limits}, nullptr), model(limits.cache_slots) {}
+
+  Ticket submit(const PreparedRequest& request, Priority priority = Priority::batch) {
+    const Ticket ticket = submitted++;
+    const auto on_piece = [=, this](const Completion& piece) { pieces[ticket].push_back(piece); };
+    const auto on_done = [=, this](const Outcome& outcome) {
+      finish_order.push_back(ticket);
+      if (const auto* answer = std::get_if<Answer>(&outcome)) {
+        answers[ticket] = digest(answer->completions);
+        EXPECT_EQ(digest(pieces[ticket]), answers[ticket]);
+      }
+    };
+    dispatcher.open(
+        ticket, {std::make_shared<const PreparedRequest>(request), {on_piece, on_done}, priority});
+    return ticket;
+  }
+
+  // Fills the pipeline and takes one result. False if there was nothing to do.
+  bool turn() {
+    while (auto step = dispatcher.next_step(0)) {
+      EXPECT_LE(tokens_in(*step), capacity.step_tokens);
+      results.push_back(model.run(steps.emplace_back(std::move(*step))));
+    }
+    EXPECT_LE(std::ssize(results), capacity.steps_in_flight);
+    const bool busy = !results.empty();
+    if (busy) {
+      dispatcher.complete(std::move(results.front()));
+      results.pop_front();
+    }
+    dispatcher.notify();
+    return busy;
+  }
+
+  void finish() {
+    while (turn()) ASSERT_LT(steps.size(), 100000);
+    EXPECT_EQ(finish_order.size(), submitted);
+    EXPECT_EQ(dispatcher.stats().cache_slots_used, 0);
+  }
+
+  Capacity capacity;
+  Dispatcher dispatcher;
+  HashModel model;
+  Ticket submitted = 0;
+  std::deque<StepResult> results;
+  std::vector<Step> steps;
+  std::vector<Ticket> finish_order;
+  std::map<Ticket, std::vector<Completion>> pieces;
+  std::map<Ticket, Digest> answers;
+};
+
+std::vector<Token> distinct_prompt(int number, int length) {
+  std::vector<Token> prompt(length, 1);
+  prompt.front() = number;
+  return prompt;
+}
+
+// Prompts are of two letters, so that many begin alike.
+PreparedRequest random_request(std::mt19937& random, bool has_encoder) {
+  const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
+  std::vector<Token> prompt(1 + below(12));
+  for (Token& token : prompt) token = 1 + below(2);
+  PreparedRequest request = hash_request(prompt, 1 + below(14), has_encoder);
+  Settings& settings = request.settings;
+  settings.ignore_eos = below(4) == 0;
+  settings.beams = below(2) == 0 ? 1 : 2 + below(3);
+  settings.answers = 1 + below(2);
+  settings.seed = random();
+  settings.logprobs = below(2) - 1;
+  settings.scores_prompt = !has_encoder && settings.logprobs == 0 && below(2) == 0;
+  if (has_encoder && below(2) == 0) request.parts[0].forced_first = 7;
+  if (has_encoder && below(3) == 0) request.parts.push_back(request.parts[0]);
+  return request;
+}
+
+TEST(Scheduler, NoCacheSizeBatchOrCancellationChangesAnAnswer) {
+  const char* asked = std::getenv("SPILLWAY_TRIALS");
+  std::int64_t preemptions = 0;
+  for (int seed = 0; seed < (asked ? std::stoi(asked) : 150); ++seed) {
+    std::mt19937 random(seed);
+    const bool has_encoder = seed % 2 == 0;
+    Capacity tight{.steps_in_flight = 1 + static_cast<int>(random() % 4),
+                   .step_tokens = static_cast<int>((has_encoder ? 13 : 1) + random() % 20),
+                   .has_encoder = has_encoder,
+                   .paged = seed % 3 == 0};
+    std::vector<PreparedRequest> requests;
+    for (int count = 0; count < 24; ++count) {
+      const PreparedRequest& request = requests.emplace_back(random_request(random, has_encoder));
+      const Part& part = request.parts[0];
+      const auto worst =
+          part.source.size() + part.prefix.size() + request.settings.beams * (part.max_tokens - 1);
+      tight.cache_slots = std::max(tight.cache_slots, static_cast<int>(worst));
+    }
+
+    Bench crowded(tight);
+    std::size_t cancelled = 0;
+    for (const PreparedRequest& request : requests) {
+      const Ticket ticket =
+          crowded.submit(request, random() % 3 ? Priority::batch : Priority::interactive);
+      while (random() % 2) crowded.turn();
+      if (random() % 8) continue;
+      crowded.dispatcher.close(random() % (ticket + 1), {});
+      ++cancelled;
+    }
+    crowded.finish();
+    preemptions += crowded.dispatcher.stats().preemptions;
+
+    ASSERT_GE(crowded.answers.size(), requests.size() - cancelled) << seed;
+    for (const auto& [ticket, answer] : crowded.answers) {
+      Bench alone({.step_tokens = 1000, .cache_slots = 1000, .has_encoder = has_encoder});
+      alone.submit(requests[ticket]);
+      alone.finish();
+      ASSERT_EQ(answer, alone.answers[0]) << seed;
+    }
+  }
+  EXPECT_GT(preemptions, 100);
+}
+
+TEST(Scheduler, ACommonPrefixIsComputedOnceWithinAStepAndAfterIt) {
+  Bench bench({.step_tokens = 1000, .cache_slots = 1000});
+  std::vector<Token> prompt(101, 1);
+  for (int round = 0; round < 2; ++round) {
+    for (int count = 0; count < 3; ++count) {
+      ++prompt.back();
+      bench.submit(hash_request(prompt, 1, false));
+    }
+    bench.finish();
+  }
+  EXPECT_EQ(tokens_in(bench.steps.at(0)), 103);
+  EXPECT_EQ(tokens_in(bench.steps.at(1)), 3);
+  EXPECT_EQ(bench.dispatcher.stats().reused_prompt_tokens, 500);
+}
+
+TEST(Scheduler, BeamsShareOneSourceAndAForcedTokenCostsNoStep) {
+  Bench bench({.step_tokens = 1000, .cache_slots = 1000, .has_encoder = true});
+  PreparedRequest request = hash_request(distinct_prompt(1, 50), 3, true);
+  request.settings.beams = 4;
+  request.parts[0].forced_first = 7;
+  bench.submit(request);
+  bench.finish();
+  ASSERT_EQ(bench.steps.size(), 2);
+  EXPECT_THAT(bench.steps[0].segments.at(0).tokens, testing::ElementsAre(2, 7));
+  EXPECT_EQ(bench.steps[1].sources.size(), 1);
+  EXPECT_EQ(tokens_in(bench.steps[1]), 4);
+}
+
+TEST(Scheduler, SequencesAreSpreadEvenlyOverTheStepsInFlight) {
+  Bench bench({.steps_in_flight = 3, .step_tokens = 1000, .cache_slots = 1000});
+  for (int number = 0; number < 30; ++number) bench.submit(hash_request({number}, 5, false));
+  bench.finish();
+  ASSERT_EQ(bench.steps.size(), 15);
+  for (const Step& step : bench.steps) EXPECT_EQ(step.segments.size(), 10);
+}
+
+TEST(Scheduler, ChunksOfALongPromptFollowEachOtherThroughThePipeline) {
+  Bench bench({.steps_in_flight = 3, .step_tokens = 1000, .cache_slots = 1000});
+  bench.submit(hash_request(distinct_prompt(1, 900), 1, false));
+  bench.turn();
+  EXPECT_EQ(bench.steps.size(), 3);
+}
+
+TEST(Scheduler, APagedEncoderIsReadOnlyForWavesOfSources) {
+  const auto encoding_steps = [](bool paged) {
+    Bench bench({.step_tokens = 2000, .cache_slots = 4000, .has_encoder = true, .paged = paged});
+    for (int number = 0; number < 600; ++number) {
+      bench.submit(hash_request(distinct_prompt(number, 20), 10 + number % 23, true));
+    }
+    bench.finish();
+    EXPECT_EQ(bench.dispatcher.stats().preemptions, 0);
+    return std::ranges::count_if(bench.steps, encodes);
+  };
+  EXPECT_LT(4 * encoding_steps(true), encoding_steps(false));
+}
+
+TEST(Scheduler, AnInteractiveRequestPassesBatchRowsThatFillTheCache) {
+  Bench bench({.step_tokens = 100, .cache_slots = 200});
+  for (int number = 0; number < 20; ++number)
+    bench.submit(hash_request(distinct_prompt(number, 10), 40, false));
+  for (int turn = 0; turn < 30; ++turn) bench.turn();
+  const Ticket urgent =
+      bench.submit(hash_request(distinct_prompt(99, 90), 3, false), Priority::interactive);
+  bench.finish();
+  EXPECT_EQ(bench.finish_order.front(), urgent);
+}
+
+TEST(Scheduler, BatchRowsAreNotStarvedByEndlessInteractiveRequests) {
+  Bench bench({.step_tokens = 4, .cache_slots = 20});
+  const Ticket patient = bench.submit(hash_request({1}, 8, false));
+  for (int turn = 0; turn < 100; ++turn) {
+    bench.submit(hash_request({turn}, 8, false), Priority::interactive);
+    bench.turn();
+  }
+  EXPECT_TRUE(bench.answers.contains(patient));
+}
+
+TEST(Scheduler, ACancelledRequestFreesItsCacheAtOnce) {
+  Bench bench({.steps_in_flight = 2, .step_tokens = 10, .cache_slots = 200});
+  const Ticket ticket = bench.submit(hash_request(distinct_prompt(1, 100), 50, false));
+  bench.turn();
+  EXPECT_EQ(bench.dispatcher.stats().cache_slots_used, 20);
+  bench.dispatcher.close(ticket, {});
+  EXPECT_EQ(bench.dispatcher.stats().cache_slots_used, 0);
+  bench.finish();
+}
+
+TEST(Scheduler, MaxTokensCountsAllTheSentencesOfAnAnswer) {
+  Bench bench({.step_tokens = 100, .cache_slots = 200, .has_encoder = true});
+  PreparedRequest request = hash_request({1, 2}, 4, true);
+  request.parts.resize(3, request.parts[0]);
+  request.settings.max_tokens = 6;
+  bench.submit(request);
+  bench.finish();
+  EXPECT_EQ(bench.answers[0].at(0).first.size(), 6);
+}
+
+}  // namespace
+}  // namespace spillway
