@@ -32,11 +32,14 @@ std::vector<Capacity> capacities(const Model& model, const Plan& plan) {
   std::vector<Capacity> result;
   for (const Pipeline& pipeline : plan.pipelines) {
     const auto pages = [&](Rank rank) { return pages_matrices(model, plan.ranks[rank]); };
+    const auto drafts = [&](Rank rank) { return !plan.ranks[rank].stand_ins.empty(); };
+    const std::set<Rank> ranks = ranks_of(pipeline);
     result.push_back({.steps_in_flight = pipeline.steps_in_flight,
                       .step_tokens = pipeline.step_tokens,
                       .cache_slots = pipeline.cache_slots,
                       .has_encoder = model.has_encoder(),
-                      .paged = std::ranges::any_of(ranks_of(pipeline), pages)});
+                      .paged = std::ranges::any_of(ranks, pages),
+                      .speculation = {plan.speculate, std::ranges::any_of(ranks, drafts)}});
   }
   return result;
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -47,6 +48,9 @@ class RequestPreparer {
 
   // Refuses what can never run, with the reason.
   Prepared prepare(const Request& request) const;
+
+  // Each `source_lang` that the model takes, with the `target_lang`s that go with it.
+  std::map<std::string, std::vector<std::string>> language_pairs() const;
 
  private:
   std::unique_ptr<const Interpreter> interpreter_;

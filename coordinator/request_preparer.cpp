@@ -28,6 +28,10 @@ Prepared RequestPreparer::prepare(const Request& request) const {
   return std::make_shared<const PreparedRequest>(interpreter_->prepare(request));
 }
 
+std::map<std::string, std::vector<std::string>> RequestPreparer::language_pairs() const {
+  return interpreter_->languages().pairs();
+}
+
 const std::vector<Token>& prompt_tokens(const PreparedRequest& request) {
   return request.prompt_tokens;
 }

@@ -40,9 +40,9 @@ struct Sampling {
   int top_k = 0;          // 0 is all
   float top_p = 1;
   float min_p = 0;
-  double draw = 0;  // uniform in [0, 1)
+  std::uint64_t key = 0;  // of the noise
 
-  void serialize(auto& archive) { archive(temperature, top_k, top_p, min_p, draw); }
+  void serialize(auto& archive) { archive(temperature, top_k, top_p, min_p, key); }
 };
 
 // What to make of one row of logits, at the rank that holds the head.

@@ -8,6 +8,7 @@
 #include <limits>
 #include <utility>
 
+#include "base/random.h"
 #include "worker/kernels/cpu/row_math.h"
 
 namespace spillway {
@@ -145,39 +146,43 @@ float nucleus_edge(std::span<const float> weights, float total, float top_p) {
   return negligible;
 }
 
-// An index into `scores`, which are turned into weights.
-Token draw_index(const Sampling& sampling, std::span<float> scores, float highest) {
+// Each token waits a random time that is inverse to its weight, and the first to arrive is drawn.
+// Its noise is its own, so a draft's slightly different scores mostly draw the same token.
+Token race(const Sampling& sampling, std::span<const float> scores, float highest, auto token_of) {
   constexpr float coldest = 1e-6F;
+  constexpr float trace = 1e-30F;  // a vectorised exponential may give a banned token some weight
+  thread_local std::vector<float> weights;
+  weights.resize(scores.size());
   const float total =
-      sum_exp(scores, highest, 1 / std::max(sampling.temperature, coldest), scores.data());
-  // A vectorised exponential may give a trace of weight to a banned token.
-  constexpr float trace = 1e-30F;
+      sum_exp(scores, highest, 1 / std::max(sampling.temperature, coldest), weights.data());
   float least = std::max(sampling.min_p, trace);
-  if (sampling.top_p < 1) least = std::max(least, nucleus_edge(scores, total, sampling.top_p));
+  if (sampling.top_p < 1) least = std::max(least, nucleus_edge(weights, total, sampling.top_p));
 
-  double left = 0;
-  for_each_at_least(scores, least, [&](Token, float weight) { left += weight; });
-  left *= sampling.draw;
-  Token drawn = -1;
-  for_each_at_least(scores, least, [&](Token index, float weight) {
-    drawn = index;
-    left -= weight;
-    if (left < 0) least = infinity;
+  Token first = -1;
+  double earliest = infinity;
+  for_each_at_least(weights, least, [&](Token index, float weight) {
+    const Token token = token_of(index);
+    const double uniform =
+        static_cast<std::int64_t>(random_bits(sampling.key, token) >> 11) * 0x1p-53;
+    if (uniform >= earliest * weight) return;  // the logarithm is larger still
+    const double time = -std::log1p(-uniform) / weight;
+    if (time < earliest) {
+      earliest = time;
+      first = token;
+    }
   });
-  return drawn;
+  return first;
 }
 
 Token sample(const Sampling& sampling, std::span<const float> scores, float highest) {
   if (sampling.temperature == 0) return static_cast<Token>(find_at_least(scores, 0, highest));
-  thread_local std::vector<float> weights;
   if (sampling.top_k == 0 || std::cmp_greater_equal(sampling.top_k, scores.size())) {
-    weights.assign(scores.begin(), scores.end());
-    return draw_index(sampling, weights, highest);
+    return race(sampling, scores, highest, std::identity{});
   }
   const auto best = best_of(scores, sampling.top_k);
-  weights.resize(best.size());
-  std::ranges::transform(best, weights.begin(), &ScoredToken::score);
-  return best[draw_index(sampling, weights, highest)].token;
+  std::vector<float> best_scores(best.size());
+  std::ranges::transform(best, best_scores.begin(), &ScoredToken::score);
+  return race(sampling, best_scores, highest, [&](Token index) { return best[index].token; });
 }
 
 std::vector<Candidate> list_candidates(const Pick& pick, std::span<float> logits, float log_total) {

@@ -14,7 +14,7 @@ BeamSearch::BeamSearch(Reply& reply, int part) : Search(reply, {.part = part}) {
                     .stops = StopFilter(settings().stop)});
 }
 
-void BeamSearch::complete(Pick& pick) const {
+void BeamSearch::complete(Pick& pick, int /*generated*/) const {
   pick.candidates = candidates();
   pick.renormalize = settings().checkpoint->renormalize;
 }
@@ -110,7 +110,7 @@ bool BeamSearch::can_improve() const {
   if (settings().early_stopping == EarlyStopping::at_once) return false;
   const bool may_gain_by_length =
       settings().early_stopping == EarlyStopping::never && settings().length_penalty > 0;
-  const int length = may_gain_by_length ? part().max_tokens : generated();
+  const int length = may_gain_by_length ? part().max_tokens : generated() + 1;
   return per_token(beams_.front().score, length) > finished_.back().score;
 }
 

@@ -35,7 +35,7 @@ class BeamSearch : public Search {
     FinishReason reason = FinishReason::stop;
   };
 
-  void complete(Pick& pick) const override;
+  void complete(Pick& pick, int generated) const override;
   std::vector<int> extend(std::span<Choice> choices) override;
 
   int candidates() const;

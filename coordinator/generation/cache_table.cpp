@@ -29,12 +29,30 @@ std::optional<Slot> CacheTable::follow(Slot last, Token token) {
 }
 
 Slot CacheTable::append(Slot last, Token token) {
+  const Slot slot = fork_scratch(last, token);
+  release(last);
+  publish(slot);
+  return slot;
+}
+
+Slot CacheTable::fork_scratch(Slot last, Token token) {
+  share(last);
   const Slot slot = take_slot();
   nodes_[slot] = {.parent = last, .token = token, .users = 1};
-  // A token is computed again when its logits are wanted; the first copy stays the one to follow.
-  children_.try_emplace(edge(last, token), slot);
   ++held_;
   return slot;
+}
+
+void CacheTable::publish(Slot slot) {
+  if (!keeps_prefixes_) return;
+  Node& node = nodes_[slot];
+  node.kept = true;
+  // A token is computed again when its logits are wanted; the first copy stays the one to follow.
+  children_.try_emplace(edge(node.parent, node.token), slot);
+}
+
+void CacheTable::withdraw(Slot last) {
+  for (Slot slot = last; slot != root; slot = nodes_[slot].parent) forget(slot);
 }
 
 void CacheTable::share(Slot last) {
@@ -44,10 +62,9 @@ void CacheTable::share(Slot last) {
 void CacheTable::release(Slot last) {
   for (Slot slot = last; slot != root && --nodes_[slot].users == 0; slot = nodes_[slot].parent) {
     --held_;
-    if (keeps_prefixes_) {
+    if (nodes_[slot].kept) {
       push_idle(slot);
     } else {
-      forget(slot);
       empty_.push_back(slot);
     }
   }

@@ -16,7 +16,8 @@ class CacheTable {
  public:
   static constexpr Slot root = -1;  // the empty sequence; holding it costs nothing
 
-  // With `keeps_prefixes`, slots that nobody holds can be followed until they are needed again.
+  // With `keeps_prefixes`, slots can be followed, even those that nobody holds any more until they
+  // are needed again.
   CacheTable(int capacity, bool keeps_prefixes);
 
   int capacity() const { return capacity_; }
@@ -27,6 +28,14 @@ class CacheTable {
   // `follow` finds a slot that has `token` already; `append` takes an available one to fill.
   std::optional<Slot> follow(Slot last, Token token);
   Slot append(Slot last, Token token);
+
+  // Extends a sequence and leaves its holders be. Until the new slot is published, nobody can
+  // follow
+  // it and it is not kept.
+  Slot fork_scratch(Slot last, Token token);
+  void publish(Slot slot);
+  // Nobody can follow any part of this sequence any more.
+  void withdraw(Slot last);
 
   // One more holder for a sequence that is held.
   void share(Slot last);
@@ -39,6 +48,7 @@ class CacheTable {
     Slot parent = root;
     Token token = 0;
     int users = 0;  // holders, and children that have users
+    bool kept = false;
     Slot older = none;
     Slot newer = none;
   };

@@ -25,6 +25,7 @@ class Interpreter {
   Interpreter(const Model& model, const Tokenizer* tokenizer, CheckpointSettings checkpoint,
               Room room = {});
 
+  const Languages& languages() const { return languages_; }
   Settings settings(const Request& request) const;
   PreparedRequest prepare(const Request& request) const;
 

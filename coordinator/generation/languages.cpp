@@ -47,6 +47,21 @@ Direction Languages::direction(const Request& request) const {
   return direction;
 }
 
+std::map<std::string, std::vector<std::string>> Languages::pairs() const {
+  std::map<std::string, std::vector<std::string>> pairs;
+  if (is_marian_) {
+    if (const auto pair = tokenizer_ ? tokenizer_->language_pair() : std::nullopt) {
+      pairs[pair->first] = codes_.empty() ? std::vector{pair->second} : codes_;
+    }
+    return pairs;
+  }
+  for (const std::string& code : codes_) pairs[code] = codes_;
+  for (const auto& [pair, prefix] : checkpoint_->translation_prefixes) {
+    pairs[pair.first].push_back(pair.second);
+  }
+  return pairs;
+}
+
 bool Languages::is_language(std::optional<Token> token) const {
   return std::ranges::count(tokens_, token.value_or(-1)) > 0;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,6 +31,9 @@ class Languages {
 
   // Refuses languages that are unknown, or missing where the model cannot do without.
   Direction direction(const Request& request) const;
+
+  // The targets of each source.
+  std::map<std::string, std::vector<std::string>> pairs() const;
 
  private:
   bool is_language(std::optional<Token> token) const;

@@ -1,29 +1,15 @@
 #include "coordinator/generation/sampler.h"
 
-#include <cstdint>
-#include <initializer_list>
+#include "base/random.h"
 
 namespace spillway {
-namespace {
 
-// Uniform in [0, 1), through SplitMix64's finaliser.
-double keyed_draw(std::uint64_t seed, std::initializer_list<int> keys) {
-  const auto mix = [](std::uint64_t bits) {
-    bits += 0x9E3779B97F4A7C15;
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
-    return bits ^ (bits >> 31);
-  };
-  std::uint64_t state = mix(seed);
-  for (const int key : keys) state = mix(state + key);
-  return static_cast<double>(state >> 11) * 0x1p-53;
-}
-
-}  // namespace
-
-void Sampler::complete(Pick& pick) const {
+void Sampler::complete(Pick& pick, int generated) const {
   pick.sampling = settings().sampling;
-  pick.sampling.draw = keyed_draw(settings().seed, {place_.index, place_.part, generated()});
+  pick.sampling.key = settings().seed;
+  for (const int part : {place_.index, place_.part, generated}) {
+    pick.sampling.key = random_bits(pick.sampling.key, part);
+  }
 }
 
 std::vector<int> Sampler::extend(std::span<Choice> choices) {

@@ -17,7 +17,9 @@ constexpr int least_chunk = 128;
 }  // namespace
 
 Scheduler::Scheduler(const Capacity& capacity)
-    : capacity_(capacity), cache_(capacity.cache_slots, !capacity.has_encoder) {}
+    : capacity_(capacity),
+      cache_(capacity.cache_slots, !capacity.has_encoder),
+      speculator_(capacity.speculation, capacity.step_tokens, cache_) {}
 
 Scheduler::TaskId Scheduler::add(std::unique_ptr<Search> search, std::uint64_t owner, bool urgent) {
   const Turn turn{.patient = !urgent, .arrival = arrivals_++};
@@ -42,7 +44,10 @@ void Scheduler::promote_one() {
 void Scheduler::remove(TaskId id) {
   const auto turn = turns_.extract(id);
   if (!turn) return;
-  if (auto node = running_.extract(turn.mapped())) node.mapped().task.release();
+  if (auto node = running_.extract(turn.mapped())) {
+    speculator_.drop(node.mapped().task);
+    node.mapped().task.release();
+  }
   waiting_.erase(turn.mapped());
 }
 
@@ -126,9 +131,34 @@ int Scheduler::make_room(Line::iterator place, int slots) {
 }
 
 std::optional<Step> Scheduler::next_step() {
-  if (std::ssize(in_flight_) >= capacity_.steps_in_flight) return std::nullopt;
+  // Guesses depend on the step before, so those steps go through the pipeline alone.
+  const int most_in_flight = speculator_.active() ? 1 : capacity_.steps_in_flight;
+  if (std::ssize(in_flight_) >= most_in_flight) return std::nullopt;
+  std::optional<Step> step;
+  if (speculator_.active() || start_speculating()) {
+    step = speculator_.next_step(/*hurry=*/!waiting_.empty());
+    if (step) in_flight_.emplace_back();
+  }
+  if (!step) step = plain_step();
+  if (step) step->id = counts_.steps++;
+  return step;
+}
+
+// Only when steps have rows to spare, and no stage is left idle that would otherwise work.
+bool Scheduler::start_speculating() {
+  const std::size_t most_tasks = capacity_.steps_in_flight == 1 ? Speculator::most_tasks : 1;
+  if (!in_flight_.empty() || !waiting_.empty() || running_.size() > most_tasks) return false;
+  std::vector<Task*> tasks;
+  for (auto& [turn, entry] : running_) {
+    if (!entry.counted || !entry.task.is_decoding()) return false;
+    tasks.push_back(&entry.task);
+  }
+  return speculator_.begin(tasks);
+}
+
+std::optional<Step> Scheduler::plain_step() {
   admit();
-  Step step{.id = counts_.steps};
+  Step step;
   Sent sent;
   int tokens_left = capacity_.step_tokens;
   int sequences_left = sequences_per_step();
@@ -154,7 +184,6 @@ std::optional<Step> Scheduler::next_step() {
     count_start(entry);
   }
   if (step.segments.empty()) return std::nullopt;
-  ++counts_.steps;
   in_flight_.push_back(std::move(sent));
   return step;
 }
@@ -168,12 +197,12 @@ void Scheduler::count_start(Entry& entry) {
 }
 
 std::vector<std::uint64_t> Scheduler::complete(StepResult result) {
-  if (in_flight_.empty() || result.step != counts_.steps - std::ssize(in_flight_) ||
-      result.choices.size() != in_flight_.front().tasks.size()) {
+  if (in_flight_.empty() || result.step != counts_.steps - std::ssize(in_flight_)) {
     fail("the result of step {} is not the one that was due", result.step);
   }
   const Sent sent = std::move(in_flight_.front());
   in_flight_.pop_front();
+  if (speculator_.active()) return complete_speculation(std::move(result));
 
   std::vector<std::uint64_t> owners;
   for (std::size_t pick = 0; pick < sent.tasks.size(); ++pick) {
@@ -182,18 +211,28 @@ std::vector<std::uint64_t> Scheduler::complete(StepResult result) {
     const auto running = running_.find(turn->second);
     Entry& entry = running != running_.end() ? running->second : waiting_.at(turn->second);
     if (owners.empty() || owners.back() != entry.owner) owners.push_back(entry.owner);
-    receive(entry, sent.questions[pick], std::move(result.choices[pick]));
+    if (!entry.task.receive(sent.questions[pick], std::move(result.choices.at(pick)))) continue;
+    ++counts_.generated_tokens;
+    if (entry.task.finished()) finish(entry);
   }
   return owners;
 }
 
-void Scheduler::receive(Entry& entry, int question, Choice choice) {
-  const int generated = entry.task.search().generated() + 1;
-  if (!entry.task.receive(question, std::move(choice))) return;
-  ++counts_.generated_tokens;
-  if (!entry.task.finished()) return;
+std::vector<std::uint64_t> Scheduler::complete_speculation(StepResult result) {
+  const int tokens = speculator_.complete(result.choices);
+  counts_.generated_tokens += tokens;
+  std::vector<std::uint64_t> owners;
+  for (auto place = running_.begin(); tokens > 0 && place != running_.end();) {
+    const Entry& entry = place++->second;
+    owners.push_back(entry.owner);
+    if (entry.task.finished()) finish(entry);
+  }
+  return owners;
+}
 
+void Scheduler::finish(const Entry& entry) {
   const Part& part = entry.task.search().part();
+  const int generated = entry.task.search().generated();
   const double scale = static_cast<double>(generated) / first_guess(part);
   // An answer that was cut says only that it would have been longer.
   constexpr double memory = 64;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "coordinator/generation/cache_table.h"
+#include "coordinator/generation/speculator.h"
 #include "coordinator/generation/task.h"
 #include "transport/step.h"
 
@@ -22,6 +23,7 @@ struct Capacity {
   int cache_slots = 0;
   bool has_encoder = false;
   bool paged = false;  // every step reads weights from a slower tier
+  Speculation speculation;
 };
 
 // Packs searches into the steps of one pipeline.
@@ -86,13 +88,17 @@ class Scheduler {
   void promote_one();
   int expected_answer(const Task& task) const;
   void admit();
+  bool start_speculating();
+  std::optional<Step> plain_step();
+  std::vector<std::uint64_t> complete_speculation(StepResult result);
+  void finish(const Entry& entry);
   int sequences_per_step() const;
   int make_room(Line::iterator place, int slots);
   void count_start(Entry& entry);
-  void receive(Entry& entry, int question, Choice choice);
 
   Capacity capacity_;
   CacheTable cache_;
+  Speculator speculator_;
   Line waiting_;
   Line running_;
   std::unordered_map<TaskId, Turn> turns_;

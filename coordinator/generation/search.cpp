@@ -26,10 +26,6 @@ bool applies(const PhraseBias& bias, std::span<const Token> sequence) {
 Search::Search(Reply& reply, Place place)
     : reply_(&reply), place_(place), sequences_{part().prefix} {}
 
-int Search::generated() const {
-  return static_cast<int>(sequences_.front().size() - part().prefix.size());
-}
-
 int Search::first_asked() const {
   const bool scores = settings().scores_prompt && place_.index == 0 && generated() == 0;
   return scores ? 0 : static_cast<int>(sequences_.front().size()) - 1;
@@ -37,14 +33,16 @@ int Search::first_asked() const {
 
 Pick Search::ask(int sequence, int position) const {
   const std::vector<Token>& tokens = sequences_[sequence];
-  Pick pick{.logprobs = settings().logprobs};
-  if (position + 1 < std::ssize(tokens)) {
-    pick.forced = tokens[position + 1];
-    return pick;
-  }
-  pick.forced = forced_token().value_or(-1);
-  pick.penalties = penalties(tokens);
-  complete(pick);
+  if (position + 1 == std::ssize(tokens)) return ask_after(tokens);
+  return {.forced = tokens[position + 1], .logprobs = settings().logprobs};
+}
+
+Pick Search::ask_after(std::span<const Token> sequence) const {
+  const int generated = static_cast<int>(sequence.size() - part().prefix.size());
+  Pick pick{.forced = forced_token(generated).value_or(-1),
+            .penalties = penalties(sequence, generated),
+            .logprobs = settings().logprobs};
+  complete(pick, generated);
   return pick;
 }
 
@@ -64,13 +62,15 @@ std::vector<int> Search::advance(std::span<Choice> choices) {
   if (std::ranges::all_of(choices, stuck)) {
     return give_up("the request's and the checkpoint's settings ban every token");
   }
-  return extend(choices);
+  std::vector<int> parents = extend(choices);
+  ++generated_;
+  return parents;
 }
 
 std::optional<FinishReason> Search::ending_with(Token token) const {
   const bool at_limit = generated() + 1 >= part().max_tokens;
   // An end token that the limit forced is still a cut.
-  const bool is_free = part().max_tokens > 0 && !(at_limit && forced_token());
+  const bool is_free = part().max_tokens > 0 && !(at_limit && forced_token(generated()));
   if (is_free && settings().is_end(token)) return FinishReason::stop;
   return at_limit ? std::optional(FinishReason::length) : std::nullopt;
 }
@@ -81,13 +81,13 @@ std::vector<int> Search::give_up(std::string reason) {
   return {};
 }
 
-std::optional<Token> Search::forced_token() const {
+std::optional<Token> Search::forced_token(int generated) const {
   const auto& last = settings().checkpoint->forced_last;
-  if (last && !settings().ignore_eos && generated() + 1 == part().max_tokens) return last;
-  return generated() == 0 ? part().forced_first : std::nullopt;
+  if (last && !settings().ignore_eos && generated + 1 == part().max_tokens) return last;
+  return generated == 0 ? part().forced_first : std::nullopt;
 }
 
-Penalties Search::penalties(std::span<const Token> sequence) const {
+Penalties Search::penalties(std::span<const Token> sequence, int generated) const {
   const CheckpointSettings& checkpoint = *settings().checkpoint;
   Penalties penalties = settings().penalties;
   const auto ban = [&](const std::vector<Token>& tokens) {
@@ -96,8 +96,8 @@ Penalties Search::penalties(std::span<const Token> sequence) const {
   for (const PhraseBias& bias : checkpoint.biases) {
     if (applies(bias, sequence)) penalties.biases.push_back({bias.tokens.back(), bias.bias});
   }
-  if (generated() < part().min_tokens) ban(checkpoint.end_tokens);
-  if (generated() == (part().forced_first ? 1 : 0)) ban(checkpoint.banned_first);
+  if (generated < part().min_tokens) ban(checkpoint.end_tokens);
+  if (generated == (part().forced_first ? 1 : 0)) ban(checkpoint.banned_first);
 
   if (penalties.repetition != 1 || penalties.presence != 0 || penalties.frequency != 0 ||
       penalties.no_repeat_ngram_size > 0) {
@@ -108,11 +108,11 @@ Penalties Search::penalties(std::span<const Token> sequence) const {
 }
 
 // A forced first token needs no logits, so it can go through the model along with the prefix.
-void Search::skip_forced_token() {
-  const auto token = forced_token();
+void Search::skip_forced_token(generated()) {
+  const auto token = forced_token(generated());
   if (!token || ending_with(*token) || settings().logprobs >= 0) return;
   Choice choice{.token = *token, .candidates = {{.token = *token}}};
-  extend({&choice, 1});
+  advance({&choice, 1});
 }
 
 std::vector<std::unique_ptr<Search>> start_searches(Reply& reply) {
@@ -127,7 +127,7 @@ std::vector<std::unique_ptr<Search>> start_searches(Reply& reply) {
       searches.push_back(std::make_unique<Sampler>(reply, Place{index, part}));
     }
   }
-  for (const auto& search : searches) search->skip_forced_token();
+  for (const auto& search : searches) search->skip_forced_token(generated());
   std::erase_if(searches, [](const auto& search) { return search->sequences().empty(); });
   return searches;
 }

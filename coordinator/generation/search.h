@@ -24,11 +24,13 @@ class Search {
 
   // Each begins with the part's prefix, and all are equally long. None are left at the end.
   const std::vector<std::vector<Token>>& sequences() const { return sequences_; }
-  int generated() const;
+  int generated() const { return generated_; }
 
   // What to ask about the token that follows `position`, from `first_asked` to a sequence's last.
   int first_asked() const;
   Pick ask(int sequence, int position) const;
+  // The same for the token after any continuation of the prefix.
+  Pick ask_after(std::span<const Token> sequence) const;
   // The answer about a position before the last, in order.
   void score_prompt(const Choice& choice);
 
@@ -37,7 +39,7 @@ class Search {
 
  protected:
   // Fills in how to choose the next token.
-  virtual void complete(Pick& pick) const = 0;
+  virtual void complete(Pick& pick, int generated) const = 0;
   virtual std::vector<int> extend(std::span<Choice> choices) = 0;
 
   // Why an answer would end if this were its next token.
@@ -51,9 +53,11 @@ class Search {
  private:
   friend std::vector<std::unique_ptr<Search>> start_searches(Reply& reply);
 
-  std::optional<Token> forced_token() const;
-  Penalties penalties(std::span<const Token> sequence) const;
+  std::optional<Token> forced_token(int generated) const;
+  Penalties penalties(std::span<const Token> sequence, int generated) const;
   void skip_forced_token();
+
+  int generated_ = 0;  // rounds that have ended
 };
 
 // All the searches that a request needs, parts in order.

@@ -1,6 +1,7 @@
 #include "coordinator/generation/task.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "coordinator/generation/inherit.h"
@@ -20,24 +21,37 @@ Slot Task::last_of(const Chain& chain) const {
   return source_.empty() ? CacheTable::root : source_.back();
 }
 
-void Task::follow_cache() {
+void Task::reuse_slots() {
   const std::vector<Token>& tokens = search_->sequences()[asked_];
   Chain& chain = chains_[asked_];
+  if (chain.empty()) fork_from_sibling();
+  if (!may_follow_ || !source_.empty()) return;
   while (std::ssize(chain) < next_asked_) {
-    const Slot last = last_of(chain);
-    if (chain.empty()) cache_->share(last);
-    const auto slot = cache_->follow(last, tokens[chain.size()]);
-    if (!slot) {
-      if (chain.empty()) cache_->release(last);
-      return;
-    }
+    const auto slot = cache_->follow(last_of(chain), tokens[chain.size()]);
+    if (!slot) return;
     chain.push_back(*slot);
+    has_followed_ = true;
   }
+}
+
+// Beams that are computed again must share their beginning again, or they might not fit.
+void Task::fork_from_sibling() {
+  const auto& sequences = search_->sequences();
+  std::span<const Slot> longest;
+  for (std::size_t sibling = 0; sibling < chains_.size(); ++sibling) {
+    const auto known = std::span(sequences[sibling])
+                           .first(std::min<std::size_t>(chains_[sibling].size(), next_asked_));
+    const std::size_t common = std::ranges::mismatch(known, sequences[asked_]).in1 - known.begin();
+    if (common > longest.size()) longest = std::span(chains_[sibling]).first(common);
+  }
+  if (longest.empty()) return;
+  cache_->share(longest.back());
+  chains_[asked_].assign(longest.begin(), longest.end());
 }
 
 Task::Need Task::prepare() {
   const int source = static_cast<int>(search_->part().source.size() - source_.size());
-  if (source == 0) follow_cache();
+  if (source == 0) reuse_slots();
   Need need{.least = source + 1, .all = source};
   for (std::size_t sequence = asked_; sequence < chains_.size(); ++sequence) {
     need.all += static_cast<int>(search_->sequences()[sequence].size() - chains_[sequence].size());
@@ -54,7 +68,7 @@ int Task::add_to(Step& step, int tokens, std::vector<int>& questions) {
     left -= static_cast<int>(step.sources.back().tokens.size());
   }
   while (left > 0 && sequences_ready() > 0) {
-    follow_cache();  // which may take up idle slots that were counted as available
+    reuse_slots();  // which may take up idle slots that were counted as available
     const int room = std::min(left, cache_->available());
     if (room == 0) break;
     Segment& segment = step.segments.emplace_back(next_segment(room, questions));
@@ -98,14 +112,42 @@ Segment Task::next_segment(int tokens, std::vector<int>& questions) {
 }
 
 bool Task::receive(int question, Choice choice) {
+  if (!choice.finite) {
+    for (const Chain& chain : chains_) cache_->withdraw(last_of(chain));
+  }
   if (question == prompt_score) {
     search_->score_prompt(choice);
     return false;
   }
   choices_[question] = std::move(choice);
-  if (++answered_ < std::ssize(choices_)) return false;
+  if (++answered_ < std::ssize(choices_) || start_over()) return false;
   end_round();
   return true;
+}
+
+// A NaN spreads to the earlier tokens of its chunk, so it may have come from another request's
+// slots. Such a task gets one more try, with slots of its own.
+bool Task::start_over() {
+  if (!has_followed_ || std::ranges::all_of(choices_, &Choice::finite)) return false;
+  release();
+  has_followed_ = may_follow_ = false;
+  asked_ = answered_ = 0;
+  return true;
+}
+
+bool Task::is_decoding() const {
+  return search_->settings().beams == 1 && asked_ == 0 && !chains_.front().empty() &&
+         chains_.front().size() + 1 == search_->sequences().front().size() &&
+         next_asked_ == std::ssize(chains_.front());
+}
+
+void Task::adopt(Slot slot, Choice choice) {
+  cache_->publish(slot);
+  cache_->share(slot);
+  cache_->release(chains_.front().back());
+  chains_.front().push_back(slot);
+  choices_.front() = std::move(choice);
+  end_round();
 }
 
 void Task::end_round() {

@@ -38,6 +38,13 @@ class Task {
   // Returns whether the round ended.
   bool receive(int question, Choice choice);
 
+  // Whether it is one sequence of which only the last token has yet to go through the model.
+  bool is_decoding() const;
+  const std::vector<Slot>& source_slots() const { return source_; }
+  const std::vector<Slot>& decoded_slots() const { return chains_.front(); }
+  // Ends a round of a decoding task whose last token somebody else has run, in a scratch slot.
+  void adopt(Slot slot, Choice choice);
+
   void release();
 
   // Slots still to take before the answer has `answer_tokens`, and those it will then have.
@@ -50,7 +57,9 @@ class Task {
   using Chain = std::vector<Slot>;  // a sequence's slots so far, of which it holds the last
 
   Slot last_of(const Chain& chain) const;
-  void follow_cache();
+  void reuse_slots();
+  void fork_from_sibling();
+  bool start_over();
   void add_source(Step& step);
   Segment next_segment(int tokens, std::vector<int>& questions);
   void end_round();
@@ -65,6 +74,8 @@ class Task {
   int answered_ = 0;
   std::vector<Choice> choices_;
   bool started_ = false;
+  bool has_followed_ = false;  // slots that another task filled
+  bool may_follow_ = true;
   int reused_tokens_ = 0;
 };
 

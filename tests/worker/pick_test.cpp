@@ -52,7 +52,7 @@ std::map<Token, double> distribution(const std::vector<float>& logits, const Sam
 
 TEST(Pick, SamplesTheFilteredDistribution) {
   std::mt19937 random(1);
-  constexpr int draws = 1000;
+  constexpr int draws = 4000;
   for (int trial = 0; trial < 60; ++trial) {
     const auto logits =
         random_logits(random, 1 + static_cast<int>(random() % 700), trial % 2 ? 1 : 4);
@@ -63,25 +63,26 @@ TEST(Pick, SamplesTheFilteredDistribution) {
     const auto expected = distribution(logits, pick.sampling);
     std::map<Token, int> counts;
     for (int draw = 0; draw < draws; ++draw) {
-      pick.sampling.draw = (draw + 0.5) / draws;
+      pick.sampling.key = random();
       ++counts[choose_from(logits, pick).token];
     }
     for (const auto& [token, count] : counts) ASSERT_TRUE(expected.contains(token)) << trial;
     for (const auto& [token, share] : expected)
-      ASSERT_NEAR(counts[token], share * draws, 1.01) << trial;
+      ASSERT_NEAR(counts[token], share * draws, 3 + 4.5 * std::sqrt(share * (1 - share) * draws))
+          << trial;
   }
 }
 
 TEST(Pick, NeverDrawsABannedToken) {
-  for (const double draw : {0.0, std::nextafter(1.0, 0.0)}) {
+  for (std::uint64_t key = 0; key < 100; ++key) {
     const Pick pick{.penalties = {.biases = {{0, -infinity}, {2, -infinity}}},
-                    .sampling = {.temperature = 1, .draw = draw}};
+                    .sampling = {.temperature = 1, .key = key}};
     EXPECT_EQ(choose_from({9, 0, 9}, pick).token, 1);
   }
 }
 
 TEST(Pick, ATemperatureNearZeroIsGreedy) {
-  EXPECT_EQ(choose_from({1, 3, 2}, {.sampling = {.temperature = 1e-44F, .draw = 0.9}}).token, 1);
+  EXPECT_EQ(choose_from({1, 3, 2}, {.sampling = {.temperature = 1e-44F}}).token, 1);
 }
 
 TEST(Pick, ListsTheBestTokensInOrderWithTheLowerFirstInATie) {

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 #include <vector>
 
+#include "base/random.h"
 #include "coordinator/generation/prepared_request.h"
 #include "transport/step.h"
 
@@ -16,46 +18,60 @@ class HashModel {
   static constexpr Token end_token = 0;
   static constexpr int vocabulary = 16;
 
+  // A prompt with this token has no finite logits, nor has what shared a segment with it.
+  static constexpr Token poison = 1000;
+
   explicit HashModel(int cache_slots) : cache_(cache_slots) {}
 
+  int wrong_drafts_in_ten = 2;
+
   StepResult run(const Step& step) {
-    for (const Source& source : step.sources) write(source.tokens, source.slots);
-    for (const Segment& segment : step.segments) write(segment.tokens, segment.slots);
+    for (const Source& source : step.sources) write(source.tokens, source.slots, false);
+    for (const Segment& segment : step.segments) write(segment.tokens, segment.slots, step.draft);
     StepResult result{.step = step.id};
     for (const Segment& segment : step.segments) {
       std::uint64_t hash = 0;
-      if (segment.source >= 0) {
-        for (const Slot slot : step.sources.at(segment.source).slots)
-          hash = mix(hash, cache_.at(slot));
-      }
-      std::size_t read = 0;
+      bool finite = true;
+      const auto read = [&](Slot slot) {
+        const Keys& keys = cache_.at(slot);
+        hash = random_bits(hash, keys.hash + (keys.drafted && !step.draft ? 1 : 0));
+        finite = finite && keys.finite;
+      };
+      if (segment.source >= 0) std::ranges::for_each(step.sources.at(segment.source).slots, read);
+      std::size_t position = 0;
       for (const Pick& pick : segment.picks) {
         const std::size_t end = segment.slots.size() - segment.tokens.size() + pick.row + 1;
-        for (; read < end; ++read) hash = mix(hash, cache_.at(segment.slots.at(read)));
-        result.choices.push_back(choose(pick, hash));
+        for (; position < end; ++position) read(segment.slots.at(position));
+        const bool errs = step.draft && static_cast<int>(hash / 1000 % 10) < wrong_drafts_in_ten;
+        result.choices.push_back(finite ? choose(pick, errs ? ~hash : hash)
+                                        : Choice{.finite = false});
       }
     }
     return result;
   }
 
  private:
-  static std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
-    hash = (hash + value + 1) * 0x9E3779B97F4A7C15;
-    return hash ^ (hash >> 29);
-  }
+  struct Keys {
+    std::uint64_t hash = 0;
+    bool drafted = false;
+    bool finite = true;
+  };
 
-  void write(const std::vector<Token>& tokens, const std::vector<Slot>& slots) {
+  void write(const std::vector<Token>& tokens, const std::vector<Slot>& slots, bool draft) {
+    const bool finite = std::ranges::count(tokens, poison) == 0;
     std::size_t position = slots.size() - tokens.size();
     for (const Token token : tokens) {
-      cache_.at(slots.at(position)) = mix(position << 32, token);
+      cache_.at(slots.at(position)) = {random_bits(position, token), draft, finite};
       ++position;
     }
   }
 
   static Choice choose(const Pick& pick, std::uint64_t hash) {
-    hash = mix(hash, static_cast<std::uint64_t>(pick.sampling.draw * 1e9));
+    hash = random_bits(hash, pick.sampling.key);
     const auto token = [&](int rank) { return static_cast<Token>((hash + rank) % vocabulary); };
-    const auto score = [&](int rank) { return -0.3F * rank - (mix(hash, rank) % 1000) / 4000.F; };
+    const auto score = [&](int rank) {
+      return -(rank == 0 ? 0 : 1 + 0.3F * rank) - (random_bits(hash, rank) % 1000) / 4000.F;
+    };
     if (pick.forced >= 0) {
       return {
           .token = pick.forced, .logprob = score(0), .candidates = {{pick.forced, 0, score(0)}}};
@@ -67,7 +83,7 @@ class HashModel {
     return choice;
   }
 
-  std::vector<std::uint64_t> cache_;
+  std::vector<Keys> cache_;
 };
 
 // A request for exactly `answer_tokens`, unless it is changed.

@@ -42,7 +42,12 @@ Digest digest(const std::vector<Completion>& completions) {
 // A dispatcher and a pipeline, turned by hand.
 struct Bench {
   explicit Bench(const Capacity& limits)
-      : capacity(limits), dispatcher({limits}, nullptr), model(limits.cache_slots) {}
+      : capacity(limits), dispatcher({timed(limits)}, nullptr), model(limits.cache_slots) {}
+
+  Capacity timed(Capacity limits) {
+    limits.speculation.clock = [this] { return now; };
+    return limits;
+  }
 
   Ticket submit(const PreparedRequest& request, Priority priority = Priority::batch) {
     const Ticket ticket = submitted++;
@@ -63,6 +68,7 @@ struct Bench {
   bool turn() {
     while (auto step = dispatcher.next_step(0)) {
       EXPECT_LE(tokens_in(*step), capacity.step_tokens);
+      now += step->draft ? draft_time : step_time + tokens_in(*step) * row_time;
       results.push_back(model.run(steps.emplace_back(std::move(*step))));
     }
     EXPECT_LE(std::ssize(results), capacity.steps_in_flight);
@@ -81,6 +87,10 @@ struct Bench {
     EXPECT_EQ(dispatcher.stats().cache_slots_used, 0);
   }
 
+  std::chrono::steady_clock::time_point now;
+  std::chrono::microseconds step_time{1000};
+  std::chrono::microseconds row_time{2};
+  std::chrono::microseconds draft_time{50};
   Capacity capacity;
   Dispatcher dispatcher;
   HashModel model;
@@ -125,7 +135,8 @@ TEST(Scheduler, NoCacheSizeBatchOrCancellationChangesAnAnswer) {
     Capacity tight{.steps_in_flight = 1 + static_cast<int>(random() % 4),
                    .step_tokens = static_cast<int>((has_encoder ? 13 : 1) + random() % 20),
                    .has_encoder = has_encoder,
-                   .paged = seed % 3 == 0};
+                   .paged = seed % 3 == 0,
+                   .speculation = {.enabled = seed % 5 > 1, .has_draft = seed % 5 > 2}};
     std::vector<PreparedRequest> requests;
     for (int count = 0; count < 24; ++count) {
       const PreparedRequest& request = requests.emplace_back(random_request(random, has_encoder));
@@ -135,12 +146,14 @@ TEST(Scheduler, NoCacheSizeBatchOrCancellationChangesAnAnswer) {
       tight.cache_slots = std::max(tight.cache_slots, static_cast<int>(worst));
     }
 
+    tight.cache_slots *= 1 + seed % 7 / 4;
+
     Bench crowded(tight);
     std::size_t cancelled = 0;
     for (const PreparedRequest& request : requests) {
       const Ticket ticket =
           crowded.submit(request, random() % 3 ? Priority::batch : Priority::interactive);
-      while (random() % 2) crowded.turn();
+      while (random() % (2 + seed % 11)) crowded.turn();
       if (random() % 8) continue;
       crowded.dispatcher.close(random() % (ticket + 1), {});
       ++cancelled;
@@ -254,6 +267,58 @@ TEST(Scheduler, MaxTokensCountsAllTheSentencesOfAnAnswer) {
   bench.submit(request);
   bench.finish();
   EXPECT_EQ(bench.answers[0].at(0).first.size(), 6);
+}
+
+TEST(Scheduler, ANaNDoesNotReachRequestsThatShareItsPrefix) {
+  Bench bench({.step_tokens = 100, .cache_slots = 200});
+  const Ticket poisoned = bench.submit(hash_request({1, 2, HashModel::poison}, 3, false));
+  const Ticket beside = bench.submit(hash_request({1, 2, 3}, 3, false));
+  bench.finish();
+  const Ticket later = bench.submit(hash_request({1, 2, 3}, 3, false));
+  bench.finish();
+  EXPECT_FALSE(bench.answers.contains(poisoned));
+  EXPECT_EQ(bench.answers.at(beside), bench.answers.at(later));
+}
+
+// Time on the bench's own clock for one long answer, over that without speculation.
+double time_ratio(const std::function<void(Bench&)>& set_up) {
+  const auto run = [&](bool enabled) {
+    Bench bench({.step_tokens = 100, .cache_slots = 3000, .speculation = {enabled, true}});
+    set_up(bench);
+    bench.submit(hash_request({1, 2, 3}, 2000, false));
+    bench.finish();
+    return std::pair(bench.answers.at(0),
+                     static_cast<double>(bench.now.time_since_epoch().count()));
+  };
+  const auto [plain_answer, plain_time] = run(false);
+  const auto [answer, time] = run(true);
+  EXPECT_EQ(answer, plain_answer);
+  return time / plain_time;
+}
+
+TEST(Speculation, DraftsDeeperTheBetterTheDraftIs) {
+  EXPECT_LT(time_ratio([](Bench& bench) { bench.model.wrong_drafts_in_ten = 3; }), 0.5);
+  EXPECT_LT(time_ratio([](Bench& bench) { bench.model.wrong_drafts_in_ten = 0; }), 0.1);
+}
+
+TEST(Speculation, SwitchesItselfOffWhereItLoses) {
+  EXPECT_LT(time_ratio([](Bench& bench) { bench.model.wrong_drafts_in_ten = 10; }), 1.03);
+  EXPECT_LT(time_ratio([](Bench& bench) { bench.draft_time = bench.step_time; }), 1.03);
+  EXPECT_LT(time_ratio([](Bench& bench) { std::swap(bench.row_time, bench.step_time); }), 1.03);
+}
+
+TEST(Speculation, GuessesWhatFollowedTheLongestRepeatInTheSequenceOrItsSource) {
+  const auto guesses = [](const std::vector<Token>& sequence, const std::vector<Token>& source) {
+    const Trust trust;
+    GuessTree tree(sequence.back(), 3, trust);
+    tree.add_repeat(sequence, source);
+    std::vector<Token> tokens;
+    for (const auto& node : std::span(tree.nodes()).subspan(1)) tokens.push_back(node.token);
+    return tokens;
+  };
+  EXPECT_THAT(guesses({1, 2, 3, 4, 5, 2, 3, 6, 1, 2, 3}, {}), testing::ElementsAre(4, 5, 2));
+  EXPECT_THAT(guesses({9, 1, 2}, {7, 1, 2, 8}), testing::ElementsAre(8));
+  EXPECT_THAT(guesses({1, 2, 3, 2}, {}), testing::IsEmpty());
 }
 
 }  // namespace

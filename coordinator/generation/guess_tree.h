@@ -1,0 +1,78 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "transport/step.h"
+
+namespace spillway {
+
+// Where a guess comes from.
+enum class Guesser {
+  pair,    // what followed the last two tokens when they appeared before
+  triple,  // or the last three
+  phrase,  // or more
+  greedy_draft,
+  sampled_draft,
+};
+
+// How often each guesser has lately been right, over how often it claimed to be.
+class Trust {
+ public:
+  double of(Guesser guesser) const;
+  void record(Guesser guesser, double claimed, bool right);
+
+ private:
+  struct Record {
+    double right;
+    double claimed;
+  };
+  std::array<Record, 5> records_{{{1, 4}, {2, 4}, {3, 4}, {7.6, 8}, {6.4, 8}}};
+};
+
+// Possible continuations of one sequence. Node 0 is its last token, and parents come first.
+class GuessTree {
+ public:
+  struct Node {
+    Token token = 0;
+    int parent = -1;
+    int depth = 0;
+    Guesser guesser = Guesser::pair;
+    double claim = 1;   // the guesser's odds that it follows its parent
+    double chance = 1;  // that the answer goes through it
+    bool drafted = false;
+    std::optional<Slot> slot;
+  };
+
+  // Nothing is guessed deeper than `most_depth`.
+  GuessTree(Token last, int most_depth, const Trust& trust);
+
+  std::vector<Node>& nodes() { return nodes_; }
+  const std::vector<Node>& nodes() const { return nodes_; }
+  std::optional<int> child(int parent, Token token) const;
+  // From node 0 to `node`.
+  std::vector<int> path(int node) const;
+  bool can_draft(int node) const {
+    return !nodes_[node].drafted && nodes_[node].depth < most_depth_;
+  }
+
+  // Guesses that the sequence goes on as its end once did, in itself or in its source.
+  void add_repeat(std::span<const Token> sequence, std::span<const Token> source);
+  // What a draft says follows `node`, in place of earlier guesses.
+  void add_draft(int node, const Choice& choice);
+
+  // Scores the guesses at what follows `node`, now that `token` is known to.
+  void judge(int node, Token token, Trust& trust) const;
+
+ private:
+  int add(int parent, Token token, Guesser guesser, double claim);
+  void update_chances();
+
+  int most_depth_;
+  const Trust* trust_;
+  std::vector<Node> nodes_;
+};
+
+}  // namespace spillway
