@@ -1,9 +1,14 @@
 #include "coordinator/generation/cache_table.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace spillway {
 namespace {
+
+// Keeping more prefixes than this, or than is held, does not justify touching fresh memory.
+constexpr int ample_idle_slots = 1 << 16;
 
 std::uint64_t edge(Slot parent, Token token) {
   return std::uint64_t{static_cast<std::uint32_t>(token)} << 32 |
@@ -76,7 +81,8 @@ Slot CacheTable::take_slot() {
     empty_.pop_back();
     return slot;
   }
-  if (std::ssize(nodes_) < capacity_) {
+  const int used = static_cast<int>(nodes_.size());
+  if (used < capacity_ && used - held_ < std::max(held_, ample_idle_slots)) {
     nodes_.emplace_back();
     return static_cast<Slot>(nodes_.size() - 1);
   }
