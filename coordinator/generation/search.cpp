@@ -108,7 +108,7 @@ Penalties Search::penalties(std::span<const Token> sequence, int generated) cons
 }
 
 // A forced first token needs no logits, so it can go through the model along with the prefix.
-void Search::skip_forced_token(generated()) {
+void Search::skip_forced_token() {
   const auto token = forced_token(generated());
   if (!token || ending_with(*token) || settings().logprobs >= 0) return;
   Choice choice{.token = *token, .candidates = {{.token = *token}}};
@@ -127,7 +127,7 @@ std::vector<std::unique_ptr<Search>> start_searches(Reply& reply) {
       searches.push_back(std::make_unique<Sampler>(reply, Place{index, part}));
     }
   }
-  for (const auto& search : searches) search->skip_forced_token(generated());
+  for (const auto& search : searches) search->skip_forced_token();
   std::erase_if(searches, [](const auto& search) { return search->sequences().empty(); });
   return searches;
 }
