@@ -52,7 +52,7 @@ struct Plan {
   std::vector<Pipeline> pipelines;
   std::vector<RankPlan> ranks;  // a rank without stages sits the run out
   Quantization quantization = Quantization::none;
-  bool speculate = true;  // from repeats in the text, and with any stand-ins
+  bool speculate = true;  // whether the engine may guess tokens ahead
 
   Precision precision() const { return {type, quantization}; }
 };
