@@ -11,7 +11,6 @@
 #include "cli/output.h"
 #include "cli/sharing.h"
 #include "cli/survey.h"
-#include "planner/probe/gpus.h"
 #include "planner/report/phrases.h"
 #include "worker/device_check.h"
 
@@ -52,10 +51,11 @@ void describe_resources(Examination& found, const Survey& survey, Rank rank) {
                  ? "none is local, so weights can be paged only in place"
                  : fmt::format("{} in {}, read at {}", format_size(node.disk),
                                survey.offload_folder.string(), format_speed(node.disk_speed)));
-  for (const Gpu& gpu : find_gpus()) {
-    found.line("gpu", fmt::format("{}, {} of {} free; this build does not compute on it", gpu.name,
-                                  format_size(gpu.free), format_size(gpu.total)));
-  }
+  if (!own.gpu) return;
+  const auto& device = survey.cluster.ranks[rank];
+  found.line("gpu", fmt::format("{} of the {} free on GPU {} ({}), filled at {}",
+                                format_size(device.gpu_memory), format_size(own.gpu->free),
+                                own.gpu->number, own.gpu->name, format_speed(device.upload_speed)));
 }
 
 void examine_kernels(Examination& found, const Transport& transport, const Survey& survey,

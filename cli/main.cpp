@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/gpu_ranks.h"
 #include "cli/launch.h"
 #include "cli/output.h"
 
@@ -11,12 +12,13 @@ ExitStatus execute(const PrintText& request, Transport& transport) {
   return ExitStatus::done;
 }
 
-int run_rank(int count, const char* const* words) {
+int run_rank(const std::vector<const char*>& words) {
   const std::unique_ptr<Transport> transport = connect_ranks();
   ExitStatus status = ExitStatus::failed;
   const auto failure = transport->leave(failure_of([&] {
-    status = std::visit([&](const auto& options) { return execute(options, *transport); },
-                        parse_command_line(count, words));
+    const Command command = parse_command_line(static_cast<int>(words.size()), words.data());
+    restart_for_gpus(command, words);
+    status = std::visit([&](const auto& options) { return execute(options, *transport); }, command);
   }));
   return failure ? failure->exit_status() : static_cast<int>(status);
 }
@@ -28,7 +30,7 @@ int main(int count, char** words) {
   using namespace spillway;
   listen_for_drain();
   int status = 0;
-  const auto failure = failure_of([&] { status = run_rank(count, words); });
+  const auto failure = failure_of([&] { status = run_rank(command_line(count, words)); });
   if (!failure) return status;
   log_line(LogLevel::error, failure->reason);
   return failure->exit_status();

@@ -14,8 +14,9 @@ namespace {
 constexpr int unbounded = std::numeric_limits<int>::max();
 
 std::string version() {
-  return fmt::format("spillway {}\nlibtorch {}\n{}\nCPU kernels: {}", SPILLWAY_VERSION,
-                     libtorch_version(), mpi_version(), cpu_kernels_name());
+  return fmt::format("spillway {}\nlibtorch {}\n{}\nCUDA {}\nCPU kernels: {}", SPILLWAY_VERSION,
+                     libtorch_version(), mpi_version(),
+                     cuda_version().empty() ? "not built" : cuda_version(), cpu_kernels_name());
 }
 
 // Declares the options of one command, under a heading of its help.

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/size.h"
+#include "cli/gpu_ranks.h"
 #include "cli/link_check.h"
 #include "cli/sharing.h"
 #include "planner/budget.h"
@@ -27,7 +28,17 @@ std::vector<Rank> ranks_on_own_host(const Transport& transport) {
 }
 
 void warn_of_overreach(const Survey& survey, const Budget& budget) {
-  if (budget.gpu) warn("--max-memory gives a gpu budget, but every rank computes on its processor");
+  const std::vector<Rank> gpu_ranks = survey.cluster.gpu_ranks();
+  if (budget.gpu && gpu_ranks.empty()) {
+    warn("--max-memory gives a gpu budget, but every rank computes on its processor");
+  }
+  for (const Rank rank : gpu_ranks) {
+    const Bytes allowed = survey.cluster.budget(rank, Tier::gpu);
+    const Bytes free = survey.findings[rank].gpu->free;
+    if (allowed <= free) continue;
+    warn("--max-memory allows {} on the GPU of rank {}, but only {} is free", format_size(allowed),
+         rank, format_size(free));
+  }
   for (const RankFindings& rank : survey.findings) {
     const auto tightest = std::ranges::min_element(rank.limits, {}, &MemoryLimit::room);
     if (tightest == rank.limits.end() || rank.cpu_budget.value_or(0) <= tightest->room) continue;
@@ -42,14 +53,15 @@ Numbers measure_device(const Transport& transport, const Survey& survey, DType t
   const Rank rank = transport.rank();
   const RankDevice& device = survey.cluster.ranks[rank];
   const std::int64_t neighbours = std::ssize(ranks_on_own_host(transport));
-  const Bytes share = survey.cluster.node_of(rank).cpu / neighbours;
+  const std::optional<Gpu>& gpu = survey.findings[rank].gpu;
+  const Bytes share = gpu ? device.gpu_memory / 2 : survey.cluster.node_of(rank).cpu / neighbours;
   const Bytes memory = std::bit_floor<std::uint64_t>(std::clamp(share, 2 * mib, 256 * mib));
-  const std::string what = fmt::format("{} {} {} {}x{} threads {} MiB", transport.host(rank),
-                                       survey.findings[rank].kernels, name_of(type), neighbours,
-                                       device.threads, memory / mib);
-  return cache.remember(what, 2, [&] {
+  const std::string what = fmt::format("{} {}{} {} {}x{} threads {} MiB", transport.host(rank),
+                                       gpu ? gpu->name + " " : "", survey.findings[rank].kernels,
+                                       name_of(type), neighbours, device.threads, memory / mib);
+  return cache.remember(what, 3, [&] {
     const ComputeSpeed speed = measure_compute(device.gpu, device.threads, type, memory);
-    return Numbers{speed.flops, speed.bytes_per_second};
+    return Numbers{speed.flops, speed.bytes_per_second, speed.upload};
   });
 }
 
@@ -71,14 +83,16 @@ std::optional<double> measure_own_disk(const Transport& transport,
 }  // namespace
 
 bool Survey::prefers_bfloat16() const {
-  return std::ranges::all_of(
-      findings, [](const RankFindings& rank) { return rank.kernels == "avx512-bf16"; });
+  return std::ranges::all_of(findings, [](const RankFindings& rank) {
+    return rank.gpu ? rank.gpu->generation >= 8 : rank.kernels == "avx512-bf16";
+  });
 }
 
 Survey survey_ranks(Transport& transport, const PlacementOptions& options) {
   Survey survey;
   Budget budget;
   RankFindings own;
+  const std::optional<Gpu> gpu = claim_gpu(transport);
   together(transport, [&] {
     budget = parse_budget(options.max_memory);
     survey.offload_folder = choose_offload_folder(options.offload_dir);
@@ -87,7 +101,8 @@ Survey survey_ranks(Transport& transport, const PlacementOptions& options) {
            .cores = claim_cores(static_cast<int>(ranks_on_own_host(transport).size())),
            .core_quota = core_quota(),
            .disk_room = room_in(survey.offload_folder),
-           .kernels = cpu_kernels_name(),
+           .gpu = gpu,
+           .kernels = gpu ? gpu_kernels_name() : cpu_kernels_name(),
            .cpu_budget = budget.cpu,
            .disk_budget = budget.disk,
            .threads = options.threads};
@@ -112,6 +127,7 @@ void measure_ranks(Transport& transport, Survey& survey, DType type,
   for (Rank rank = 0; rank < cluster.size(); ++rank) {
     cluster.ranks[rank].flops = devices[rank][0];
     cluster.ranks[rank].memory_speed = devices[rank][1];
+    cluster.ranks[rank].upload_speed = devices[rank][2];
     if (disks[rank]) cluster.nodes[cluster.node_of(rank).host].disk_speed = *disks[rank];
   }
   for (Node& node : cluster.nodes) node.disk_speed = cluster.nodes[node.host].disk_speed;

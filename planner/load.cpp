@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "planner/berths.h"
+
 namespace spillway {
 namespace {
 
@@ -173,7 +175,12 @@ MemoryUse memory_use(const SizedModel& sized, const Layout& layout, const Load& 
   use.buffers[own] = load.workspace.bytes(pipeline, sized.type) + holding.ring();
   use.buffers.cpu += host_overhead_bytes(
       sized.model, pipeline, static_cast<int>(layout.loads.size()), load.device.threads);
-  if (own == Tier::gpu && holding.paged.total() > 0) use.buffers.cpu += holding.ring();
+  if (own != Tier::gpu) return use;
+  if (layout.stages.size() > 1) {
+    use.buffers.gpu += berth_bytes(load.workspace, pipeline) * pipeline.steps_in_flight;
+  }
+  use.buffers.cpu += load.workspace.logits * size_of(DType::float32) * pipeline.logit_rows;
+  if (holding.paged.total() > 0) use.buffers.cpu += holding.ring();
   return use;
 }
 

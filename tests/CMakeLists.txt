@@ -24,3 +24,4 @@ add_executable(tokenize tools/tokenize.cpp)
 target_link_libraries(tokenize PRIVATE spillway_tokenizer)
 
 add_subdirectory(fuzz)
+add_subdirectory(gpu)

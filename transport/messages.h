@@ -15,8 +15,13 @@ struct Activations {
   int stage = 0;
   std::vector<float> encoder;  // [source tokens, width]; past the encoder, its output
   std::vector<float> decoder;  // [segment tokens, width]
+  // Between linked devices those are empty, and this many numbers come over the link.
+  std::int64_t encoder_on_device = 0;
+  std::int64_t decoder_on_device = 0;
 
-  void serialize(auto& archive) { archive(step, stage, encoder, decoder); }
+  void serialize(auto& archive) {
+    archive(step, stage, encoder, decoder, encoder_on_device, decoder_on_device);
+  }
 };
 
 // To a worker: finish the steps in hand, then return. To the coordinator: wake up.

@@ -29,20 +29,31 @@ endif()
 # Back ends on libtorch are modules beside the program, loaded only by the ranks that use them.
 # Torch's own CMake package is passed over because it demands a CUDA toolkit.
 find_path(TORCH_INCLUDE_DIR ATen/ATen.h HINTS ${SPILLWAY_TORCH_DIR}/include REQUIRED)
-function(add_torch_module name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;TORCH_LIBRARIES" ${ARGN})
-  add_library(${name} MODULE ${ARG_SOURCES})
-  foreach(library ${ARG_TORCH_LIBRARIES})
+function(link_torch target)
+  foreach(library ${ARGN})
     find_library(TORCH_${library} ${library} HINTS ${SPILLWAY_TORCH_DIR}/lib REQUIRED)
-    target_link_libraries(${name} PRIVATE ${TORCH_${library}})
+    target_link_libraries(${target} PUBLIC ${TORCH_${library}})
   endforeach()
-  target_include_directories(${name} SYSTEM PRIVATE ${TORCH_INCLUDE_DIR})
-  target_include_directories(${name} PRIVATE $<TARGET_PROPERTY:spillway_worker,INCLUDE_DIRECTORIES>)
+endfunction()
+
+function(add_module name)
+  add_library(${name} MODULE ${ARGN})
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   add_dependencies(spillway_worker ${name})
 endfunction()
 
-add_torch_module(spillway_aten SOURCES kernels/aten/aten_kernels.cpp TORCH_LIBRARIES torch_cpu c10)
+add_library(spillway_aten_kernels OBJECT kernels/aten/aten_kernels.cpp)
+target_include_directories(spillway_aten_kernels SYSTEM PUBLIC ${TORCH_INCLUDE_DIR})
+target_include_directories(spillway_aten_kernels PUBLIC
+                           $<TARGET_PROPERTY:spillway_worker,INCLUDE_DIRECTORIES>)
+link_torch(spillway_aten_kernels torch_cpu c10)
+
+add_module(spillway_aten kernels/aten/entry.cpp)
+target_link_libraries(spillway_aten PRIVATE spillway_aten_kernels)
+
+add_subdirectory(kernels/cuda)
+set_source_files_properties(back_ends.cpp PROPERTIES COMPILE_DEFINITIONS
+                            SPILLWAY_CUDA_VERSION="${SPILLWAY_CUDA_VERSION}")
 
 file(GLOB_RECURSE version_headers ${TORCH_INCLUDE_DIR}/torch/*/version.h)
 foreach(header ${version_headers})

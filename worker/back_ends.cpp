@@ -11,6 +11,7 @@
 #include "worker/host_device.h"
 #include "worker/kernels/aten/entry.h"
 #include "worker/kernels/cpu/instruction_sets.h"
+#include "worker/kernels/cuda/entry.h"
 
 namespace spillway {
 namespace {
@@ -53,8 +54,24 @@ std::unique_ptr<Kernels> make_cpu_kernels(std::string_view name, ThreadPool& poo
   return std::unique_ptr<Kernels>(make(pool.size()));
 }
 
+std::string gpu_kernels_name() {
+  const char* given = std::getenv("SPILLWAY_GPU_KERNELS");
+  std::string wanted = given && *given ? given : "aten";
+  if (wanted != "aten" && wanted != "fused") {
+    refuse("SPILLWAY_GPU_KERNELS is '{}', not aten or fused", wanted);
+  }
+  return wanted;
+}
+
+std::string cuda_version() { return SPILLWAY_CUDA_VERSION; }
+
 std::unique_ptr<Device> open_device(int gpu, ThreadPool& pool) {
-  if (gpu >= 0) refuse("the plan uses GPU {}, but this build has no CUDA back end", gpu);
+  if (gpu >= 0) {
+    const bool fused = gpu_kernels_name() == "fused";
+    auto* open =
+        module_entry<decltype(spillway_cuda_device)>("libspillway_cuda.so", "spillway_cuda_device");
+    return std::unique_ptr<Device>(open(gpu, fused));
+  }
   return std::make_unique<HostDevice>(make_cpu_kernels(cpu_kernels_name(), pool));
 }
 

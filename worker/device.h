@@ -9,6 +9,8 @@
 
 namespace spillway {
 
+class DeviceNetwork;
+
 using Buffer = std::shared_ptr<std::byte>;
 
 // A point in a queue. Null is a point that has already passed.
@@ -28,6 +30,8 @@ class Device {
   virtual ~Device() = default;
 
   virtual Kernels& kernels() = 0;
+  // What links it to the devices of other ranks. Only a GPU has one.
+  virtual DeviceNetwork* network() { return nullptr; }
 
   // Whether kernels can read and write host memory, so that nothing needs copying.
   virtual bool shares_host_memory() const = 0;

@@ -11,22 +11,34 @@
 namespace spillway {
 namespace {
 
-// The quickest of several products of `rows` rows, in seconds.
-double time_product(Device& device, RandomInputs& random, const Matrix& weights, int rows) {
+// The quickest of several turns of work on the compute queue, in seconds.
+double time_quickest(Device& device, const auto& work) {
   using Clock = std::chrono::steady_clock;
-  const Product product{
-      .input = random.matrix(device.kernels().operand_type(weights.type), rows, weights.columns),
-      .weights = weights,
-      .output = random.matrix(DType::float32, rows, weights.rows)};
   auto quickest = Clock::duration::max();
   const auto deadline = Clock::now() + std::chrono::milliseconds(30);
   for (int turn = 0; turn < 3 || Clock::now() < deadline; ++turn) {
     const auto start = Clock::now();
-    device.kernels().multiply(product);
+    work();
     device.finish(Device::Queue::compute);
     quickest = std::min(quickest, Clock::now() - start);
   }
   return std::chrono::duration<double>(quickest).count();
+}
+
+double time_product(Device& device, RandomInputs& random, const Matrix& weights, int rows) {
+  const Product product{
+      .input = random.matrix(device.kernels().operand_type(weights.type), rows, weights.columns),
+      .weights = weights,
+      .output = random.matrix(DType::float32, rows, weights.rows)};
+  return time_quickest(device, [&] { device.kernels().multiply(product); });
+}
+
+double upload_speed(Device& device, Bytes bytes) {
+  if (device.shares_host_memory()) return 0;
+  const Buffer from = device.allocate_host(bytes);
+  const Buffer to = device.allocate(bytes);
+  const auto upload = [&] { device.upload(Device::Queue::compute, to.get(), from.get(), bytes); };
+  return static_cast<double>(bytes) / time_quickest(device, upload);
 }
 
 }  // namespace
@@ -43,7 +55,8 @@ ComputeSpeed measure_compute(int gpu, int threads, Precision precision, Bytes me
   some.rows = gpu < 0 ? std::min(outputs, 512L * threads) : outputs;
   return {2.0 * many_rows * inputs * static_cast<double>(some.rows) /
               time_product(*device, random, some, many_rows),
-          static_cast<double>(all.bytes()) / time_product(*device, random, all, 1)};
+          static_cast<double>(all.bytes()) / time_product(*device, random, all, 1),
+          upload_speed(*device, memory / 8)};
 }
 
 std::vector<KernelCheck> check_kernels(int gpu, int threads, DType type) {

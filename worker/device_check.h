@@ -13,12 +13,19 @@ namespace spillway {
 // that SPILLWAY_KERNELS names.
 std::string cpu_kernels_name();
 
+// "aten", or "fused" if SPILLWAY_GPU_KERNELS says so.
+std::string gpu_kernels_name();
+
+// Of the toolkit that the CUDA module was built with; empty if there is no module.
+std::string cuda_version();
+
 // Of the libtorch that this was built against.
 std::string libtorch_version();
 
 struct ComputeSpeed {
   double flops = 0;             // a second, in a product with many rows
   double bytes_per_second = 0;  // of weights, in a product with one row
+  double upload = 0;            // bytes a second, from host memory to a GPU
 };
 
 // Takes about a tenth of a second and at most `memory` bytes.

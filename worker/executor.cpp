@@ -56,8 +56,8 @@ void Executor::list_matrices(const Stage& stage, Load load, std::vector<WeightId
   }
 }
 
-std::vector<Choice> Executor::run(const Stage& stage, const StepLayout& layout,
-                                  Activations& activations) {
+std::vector<Choice> Executor::run(const Stage& stage, const StepLayout& layout, Cargo& cargo) {
+  using enum Cargo::Side;
   const std::int64_t source_rows = layout.encoder.rows();
   if (source_rows + layout.decoder.rows() > pipeline_.step_tokens) {
     fail("a step has more than the plan's {} tokens", pipeline_.step_tokens);
@@ -65,13 +65,13 @@ std::vector<Choice> Executor::run(const Stage& stage, const StepLayout& layout,
   const bool encodes = stage.first_block < model_.encoder_blocks;
   pass_ = {&layout, encodes ? &layout.encoder : &layout.decoder};
   index_upload_.fill(device_, std::as_bytes(std::span(layout.indices)));
-  pass_.stream = receive(source_rows, activations.encoder);
+  pass_.stream = cargo.unload(encoder, source_rows, memory_.stream.get());
   if (!encodes) {
     // The encoder's output is only multiplied from here on, so it moves in among the operands.
     const Matrix encoded = pass_.stream;
     pass_.encoded = operands(memory_.operand, source_rows, encoded.columns);
     if (source_rows > 0) kernels_.gather({.from = encoded, .output = pass_.encoded});
-    pass_.stream = receive(layout.decoder.rows(), activations.decoder);
+    pass_.stream = cargo.unload(decoder, layout.decoder.rows(), memory_.stream.get());
   }
 
   for (int index = stage.first_block; index < stage.end_block; ++index) {
@@ -80,7 +80,7 @@ std::vector<Choice> Executor::run(const Stage& stage, const StepLayout& layout,
   }
 
   if (stage.end_block < std::ssize(model_.blocks)) {
-    hand_over(pass_.stream, encodes ? activations.encoder : activations.decoder);
+    cargo.load(encodes ? encoder : decoder, pass_.stream);
   }
   device_.finish(compute);
   weights_.check_files_unchanged();
@@ -285,17 +285,6 @@ Matrix Executor::block_input(std::int64_t columns) const {
 
 const std::int32_t* Executor::indices(StepLayout::Run run) const {
   return reinterpret_cast<const std::int32_t*>(index_upload_.buffer.get()) + run.first;
-}
-
-Matrix Executor::receive(std::int64_t rows, const std::vector<float>& values) {
-  const Matrix stream = floats(memory_.stream, rows, rows ? std::ssize(values) / rows : 0);
-  if (!values.empty()) device_.upload(compute, stream.data, values.data(), stream.bytes());
-  return stream;
-}
-
-void Executor::hand_over(const Matrix& stream, std::vector<float>& values) {
-  keep(std::exchange(values, std::vector<float>(stream.rows * stream.columns)));
-  device_.download(values.data(), stream.data, stream.bytes());
 }
 
 std::byte* Executor::Upload::fill(Device& device, std::span<const std::byte> bytes) {

@@ -6,7 +6,7 @@
 
 #include "model/model.h"
 #include "planner/plan.h"
-#include "transport/messages.h"
+#include "worker/cargo.h"
 #include "worker/rank_memory.h"
 #include "worker/step_layout.h"
 #include "worker/weights.h"
@@ -29,9 +29,10 @@ class Executor {
   // Appends those that must be paged, in order, for Weights::expect.
   void list_matrices(const Stage& stage, Load load, std::vector<WeightId>& order) const;
   Weights& weights() { return weights_; }
+  const Workspace& columns() const { return memory_.columns; }
 
-  // Takes `activations` through the stage, in place. The stage with the head returns its choices.
-  std::vector<Choice> run(const Stage& stage, const StepLayout& layout, Activations& activations);
+  // Takes `cargo` through the stage, in place. The stage with the head returns its choices.
+  std::vector<Choice> run(const Stage& stage, const StepLayout& layout, Cargo& cargo);
 
  private:
   void apply(const Block& block, const Embed& embed);
@@ -54,8 +55,6 @@ class Executor {
   Matrix block_input(std::int64_t columns) const;
   std::int64_t outputs(const Linear& linear) const { return model_.weights[linear.weight].rows; }
   const std::int32_t* indices(StepLayout::Run run) const;
-  Matrix receive(std::int64_t rows, const std::vector<float>& values);
-  void hand_over(const Matrix& stream, std::vector<float>& values);
 
   // Holds host memory that a queued copy reads, until the stage is done.
   template <typename Value>

@@ -60,7 +60,8 @@ Result try_rotation(Kernels& kernels, RandomInputs& random, DType /*type*/) {
 }
 
 Result try_attention(Kernels& kernels, RandomInputs& random, DType type) {
-  const int head_size = random.between(1, random.between(0, 1) ? 20 : 256);
+  const int unit = random.between(0, 1) ? 8 : 1;  // flash attention takes multiples of 8
+  const int head_size = unit * random.between(1, (random.between(0, 1) ? 24 : 256) / unit);
   const int kv_heads = random.between(1, 3);
   const int heads = kv_heads * random.between(1, 3);
   std::vector<QueryGroup> groups;
@@ -119,12 +120,14 @@ std::vector<KernelCheck> compare_kernels(Device& tested, Device& reference, DTyp
   constexpr double reordered = 2e-5;
   constexpr double rounded = 4.0 / 256;
   const bool rounds = tested.kernels().operand_type(type) != float32;
+  // Tensor cores cut sums short instead of rounding them, so there the errors add up.
+  const double summed = rounds && !tested.shares_host_memory() ? 10 * reordered : reordered;
   struct Trial {
     const char* name;
     Result (*run)(Kernels&, RandomInputs&, DType);
     double tolerance;
   };
-  const std::array trials{Trial{"product", try_product<Quantization::none>, reordered},
+  const std::array trials{Trial{"product", try_product<Quantization::none>, summed},
                           Trial{"int8 product", try_product<Quantization::int8>, rounded},
                           Trial{"int4 product", try_product<Quantization::int4>, rounded},
                           Trial{"gather", try_gather, reordered},

@@ -1,6 +1,7 @@
 #include "worker/stage_loop.h"
 
 #include <algorithm>
+#include <thread>
 
 namespace spillway {
 namespace {
@@ -9,32 +10,63 @@ double seconds(auto duration) { return std::chrono::duration<double>(duration).c
 
 }  // namespace
 
+std::set<Route> routes_between_gpus(const Plan& plan) {
+  std::set<Route> routes;
+  for (const Pipeline& pipeline : plan.pipelines) {
+    for (std::size_t next = 1; next < pipeline.stages.size(); ++next) {
+      const Rank from = pipeline.stages[next - 1].rank;
+      const Rank to = pipeline.stages[next].rank;
+      if (from != to && plan.ranks[from].gpu >= 0 && plan.ranks[to].gpu >= 0) {
+        routes.emplace(from, to);
+      }
+    }
+  }
+  return routes;
+}
+
 StageLoop::StageLoop(const Model& model, const Plan& plan, int pipeline, Transport& transport,
-                     Device& device, ThreadPool& pool, const std::filesystem::path& offload_folder)
+                     Device& device, ThreadPool& pool, const std::filesystem::path& offload_folder,
+                     DeviceLinks links)
     : pipeline_index_(pipeline),
       pipeline_(plan.pipelines[pipeline]),
       transport_(transport),
       agenda_(model, pipeline_, transport.rank()),
-      executor_(model, plan, pipeline_, transport.rank(), device, pool, offload_folder) {}
+      executor_(model, plan, pipeline_, transport.rank(), device, pool, offload_folder),
+      courier_(pipeline_, executor_.columns(), transport, device, std::move(links)) {}
 
 void StageLoop::run() {
   while (true) {
     while (transport_.has_message(Channel::worker)) take_message();
-    if (stopping_ && agenda_.empty()) return;
+    if (stopping_ && agenda_.empty()) return wait_for_links(&Courier::is_sending);
     const std::vector<Agenda::Task> forecast = agenda_.forecast();
     if (executor_.weights().pages()) read_ahead(forecast);
-    if (!forecast.empty() && agenda_.can_start(forecast.front())) {
-      run_task(forecast.front());
-    } else {
+    if (forecast.empty() || !agenda_.can_start(forecast.front())) {
       take_message();
+    } else if (courier_.is_held_up()) {
+      wait_for_links(&Courier::is_held_up);
+    } else {
+      run_task(forecast.front());
     }
   }
 }
 
 void StageLoop::take_message() {
+  const Message message = transport_.receive(Channel::worker);
   std::visit(Overloaded{[&](Stop) { stopping_ = true; },
-                        [&](auto&& work) { agenda_.add(std::forward<decltype(work)>(work)); }},
-             unpack_for_worker(transport_.receive(Channel::worker).payload));
+                        [&](Step&& step) { agenda_.add(std::move(step)); },
+                        [&](Activations&& activations) {
+                          courier_.collect(activations, message.from);
+                          agenda_.add(std::move(activations));
+                        }},
+             unpack_for_worker(message.payload));
+}
+
+// Without a deadline: the other rank may be in a long stage, and its death comes as a message.
+void StageLoop::wait_for_links(bool (Courier::*busy)()) {
+  while ((courier_.*busy)()) {
+    if (transport_.has_message(Channel::worker)) take_message();
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
 }
 
 // The disk works on while this rank waits: for the steps in hand, then for the likeliest next one,
@@ -62,8 +94,8 @@ void StageLoop::run_task(Agenda::Task task) {
   const double waited_before = executor_.weights().waited_seconds();
 
   Activations activations = agenda_.take_activations(task);
-  std::vector<Choice> choices =
-      executor_.run(pipeline_.stages[task.stage], work.layout, activations);
+  Cargo cargo = courier_.unpack(activations);
+  std::vector<Choice> choices = executor_.run(pipeline_.stages[task.stage], work.layout, cargo);
   agenda_.finish(task);
 
   idle_since_ = Clock::now();
@@ -75,11 +107,12 @@ void StageLoop::run_task(Agenda::Task task) {
   report(timing);
 
   if (++activations.stage == std::ssize(pipeline_.stages)) {
+    courier_.discard(activations);
     return report(StepResult{pipeline_index_, task.step, std::move(choices)});
   }
   const Rank next = pipeline_.stages[activations.stage].rank;
   if (next == transport_.rank()) return agenda_.add(std::move(activations));
-  transport_.send(next, Channel::worker, pack(WorkerMessage(std::move(activations))));
+  courier_.send(std::move(activations), next);
 }
 
 }  // namespace spillway

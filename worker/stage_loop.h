@@ -5,15 +5,20 @@
 
 #include "transport/transport.h"
 #include "worker/agenda.h"
+#include "worker/courier.h"
 #include "worker/executor.h"
 
 namespace spillway {
+
+// Where activations go straight from one GPU to another.
+std::set<Route> routes_between_gpus(const Plan& plan);
 
 // Takes steps and activations from the transport, runs this rank's stages, and passes them on.
 class StageLoop {
  public:
   StageLoop(const Model& model, const Plan& plan, int pipeline, Transport& transport,
-            Device& device, ThreadPool& pool, const std::filesystem::path& offload_folder);
+            Device& device, ThreadPool& pool, const std::filesystem::path& offload_folder,
+            DeviceLinks links = {});
 
   // Until the coordinator sends Stop and every step in hand is done.
   void run();
@@ -22,6 +27,7 @@ class StageLoop {
   using Clock = std::chrono::steady_clock;
 
   void take_message();
+  void wait_for_links(bool (Courier::*busy)());
   void read_ahead(const std::vector<Agenda::Task>& forecast);
   void run_task(Agenda::Task task);
 
@@ -30,6 +36,7 @@ class StageLoop {
   Transport& transport_;
   Agenda agenda_;
   Executor executor_;
+  Courier courier_;
   bool stopping_ = false;
   Clock::time_point idle_since_ = Clock::now();
 };

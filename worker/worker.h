@@ -13,7 +13,7 @@ namespace spillway {
 class Worker {
  public:
   // Loads the resident weights. Paged weights that cannot be read in place are copied to
-  // `offload_folder` first.
+  // `offload_folder` first. All ranks construct theirs at the same time, to link their GPUs.
   Worker(const Model& model, const Plan& plan, Transport& transport,
          const std::filesystem::path& offload_folder);
   ~Worker();
@@ -22,7 +22,7 @@ class Worker {
   void run();
 
  private:
-  class Loop;
+  struct Loop;
   Transport& transport_;
   std::unique_ptr<Loop> loop_;
 };

@@ -11,6 +11,8 @@ namespace {
 
 // Of what a limit leaves, for the libraries of each rank and for the rest of the machine.
 constexpr Bytes library_reserve = 256 * mib;
+// For CUDA's libraries: on the GPU with the kernels' temporaries, and again on its host.
+constexpr Bytes cuda_reserve = 1536 * mib;
 constexpr double usable_share = 0.9;
 
 class Assembler {
@@ -21,6 +23,7 @@ class Assembler {
       ++host.ranks;
       for (const MemoryLimit& limit : rank.limits) ++host.limit_sharers[limit.source];
       for (const int core : rank.cores) ++host.core_sharers[core];
+      if (rank.gpu) ++gpu_sharers_[rank.gpu->uuid];
     }
   }
 
@@ -62,8 +65,8 @@ class Assembler {
     };
     const MemoryLimit& tightest = *std::ranges::min_element(rank.limits, {}, share);
     const Bytes room = share(tightest);
-    return {tightest.source,
-            static_cast<Bytes>(usable_share * std::max(room - library_reserve, room / 2))};
+    const Bytes reserve = library_reserve + (rank.gpu ? cuda_reserve : 0);
+    return {tightest.source, static_cast<Bytes>(usable_share * std::max(room - reserve, room / 2))};
   }
 
   void add_rank(const RankFindings& rank, int number, Bytes memory) {
@@ -83,10 +86,15 @@ class Assembler {
         {.node = number,
          .threads = rank.threads > 0 ? rank.threads : std::max(1, static_cast<int>(share + 1e-6)),
          .most_threads = rank.threads > 0 ? rank.threads : std::max(1, allowed)});
+    if (!rank.gpu) return;
+    const Bytes room = rank.gpu->free / gpu_sharers_[rank.gpu->uuid];
+    cluster_.ranks.back().gpu = rank.gpu->number;
+    cluster_.ranks.back().gpu_memory = std::max(room - cuda_reserve, room / 2);
   }
 
   std::span<const RankFindings> ranks_;
   std::map<std::string, Host> hosts_;
+  std::map<std::string, int> gpu_sharers_;
   Cluster cluster_;
   std::vector<double> cores_;  // by node
 };

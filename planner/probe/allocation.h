@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "planner/cluster.h"
+#include "planner/probe/gpus.h"
 #include "planner/probe/limits.h"
 
 namespace spillway {
@@ -17,6 +18,7 @@ struct RankFindings {
   std::vector<int> cores;
   std::optional<int> core_quota;
   Bytes disk_room = 0;
+  std::optional<Gpu> gpu;
   std::string kernels;
 
   std::optional<Bytes> cpu_budget;
@@ -24,7 +26,8 @@ struct RankFindings {
   int threads = 0;  // 0 follows the cores
 
   void serialize(auto& archive) {
-    archive(host, limits, cores, core_quota, disk_room, kernels, cpu_budget, disk_budget, threads);
+    archive(host, limits, cores, core_quota, disk_room, gpu, kernels, cpu_budget, disk_budget,
+            threads);
   }
 };
 

@@ -1,6 +1,5 @@
 #include "worker/kernels/aten/aten_kernels.h"
 
-#include <ATen/Parallel.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/arange.h>
@@ -12,13 +11,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "worker/kernels/aten/entry.h"
-
 namespace spillway {
 namespace {
-
-// Work is cut into pieces of about this many numbers, since no plan counts ATen's temporaries.
-constexpr std::int64_t piece = 1 << 20;
 
 at::ScalarType scalar_type(DType type) {
   return type == DType::float32 ? at::kFloat : type == DType::bfloat16 ? at::kBFloat16 : at::kHalf;
@@ -97,7 +91,7 @@ void AtenKernels::arrange(const Matrix& host_rows, const Matrix& weights, std::i
 at::Tensor AtenKernels::sum_products(const at::Tensor& input, const at::Tensor& weights) const {
   const at::Tensor wide_input = input.to(at::kFloat);
   std::vector<at::Tensor> parts;
-  for (const at::Tensor& rows : weights.split(divide_up(piece, weights.size(1)))) {
+  for (const at::Tensor& rows : weights.split(divide_up(piece_ / 4, weights.size(1)))) {
     parts.push_back(wide_input.mm(rows.to(at::kFloat).t()));
   }
   return at::cat(parts, 1);
@@ -107,31 +101,36 @@ at::Tensor AtenKernels::sum_products(const at::Tensor& input, const at::Tensor& 
 at::Tensor AtenKernels::weigh(const at::Tensor& input, const Matrix& weights) const {
   if (!weights.precision().quantized()) return sum_products(input, view(weights));
   std::vector<at::Tensor> parts;
-  for (const at::Tensor& rows : view(weights).split(divide_up(4 * piece, weights.columns))) {
+  for (const at::Tensor& rows : view(weights).split(divide_up(piece_, weights.columns))) {
     parts.push_back(sum_products(input, dequantize(rows, weights).to(input.scalar_type())));
   }
   return at::cat(parts, 1);
 }
 
 void AtenKernels::multiply(const Product& product) {
-  const std::int64_t outputs = product.output.columns;
-  const std::int64_t most = divide_up(4 * piece, std::max(outputs, product.input.columns));
-  for (std::int64_t first = 0; first < product.input.rows; first += most) {
-    const std::int64_t count = std::min(most, product.input.rows - first);
-    const auto rows = [&](const Matrix& matrix) { return view(matrix.row_range(first, count)); };
-    at::Tensor x = weigh(rows(product.input), product.weights);
-    if (product.bias) x += view(product.bias, outputs);
-    x = activate(product.activation, x);
-    if (product.gate.data) x *= rows(product.gate);
-    deliver(x, rows(product.output), product.add_to_output);
-  }
+  const std::int64_t columns = std::max(product.output.columns, product.input.columns);
+  in_pieces(product.input.rows, columns, [&](std::int64_t first, std::int64_t count) {
+    Product part = product;
+    part.input = product.input.row_range(first, count);
+    part.output = product.output.row_range(first, count);
+    if (part.gate.data) part.gate = product.gate.row_range(first, count);
+    complete(part, weigh(view(part.input), part.weights));
+  });
+}
+
+void AtenKernels::complete(const Product& product, const at::Tensor& sums) {
+  if (product.bias) sums.add_(view(product.bias, product.output.columns));
+  const at::Tensor x = activate(product.activation, sums);
+  if (product.gate.data) x.mul_(view(product.gate));
+  deliver(x, view(product.output), product.add_to_output);
 }
 
 void AtenKernels::gather(const Gather& gather) {
   at::Tensor rows = view(gather.from);
   if (gather.rows) rows = rows.index_select(0, view(gather.rows, gather.output.rows));
-  deliver(dequantize(rows, gather.from).to(at::kFloat) * gather.scale, view(gather.output),
-          gather.add_to_output);
+  rows = dequantize(rows, gather.from);
+  if (gather.scale != 1) rows = rows.to(at::kFloat) * gather.scale;
+  deliver(rows, view(gather.output), gather.add_to_output);
 }
 
 void AtenKernels::normalize(const Normalization& normalization) {
@@ -160,7 +159,7 @@ void AtenKernels::remember(const Matrix& keys_and_values, const std::int32_t* sl
 void AtenKernels::attend(const Attend& attend) {
   const std::int64_t heads = attend.queries.columns / attend.cache.head_size;
   for (const QueryGroup& group : *attend.groups) {
-    const int most = static_cast<int>(divide_up(4 * piece, heads * group.keys));
+    const int most = static_cast<int>(divide_up(piece_, heads * group.keys));
     for (int row = 0; row < group.rows; row += most) {
       attend_group(attend, group.part(row, most));
     }
@@ -199,8 +198,3 @@ void AtenKernels::attend_group(const Attend& attend, const QueryGroup& group) co
 }
 
 }  // namespace spillway
-
-spillway::Kernels* spillway_aten_kernels(int threads) {
-  at::set_num_threads(threads);
-  return new spillway::AtenKernels(at::kCPU);
-}

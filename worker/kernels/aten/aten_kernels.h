@@ -14,7 +14,9 @@ namespace spillway {
 // processors that have none.
 class AtenKernels : public Kernels {
  public:
-  explicit AtenKernels(c10::Device device) : device_(device) {}
+  // No plan counts ATen's temporaries, so work is cut into pieces of about `piece` numbers.
+  explicit AtenKernels(c10::Device device, std::int64_t piece = 1 << 22)
+      : device_(device), piece_(piece) {}
 
   void arrange(const Matrix& host_rows, const Matrix& weights, std::int64_t first_row) override;
   void multiply(const Product& product) override;
@@ -26,6 +28,16 @@ class AtenKernels : public Kernels {
   void attend(const Attend& attend) override;
 
  protected:
+  c10::Device device() const { return device_; }
+  std::int64_t piece() const { return piece_; }
+  // Calls `work(first_row, rows)` for each piece of a matrix.
+  void in_pieces(std::int64_t rows, std::int64_t columns, const auto& work) const {
+    const std::int64_t most = divide_up(piece_, columns);
+    for (std::int64_t first = 0; first < rows; first += most) {
+      work(first, std::min(most, rows - first));
+    }
+  }
+
   at::Tensor view(const Matrix& matrix) const;  // bytes, if it is quantised
   at::Tensor view(const float* values, std::int64_t count) const;
   at::Tensor view(const std::int32_t* indices, std::int64_t count) const;
@@ -33,12 +45,15 @@ class AtenKernels : public Kernels {
 
   // input · weightsᵀ, summed and returned in float32.
   virtual at::Tensor sum_products(const at::Tensor& input, const at::Tensor& weights) const;
+  // The rest of a product. May overwrite `sums`.
+  virtual void complete(const Product& product, const at::Tensor& sums);
 
  private:
   at::Tensor weigh(const at::Tensor& input, const Matrix& weights) const;
   void attend_group(const Attend& attend, const QueryGroup& group) const;
 
   c10::Device device_;
+  std::int64_t piece_;
 };
 
 }  // namespace spillway

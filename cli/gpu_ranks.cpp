@@ -1,0 +1,85 @@
+#include "cli/gpu_ranks.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+
+#include "base/log.h"
+#include "cli/sharing.h"
+#include "worker/device_check.h"
+
+namespace spillway {
+namespace {
+
+// Arguments pass through the environment, since mpirun would take a prompt of ":" for its own.
+std::string argument_variable(std::size_t index) {
+  return fmt::format("SPILLWAY_ARGUMENT_{}", index);
+}
+
+// mpirun closes descriptors for its ranks, as of `--input <(...)`, but keeps them itself.
+std::string as_seen_from_a_rank(std::string argument) {
+  constexpr std::string_view own = "/dev/fd/";
+  const std::size_t at = argument.starts_with("--") ? argument.find('=') + 1 : 0;
+  if (argument.compare(at, own.size(), own) != 0) return argument;
+  return argument.replace(at, own.size(), fmt::format("/proc/{}/fd/", ::getpid()));
+}
+
+bool was_launched() {
+  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"},
+                             [](const char* name) { return std::getenv(name) != nullptr; });
+}
+
+bool computes(const Command& command) {
+  if (const auto* plan = std::get_if<PlanOptions>(&command)) return plan->cluster.empty();
+  return !std::holds_alternative<ConvertOptions>(command) &&
+         !std::holds_alternative<PrintText>(command);
+}
+
+std::vector<Gpu> usable_gpus() { return cuda_version().empty() ? std::vector<Gpu>() : find_gpus(); }
+
+}  // namespace
+
+std::vector<const char*> command_line(int count, const char* const* words) {
+  std::vector<const char*> all(words, words + count);
+  while (const char* word = std::getenv(argument_variable(all.size()).c_str())) all.push_back(word);
+  return all;
+}
+
+void restart_for_gpus(const Command& command, const std::vector<const char*>& words) {
+  if (was_launched() || !computes(command)) return;
+  const std::size_t gpus = usable_gpus().size();
+  if (gpus < 2) return;
+  for (std::size_t index = 1; index < words.size(); ++index) {
+    ::setenv(argument_variable(index).c_str(), as_seen_from_a_rank(words[index]).c_str(), 1);
+  }
+  const std::string ranks = std::to_string(gpus);
+  const std::string hosts = "localhost:" + ranks;  // not the other nodes of an allocation
+  const std::string program = std::filesystem::read_symlink("/proc/self/exe");
+  ::execlp("mpirun", "mpirun", "--allow-run-as-root", "--oversubscribe", "--quiet", "--bind-to",
+           "none", "--host", hosts.c_str(), "-np", ranks.c_str(), program.c_str(), nullptr);
+  warn("using one of {} GPUs, since mpirun cannot be started: {}", gpus, std::strerror(errno));
+}
+
+std::optional<Gpu> claim_gpu(Transport& transport) {
+  std::vector<Gpu> seen;
+  together(transport, [&] {
+    if (cuda_version().empty() && !find_gpus().empty()) {
+      warn("computing on the processor, since this Spillway was built without CUDA");
+    }
+    seen = usable_gpus();
+  });
+  const char* share = std::getenv("SPILLWAY_SHARE_GPUS");
+  std::optional<Gpu> own = deal_gpus(from_all_ranks(transport, seen),
+                                     share && std::string_view(share) == "1")[transport.rank()];
+  together(transport, [&] {
+    if (own) own->free = free_memory_of(*own);
+  });
+  return own;
+}
+
+}  // namespace spillway

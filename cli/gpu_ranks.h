@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "cli/options.h"
+#include "planner/probe/gpus.h"
+#include "transport/transport.h"
+
+// One rank for each GPU.
+namespace spillway {
+
+// The command line, which is that of the process that restarted as this one, if one did.
+std::vector<const char*> command_line(int count, const char* const* words);
+
+// If no launcher started this process and the command could use several GPUs, replaces the process
+// with mpirun and a rank for each.
+void restart_for_gpus(const Command& command, const std::vector<const char*>& words);
+
+// This rank's GPU, with its free memory. Every rank calls this.
+std::optional<Gpu> claim_gpu(Transport& transport);
+
+}  // namespace spillway

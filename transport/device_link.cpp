@@ -1,0 +1,113 @@
+#include "transport/device_link.h"
+
+#include <chrono>
+#include <cstdlib>
+#include <span>
+#include <thread>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "transport/collective.h"
+
+namespace spillway {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::chrono::duration<double> link_timeout() {
+  const char* text = std::getenv("SPILLWAY_LINK_TIMEOUT");
+  if (!text || !*text) return 60s;
+  char* end = nullptr;
+  const double seconds = std::strtod(text, &end);
+  if (*end || !(seconds > 0))
+    refuse("SPILLWAY_LINK_TIMEOUT is '{}', not a number of seconds", text);
+  return std::chrono::duration<double>(seconds);
+}
+
+// Rank 0's wish counts for all.
+std::string wanted_link(Transport& transport) {
+  const char* own = std::getenv("SPILLWAY_LINK");
+  std::string wanted = broadcast(transport, own ? own : "");
+  if (!wanted.empty() && wanted != "nccl" && wanted != "mpi") {
+    refuse("SPILLWAY_LINK is '{}', not nccl or mpi", wanted);
+  }
+  return wanted;
+}
+
+// Both ends of each route get its invitation.
+std::map<Route, std::string> exchange_invitations(Transport& transport,
+                                                  const std::set<Route>& routes,
+                                                  DeviceNetwork* network) {
+  std::map<Route, std::string> invitations;
+  together(transport, [&] {
+    for (const Route& route : routes) {
+      if (route.first == transport.rank()) invitations[route] = network->invite();
+    }
+  });
+  for (const auto& [route, invitation] : invitations) {
+    const auto bytes = std::as_bytes(std::span(invitation));
+    transport.send(route.second, Channel::setup, {bytes.begin(), bytes.end()});
+  }
+  for (const Route& route : routes) {
+    if (route.second != transport.rank()) continue;
+    const Payload bytes = transport.receive_from(route.first, Channel::setup);
+    invitations[route].assign(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  }
+  return invitations;
+}
+
+// All ranks take the routes in one order, so none waits for another that waits for it. A rank goes
+// on after a failure, since its other peers would wait out their deadlines.
+DeviceLinks connect_all(Transport& transport, const std::set<Route>& routes,
+                        DeviceNetwork* network) {
+  DeviceLinks links;
+  std::optional<Failure> first;
+  for (const auto& invited : exchange_invitations(transport, routes, network)) {
+    const auto failure = failure_of([&] {
+      const auto [from, to] = invited.first;
+      if (from == transport.rank()) {
+        links.to[to] = network->connect(invited.second, DeviceLink::End::sending);
+      } else {
+        links.from[from] = network->connect(invited.second, DeviceLink::End::receiving);
+      }
+    });
+    if (!first) first = failure;
+  }
+  together(transport, [&] {
+    if (first) first->raise();
+  });
+  return links;
+}
+
+}  // namespace
+
+void await_link(const std::function<bool()>& done, std::string_view what) {
+  const auto start = std::chrono::steady_clock::now();
+  const auto timeout = link_timeout();
+  while (!done()) {
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited > timeout) {
+      fail("{} took more than {} s; SPILLWAY_LINK=mpi does without NCCL", what, timeout.count());
+    }
+    // Most waits are over sooner than a sleep would be.
+    if (waited > 200us) std::this_thread::sleep_for(50us);
+  }
+}
+
+DeviceLinks link_devices(Transport& transport, const std::set<Route>& routes,
+                         DeviceNetwork* network) {
+  if (routes.empty()) return {};
+  const std::string wanted = wanted_link(transport);
+  if (wanted == "mpi") return {};
+  try {
+    return connect_all(transport, routes, network);
+  } catch (const Refusal&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    if (wanted == "nccl") throw;
+    if (transport.rank() == 0) warn("activations go through host memory: {}", error.what());
+    return {};
+  }
+}
+
+}  // namespace spillway

@@ -1,0 +1,59 @@
+# libspillway_cuda.so, if there is a CUDA toolkit and a libtorch built for its major version.
+option(SPILLWAY_CUDA "Build the CUDA module if its toolkit and libraries are found" ON)
+if(NOT SPILLWAY_CUDA)
+  return()
+endif()
+
+find_package(CUDAToolkit QUIET)
+find_library(TORCH_torch_cuda torch_cuda HINTS ${SPILLWAY_TORCH_DIR}/lib)
+# The runtime and NCCL must be the ones that libtorch loads, which its wheels put beside it.
+file(GLOB wheels LIST_DIRECTORIES true ${SPILLWAY_TORCH_DIR}/../nvidia/*)
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${wheels} ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
+find_library(NCCL_LIBRARY libnccl.so.2 HINTS ${wheels} ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
+find_library(CUDART_LIBRARY libcudart.so.${CUDAToolkit_VERSION_MAJOR}
+             HINTS ${wheels} ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
+if(TORCH_torch_cuda AND CUDAToolkit_FOUND)
+  find_library(TORCH_c10_cuda c10_cuda HINTS ${SPILLWAY_TORCH_DIR}/lib REQUIRED)
+  file(STRINGS ${TORCH_c10_cuda} same_runtime REGEX "^libcudart.so.${CUDAToolkit_VERSION_MAJOR}$")
+endif()
+if(NOT (same_runtime AND CUDAToolkit_NVCC_EXECUTABLE AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY))
+  message(NOTICE "Building without GPUs: they need nvcc, NCCL and a libtorch for nvcc's CUDA")
+  return()
+endif()
+set(SPILLWAY_CUDA_VERSION ${CUDAToolkit_VERSION_MAJOR}.${CUDAToolkit_VERSION_MINOR} PARENT_SCOPE)
+
+set(includes $<TARGET_PROPERTY:spillway_worker,INCLUDE_DIRECTORIES>)
+
+# These two the tests also link to simulated libraries. They are apart because libtorch's headers
+# bring another version of fmt.
+set(nccl ${PROJECT_SOURCE_DIR}/transport/nccl)
+add_library(spillway_cuda_links OBJECT ${nccl}/cuda_handles.cpp ${nccl}/nccl_network.cpp
+                                       ../../host_device.cpp)
+target_include_directories(spillway_cuda_links SYSTEM PUBLIC ${NCCL_INCLUDE_DIR}
+                                                             ${CUDAToolkit_INCLUDE_DIRS})
+target_include_directories(spillway_cuda_links PUBLIC ${includes})
+target_link_libraries(spillway_cuda_links PUBLIC spillway_transport)
+
+add_library(spillway_cuda_host OBJECT attention_batches.cpp batched_kernels.cpp cuda_device.cpp
+                                      fused_kernels.cpp)
+target_link_libraries(spillway_cuda_host PUBLIC spillway_aten_kernels spillway_cuda_links)
+
+# One file does not need CMake's CUDA language, whose detection takes longer than compiling it.
+# The driver compiles the PTX for GPUs that are not listed.
+add_custom_command(
+  OUTPUT fused.o
+  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2
+          -Xcompiler=-fPIC $<$<BOOL:${SPILLWAY_WERROR}>:--Werror=all-warnings>
+          -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_80,code=sm_80
+          -gencode=arch=compute_90,code=sm_90 -I$<JOIN:${includes},$<SEMICOLON>-I>
+          -MD -MF fused.d -MT fused.o -c ${CMAKE_CURRENT_SOURCE_DIR}/fused.cu -o fused.o
+  DEPENDS fused.cu
+  DEPFILE fused.d
+  COMMAND_EXPAND_LISTS VERBATIM)
+
+add_module(spillway_cuda torch_device.cpp fused.o)
+target_link_libraries(spillway_cuda PRIVATE spillway_cuda_host spillway_cuda_links spillway_aten_kernels
+                                            ${CUDART_LIBRARY} ${NCCL_LIBRARY})
+# No symbol of libtorch_cuda is named: loading it registers its operators.
+link_torch(spillway_cuda torch_cuda c10_cuda)
+target_link_options(spillway_cuda PRIVATE LINKER:--no-as-needed LINKER:--no-undefined)

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+#include "worker/kernels/kernels.h"
+
+// The hand-written kernels: each is one launch, on the current GPU's default stream.
+namespace spillway::fused {
+
+constexpr int largest_head_size = 256;
+
+// One query, and the keys that it sees.
+struct Query {
+  std::int32_t row;
+  std::int32_t position;
+  std::int32_t first_key;  // index into Attend::slots of the key at position 0
+  std::int32_t begin;      // positions [begin, end), which is not empty
+  std::int32_t end;
+};
+
+// `sums` is [rows, outputs], without gaps.
+void complete(const Product& product, const float* sums);
+void normalize(const Normalization& normalization);
+void rotate(const Matrix& heads, const Matrix& turns);
+void remember(const Matrix& keys_and_values, const std::int32_t* slots, const Cache& cache);
+// Reads the cache where it lies. `queries`, on the device, stands in for the groups and masks.
+void attend(const Attend& attend, const Query* queries, std::int64_t count);
+
+}  // namespace spillway::fused
