@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -90,6 +91,7 @@ def save(path: Path, ceilings: machine.Ceilings, contests: list[Contest]) -> Non
 
 def main() -> int:
     options = parse_options()
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # bench.gpu is for those
     by_name = {case.name: case for case in CASES}
     chosen = [by_name[name] for name in options.cases or by_name if name != "ceilings"]
     ceilings = find_ceilings(options.same_ceilings)

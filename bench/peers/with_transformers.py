@@ -11,8 +11,6 @@ from bench.peers import Batch, Generate, Job, main
 
 def load(job: Job) -> Generate:
     torch.set_num_threads(job.threads)
-    seq2seq = transformers.AutoConfig.from_pretrained(job.model).is_encoder_decoder
-    kind = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
     placement: dict[str, Any] = {}
     if job.weight_budget:
         placement = {
@@ -20,7 +18,17 @@ def load(job: Job) -> Generate:
             "max_memory": {"cpu": job.weight_budget},
             "offload_folder": str(Path(job.output).with_name("accelerate")),
         }
-    model = kind.from_pretrained(job.model, dtype=torch.bfloat16, **placement)
+    return generator(load_model(job.model, **placement), job.beams, "cpu")
+
+
+def load_model(folder: str, **placement: Any) -> Any:
+    seq2seq = transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder
+    kind = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
+    return kind.from_pretrained(folder, dtype=torch.bfloat16, **placement)
+
+
+def generator(model: Any, beams: int, device: str) -> Generate:
+    seq2seq = model.config.is_encoder_decoder
     pad = getattr(model.config, "pad_token_id", None) or 0
 
     def generate(batch: Batch, answer_tokens: int) -> Batch:
@@ -29,14 +37,14 @@ def load(job: Job) -> Generate:
             batch_first=True,
             padding_value=pad,
             padding_side="right" if seq2seq else "left",
-        )
+        ).to(device)
         with torch.inference_mode():
             tokens = model.generate(
                 input_ids=ids,
                 attention_mask=(ids != pad).long(),
                 pad_token_id=pad,
                 do_sample=False,
-                num_beams=job.beams,
+                num_beams=beams,
                 no_repeat_ngram_size=0,
                 min_new_tokens=answer_tokens,
                 max_new_tokens=answer_tokens,

@@ -8,6 +8,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 SPILLWAY = Path(os.environ.get("SPILLWAY_BINARY", ROOT / "build" / "spillway"))
 
+# Tests compute on the processor, whose answers are exact, unless they ask for a GPU.
+VISIBLE_GPUS = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1")
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
 
 def command(*args, ranks=1, mpi_options=()):
     launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", ranks, *mpi_options]

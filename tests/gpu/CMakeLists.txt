@@ -3,6 +3,7 @@ target_link_libraries(gpu_test PRIVATE spillway_worker GTest::gmock GTest::gtest
 target_compile_options(gpu_test PRIVATE -O0)
 
 set(two_ranks mpirun --allow-run-as-root --oversubscribe -np 2)
+add_test(NAME gpu_dealing COMMAND gpu_test --gtest_filter=GpuDealing.*)
 add_test(NAME gpu COMMAND gpu_test --gtest_filter=GpuKernels.*:GpuDevice.*)
 add_test(NAME gpu_link COMMAND ${two_ranks} $<TARGET_FILE:gpu_test> --gtest_filter=GpuLink.*)
 set_tests_properties(gpu gpu_link PROPERTIES SKIP_REGULAR_EXPRESSION "there is no GPU")
@@ -36,4 +37,4 @@ add_test(NAME simulated_gpu COMMAND gpu_test --gtest_filter=-GpuLink.* --gtest_b
 add_test(NAME simulated_gpu_link
          COMMAND ${two_ranks} $<TARGET_FILE:gpu_test> --gtest_filter=GpuLink.* --gtest_brief=1)
 set_tests_properties(simulated_gpu simulated_gpu_link PROPERTIES
-                     ENVIRONMENT LD_LIBRARY_PATH=${folder} FAIL_REGULAR_EXPRESSION SKIPPED)
+                     ENVIRONMENT "LD_LIBRARY_PATH=${folder};SPILLWAY_TEST_GPU=1")

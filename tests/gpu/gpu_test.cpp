@@ -20,10 +20,30 @@ constexpr auto compute = Device::Queue::compute;
 constexpr auto copy = Device::Queue::copy;
 constexpr std::array types = {DType::float32, DType::bfloat16, DType::float16};
 
+std::vector<int> deal(const std::vector<std::string>& seen_by_rank, bool share) {
+  std::vector<std::vector<Gpu>> seen;
+  for (const std::string& letters : seen_by_rank) {
+    std::vector<Gpu>& gpus = seen.emplace_back();
+    for (const char uuid : letters) gpus.push_back({static_cast<int>(gpus.size()), "", {uuid}});
+  }
+  std::vector<int> numbers;
+  for (const auto& gpu : deal_gpus(seen, share)) numbers.push_back(gpu ? gpu->number : -1);
+  return numbers;
+}
+
+TEST(GpuDealing, GivesEachGpuToOneRankHoweverTheyAreNumbered) {
+  using testing::ElementsAre;
+  EXPECT_THAT(deal({"ab", "ab", "ab", "cd", ""}, false), ElementsAre(0, 1, -1, 0, -1));
+  EXPECT_THAT(deal({"a", "b", "ba", "bac"}, false), ElementsAre(0, 0, -1, 2));
+  EXPECT_THAT(deal({"ab", "ab", "ab", "ab"}, true), ElementsAre(0, 1, 0, 1));
+}
+
 class OnGpu : public testing::Test {
  protected:
   void SetUp() override {
-    if (cuda_version().empty() || find_gpus().empty()) GTEST_SKIP() << "there is no GPU";
+    if (!cuda_version().empty() && !find_gpus().empty()) return;
+    ASSERT_EQ(std::getenv("SPILLWAY_TEST_GPU"), nullptr) << "a GPU was expected";
+    GTEST_SKIP() << "there is no GPU";
   }
 
   std::unique_ptr<Device> open(const char* kernels = "aten", int gpu = 0) {

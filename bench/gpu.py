@@ -1,0 +1,192 @@
+"""Times Spillway on one GPU beside transformers and accelerate, without the time to load."""
+
+import argparse
+import contextlib
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+from bench.checkpoints import Checkpoint, random_safetensors
+from bench.contenders import BINARY, Trial
+from bench.shapes import LLAMA_13B, M2M100_12B, Shape
+from bench.store import GIB, BenchError
+from bench.work import NUMBER_BYTES, Work, sizes_of
+
+PEER_BATCHES = (16, 64, 256, 512, 1024, 2048)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    shape: Shape
+    work: Work
+    target: float  # times the peer's tokens a second or, for one request, of memory bandwidth
+    cap: int | None = None  # bytes of GPU memory
+
+
+CASES = (
+    Case("M2M100-12B, GPU capped at 12 GiB", M2M100_12B, Work(2048, 25, 25), 5, 12 * GIB),
+    Case("M2M100-12B, resident", M2M100_12B, Work(2048, 25, 25), 3),
+    Case("Llama-13B, resident", LLAMA_13B, Work(512, 128, 64), 3),
+    Case("Llama-13B, one stream", LLAMA_13B, Work(1, 32, 256), 0.75),
+)
+
+
+def apart(function: Callable[..., float], *arguments: object) -> float:
+    """In a process of its own, which gives the GPU's memory back."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    import torch
+
+    def now() -> float:
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    start = now()
+    work()
+    return now() - start
+
+
+def memory_bandwidth() -> float:
+    """Bytes read and written a second, in a copy."""
+    import torch
+
+    device, size = ("cuda", 2 * GIB) if torch.cuda.is_available() else ("cpu", GIB // 16)
+    source, target = torch.ones(2, size, dtype=torch.uint8, device=device)
+    return 2 * size / min(seconds_of(lambda: target.copy_(source)) for _ in range(10))
+
+
+def peer_speed(checkpoint: Checkpoint, case: Case) -> float:
+    """Tokens a second in one batch, at the best of the sizes that fit."""
+    import torch
+
+    from bench.peers.with_transformers import generator, load_model
+
+    placement: dict[str, Any] = {"device_map": 0} if torch.cuda.is_available() else {}
+    if case.cap and placement:
+        total = torch.cuda.get_device_properties(0).total_memory
+        torch.cuda.set_per_process_memory_fraction(case.cap / total)
+        # accelerate counts only weights, so half is left for the cache and activations.
+        placement = {"device_map": "auto", "max_memory": {0: case.cap // 2, "cpu": 64 * GIB}}
+    model = load_model(str(checkpoint.folder), **placement)
+    generate = generator(model, case.work.beams, "cuda" if placement else "cpu")
+    prompts = case.work.prompts(checkpoint.config["vocab_size"])
+    answer = case.work.answer_tokens
+    generate(prompts[:1], 2)
+
+    def speed(size: int) -> float:
+        return size * answer / seconds_of(lambda: generate(prompts[:size], answer))
+
+    speeds = [0.0]
+    with contextlib.suppress(torch.OutOfMemoryError):
+        for size in sorted({min(size, len(prompts)) for size in PEER_BATCHES}):
+            speeds.append(speed(size))
+    if not any(speeds):
+        raise BenchError("transformers ran out of GPU memory at its smallest batch")
+    return max(speeds)
+
+
+@contextlib.contextmanager
+def gpu_use() -> Iterator[list[tuple[float, float]]]:
+    """Times, each with the share of the moment before it in which a kernel ran."""
+    samples: list[tuple[float, float]] = []
+    stop = threading.Event()
+    query = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits"]
+
+    def sample() -> None:
+        while shutil.which(query[0]) and not stop.wait(0.1):
+            text = subprocess.check_output([*query, "-i", os.environ["CUDA_VISIBLE_DEVICES"]])
+            samples.append((time.time(), float(text) / 100))
+
+    thread = threading.Thread(target=sample)
+    thread.start()
+    try:
+        yield samples
+    finally:
+        stop.set()
+        thread.join()
+
+
+def spillway_speed(trial: Trial, kernels: str) -> tuple[float, str]:
+    """Tokens a second from the first step to the last, and how busy the GPU was."""
+    source, trace = trial.scratch / "in.jsonl", trial.scratch / "trace.json"
+    source.write_text("".join(json.dumps({"prompt": ids}) + "\n" for ids in trial.prompts()))
+    command: list[object] = [
+        *(BINARY, "batch", trial.checkpoint.folder, "--input", source, "--output", trial.output),
+        *("--overwrite", "--trace", trace, "--dtype", "bfloat16", "--temperature", 0),
+        *("--num-beams", 1, "--ignore-eos", "--max-tokens", trial.work.answer_tokens),
+        *(("--max-memory", f"gpu={trial.budget}") if trial.budget else ()),
+    ]
+    with gpu_use() as samples:
+        environment = os.environ | {"SPILLWAY_GPU_KERNELS": kernels}
+        subprocess.run([str(word) for word in command], check=True, env=environment)
+    trial.check_answers()
+    steps = [event for event in json.loads(trace.read_text()) if event["ph"] == "X"]
+    seconds = (max(it["ts"] + it["dur"] for it in steps) - min(it["ts"] for it in steps)) / 1e6
+    end = trial.output.stat().st_mtime
+    shares = [share for moment, share in samples if end - seconds <= moment <= end]
+    busy = f"{statistics.mean(shares):.0%}" if shares else "not measured"
+    return trial.work.requests * trial.work.answer_tokens / seconds, busy
+
+
+def rows_of(case: Case) -> Iterator[list[str]]:
+    checkpoint = random_safetensors(case.shape)
+    if case.work.requests == 1:
+        sizes = sizes_of(checkpoint)
+        beside = "memory bandwidth"
+        base = apart(memory_bandwidth) / (NUMBER_BYTES * (sizes.decoder + sizes.head))
+    else:
+        beside = "accelerate" if case.cap else "transformers"
+        base = apart(peer_speed, checkpoint, case)
+    for kernels in ("aten", "fused"):
+        with tempfile.TemporaryDirectory() as scratch:
+            trial = Trial(checkpoint, case.work, case.cap, Path(scratch))
+            speed, busy = spillway_speed(trial, kernels)
+        verdict = f"{case.target:g}: {'met' if speed >= case.target * base else 'MISSED'}"
+        figures = [f"{speed:.1f}", f"{beside} {base:.1f}", f"{speed / base:.2f}"]
+        yield [case.name, kernels, *figures, verdict, busy]
+
+
+def shrunken(case: Case) -> Case:
+    shape = Shape(f"{case.shape.family}-speck", case.shape.family, 2, 128, 512, 2, 1000)
+    work = Work(min(case.work.requests, 4), 6, 3)
+    return replace(case, name=f"{case.name} (tiny)", shape=shape, work=work)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m bench.gpu", description=__doc__)
+    parser.add_argument("cases", nargs="*", type=int, help=f"from 1 to {len(CASES)}; all if none")
+    parser.add_argument("--tiny", action="store_true", help="only try the benchmark itself")
+    options = parser.parse_args()
+    if not set(options.cases) <= set(range(1, len(CASES) + 1)):
+        parser.error(f"the cases are 1 to {len(CASES)}")
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+
+    print("| case | kernels | tokens/s | beside | ratio | target | GPU busy |")
+    print("| --- " * 7 + "|", flush=True)
+    try:
+        for case in [CASES[number - 1] for number in options.cases] or CASES:
+            for row in rows_of(shrunken(case) if options.tiny else case):
+                print(f"| {' | '.join(row)} |", flush=True)
+    except (BenchError, subprocess.CalledProcessError) as error:
+        sys.exit(f"bench: {error}")
+
+
+if __name__ == "__main__":
+    main()

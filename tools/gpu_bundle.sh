@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# Packs build/gpu-check.tar.gz: all that the GPU checks need on a host that has only PyTorch's
+# Python, bash and a C and C++ library at least as new as this machine's.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+bundle=build/gpu-check
+rm -rf "$bundle"
+mkdir -p "$bundle"/{bin,lib,build,openmpi/components}
+
+mpi_path() { ompi_info --parsable --path "$1" | cut -d: -f3; }
+
+cp --parents pyproject.toml tools/gpu_check.py bench/*.py bench/peers/*.py \
+  tests/e2e/{conftest,harness,test_gpus,tiny_models,tiny_tokenizers}.py "$bundle"
+cp tools/gpu_run.sh "$bundle/run"
+cp -r build/{spillway,tests/gpu/gpu_test,libspillway_*.so,simulated_gpu} "$bundle/build"
+cp "$(command -v mpirun)" "$bundle/build/mpirun"
+
+# Open MPI for one host: the components for fabrics would bring their libraries along.
+for component in "$(mpi_path pkglibdir)"/mca_*.so; do
+  [[ ${component##*/} =~ ucx|ofi|openib|psm|uct|romio|treematch|monitoring ]] ||
+    cp "$component" "$bundle/openmpi/components"
+done
+cp -r "$(mpi_path pkgdatadir)" "$bundle/openmpi/data"
+
+ldd "$bundle"/build/{spillway,gpu_test,mpirun,*.so} "$bundle"/openmpi/components/* |
+  awk '$2 == "=>" && $3 ~ /^\// { print $3 }' | sort -u |
+  grep -vE '/(site|dist)-packages/|/lib(c|m|dl|rt|pthread|resolv|util|stdc\+\+|gcc_s)\.so' |
+  xargs cp -fLt "$bundle/lib"
+
+# Only these programs see the bundle's libraries, which could be too old for the host's own.
+for program in spillway gpu_test mpirun; do
+  cat >"$bundle/bin/$program" <<WRAPPER
+#!/bin/sh
+export LD_LIBRARY_PATH="\${LD_LIBRARY_PATH:+\$LD_LIBRARY_PATH:}\$GPU_CHECK_LIBRARIES"
+exec "\${0%/*}/../build/$program" "\$@"
+WRAPPER
+  chmod +x "$bundle/bin/$program"
+done
+
+tar -C build -c gpu-check | gzip -1 >"$bundle.tar.gz"
+size=$(($(stat -c %s "$bundle.tar.gz") >> 20))
+echo "$bundle.tar.gz: $size MiB" >&2
+[ "$size" -lt 60 ]
