@@ -42,7 +42,8 @@ target_link_libraries(spillway_cuda_host PUBLIC spillway_aten_kernels spillway_c
 # The driver compiles the PTX for GPUs that are not listed.
 add_custom_command(
   OUTPUT fused.o
-  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2
+  COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE}
+          -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2
           -Xcompiler=-fPIC $<$<BOOL:${SPILLWAY_WERROR}>:--Werror=all-warnings>
           -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_80,code=sm_80
           -gencode=arch=compute_90,code=sm_90 -I$<JOIN:${includes},$<SEMICOLON>-I>
