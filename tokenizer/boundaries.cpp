@@ -13,7 +13,7 @@ Boundaries::Boundaries(UBreakIteratorType type, const std::string& locale) {
 
 void Boundaries::set_text(std::string_view text) {
   UErrorCode status = U_ZERO_ERROR;
-  utext_openUTF8(text_.getAlias(), text.data(), std::ssize(text), &status);
+  utext_openUTF8(text_.getAlias(), text.data(), static_cast<int64_t>(text.size()), &status);
   ubrk_setUText(iterator_.getAlias(), text_.getAlias(), &status);
   check_icu(status);
 }

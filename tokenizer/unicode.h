@@ -18,7 +18,7 @@ inline CodePoint next_char(std::string_view text, std::size_t& at) {
   const auto size = static_cast<int>(std::min<std::size_t>(text.size() - at, U8_MAX_LENGTH));
   int length = 0;
   CodePoint code = 0;
-  U8_NEXT(bytes, length, size, code);
+  U8_NEXT(bytes, length, size, code);  // NOLINT(bugprone-inc-dec-in-conditions)
   at += length;
   return code;
 }

@@ -60,7 +60,7 @@ TEST(Sentences, TextThatIsNotUtf8IsRefused) {
 TEST(Sentences, OnlyWhiteSpaceLiesBetweenThem) {
   const std::vector<std::string> parts = {"Dr.", "Mr.", ".",  " ",  " ", "\n", "A",  "word",
                                           "。",  "好",  "3.", "\"", "?", "😀", "\t", "("};
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed)
   for (int round = 0; round < 3000; ++round) {
     std::string text;
     for (int n = 0; n < 12; ++n) text += parts[random() % parts.size()];

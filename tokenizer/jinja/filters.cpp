@@ -116,7 +116,7 @@ Value to_number(const Value& value, bool whole, const Value& otherwise) {
   if (whole && value.is_whole()) return value.integer();
   double number = value.is_number() ? value.number() : 0;
   if (value.as<std::string>()) {
-    const std::string_view text = strip_spaces(value.text(), true, true);
+    const std::string text(strip_spaces(value.text(), true, true));
     const char* end = text.data() + text.size();
     const auto read = std::from_chars(text.data(), end, number);
     if (read.ec != std::errc() || read.ptr != end) return otherwise;

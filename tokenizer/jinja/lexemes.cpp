@@ -137,7 +137,7 @@ class Lexer {
     if (const std::size_t known = written.find(letter); known != std::string_view::npos) {
       text += meant[known];
     } else if (letter == 'x' || letter == 'u' || letter == 'U') {
-      const std::string_view digits = advance(letter == 'x' ? 2 : letter == 'u' ? 4 : 8);
+      const std::string digits(advance(letter == 'x' ? 2 : letter == 'u' ? 4 : 8));
       const char* end = digits.data() + digits.size();
       std::uint32_t code = 0;
       if (std::from_chars(digits.data(), end, code, 16).ptr != end || code > 0x10FFFF ||
