@@ -9,9 +9,10 @@ from pathlib import Path
 
 from bench import machine, report
 from bench.cases import CASES, Case
+from bench.checkpoints import random_safetensors
 from bench.contenders import Contender, Peer
 from bench.contest import Contest, run_case
-from bench.shapes import Shape
+from bench.shapes import QWEN_05B, Shape
 from bench.store import GIB, BenchError, root
 
 RESULTS_VERSION = 1
@@ -75,7 +76,8 @@ def contenders_of(case: Case, options: argparse.Namespace) -> list[Contender]:
 def find_ceilings(reuse: bool) -> machine.Ceilings:
     saved = root() / "ceilings.json"
     if not (reuse and saved.exists()):
-        saved.write_text(json.dumps(asdict(machine.measure_ceilings())))
+        files = list(root().glob("*/*.safetensors")) or random_safetensors(QWEN_05B).weight_files()
+        saved.write_text(json.dumps(asdict(machine.measure_ceilings(files))))
     return machine.Ceilings(**json.loads(saved.read_text()))
 
 

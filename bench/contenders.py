@@ -1,6 +1,7 @@
 """Who runs a case: Spillway in some arrangement, or a peer."""
 
 import importlib.util
+import itertools
 import json
 import os
 import shutil
@@ -90,7 +91,7 @@ class Spillway:
             *(BINARY, "batch", trial.checkpoint.folder, "--dtype", "bfloat16"),
             *("--input", source, "--output", trial.output, "--overwrite"),
             *("--offload-dir", trial.scratch / "offload"),
-            *("--max-tokens", trial.work.answer_tokens, "--min-tokens", 0, "--ignore-eos"),
+            *("--max-tokens", trial.work.answer_tokens, "--min-tokens", trial.work.answer_tokens),
             *("--num-beams", trial.work.beams, "--temperature", 0, "--no-repeat-ngram-size", 0),
         ]
 
@@ -102,6 +103,7 @@ class Peer:
     package: str
     converts: bool = False  # it needs the checkpoint in a format of its own
     batch_sizes: tuple[int, ...] = (1,)
+    modes: tuple[str, ...] = ("",)  # each is tried with each batch size
 
     def at(self, *batch_sizes: int) -> "Peer":
         return replace(self, batch_sizes=batch_sizes)
@@ -111,21 +113,24 @@ class Peer:
             raise BenchError("not installed; see tools/requirements-bench.txt")
         folder = self._model_folder(trial.checkpoint)
         files = list(folder.iterdir()) if self.converts else trial.checkpoint.weight_files()
-        launches = []
-        for size in sorted({min(size, trial.work.requests) for size in self.batch_sizes}):
+        launches: list[Launch] = []
+        sizes = sorted({min(size, trial.work.requests) for size in self.batch_sizes})
+        for size, mode in itertools.product(sizes, self.modes):
             job = Job(
                 model=str(folder),
                 prompts=sorted(trial.prompts(), key=len, reverse=True),
                 answer_tokens=trial.work.answer_tokens,
                 beams=trial.work.beams,
                 batch_size=size,
+                mode=mode,
                 threads=len(cores()),
                 weight_budget=_room_for_weights(trial, size),
                 output=str(trial.output),
             )
-            job_file = trial.scratch / f"job-{size}.json"
+            job_file = trial.scratch / f"job-{len(launches)}.json"
             job_file.write_text(json.dumps(asdict(job)))
-            launches.append(Launch(self._command("run", job_file), files, f"batches of {size}"))
+            variant = ", ".join(filter(None, [f"batches of {size}" if size > 1 else "", mode]))
+            launches.append(Launch(self._command("run", job_file), files, variant))
         return launches
 
     def _command(self, *words: object) -> list[str]:
@@ -173,3 +178,5 @@ TRANSFORMERS = Peer("transformers", "with_transformers", "transformers")
 ACCELERATE = Peer("accelerate", "with_transformers", "accelerate")
 CTRANSLATE2 = Peer("ctranslate2", "with_ctranslate2", "ctranslate2", converts=True)
 LLAMA_CPP = Peer("llama.cpp", "with_llama_cpp", "llama_cpp", converts=True)
+# Which attention is faster depends on the prompts; that is noise where the disk sets the pace.
+LLAMA_CPP_TUNED = replace(LLAMA_CPP, modes=("flash attention", "plain attention"))

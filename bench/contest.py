@@ -8,7 +8,7 @@ from pathlib import Path
 from bench import checkpoints, memory
 from bench.cases import Case
 from bench.contenders import Contender, Launch, Trial
-from bench.machine import Ceilings
+from bench.machine import Bystanders, Ceilings, disk_speed
 from bench.store import GIB, BenchError, root, say
 from bench.timing import Timing, time_command
 from bench.work import Floor, floor_of
@@ -24,11 +24,13 @@ class Result:
     timing: Timing | None = None
     seconds: float | None = None  # the part of the timing that the case is about
     error: str = ""
+    warning: str = ""
 
 
 @dataclass(frozen=True)
 class Contest:
     case: Case
+    ceilings: Ceilings
     floor: Floor
     results: list[Result]
 
@@ -44,6 +46,7 @@ def _run(case: Case, trial: Trial, name: str, launch: Launch) -> Result:
     say(f"{case.name}: {name} {launch.variant}".strip())
     trial.output.unlink(missing_ok=True)
     (memory.evict if case.budget else memory.preload)(launch.weight_files)
+    bystanders = Bystanders()
     try:
         timing = time_command(launch.command, trial.output)
         if launch.writes_answers:
@@ -51,7 +54,7 @@ def _run(case: Case, trial: Trial, name: str, launch: Launch) -> Result:
     except BenchError as error:
         return Result(name, launch.variant, error=str(error))
     seconds = timing.working + (timing.loading if case.from_launch else 0)
-    result = Result(name, launch.variant, timing, seconds)
+    result = Result(name, launch.variant, timing, seconds, warning=bystanders.warning())
     if launch.memory_allowed and timing.peak_memory > launch.memory_allowed:
         return replace(result, error=f"over its {launch.memory_allowed / GIB:.2f} GiB of memory")
     return result
@@ -73,7 +76,9 @@ def run_case(
     case: Case, contenders: list[Contender], ceilings: Ceilings, hold_memory: bool
 ) -> Contest:
     checkpoint = _checkpoint_of(case)
+    if case.budget:
+        ceilings = replace(ceilings, disk=disk_speed(checkpoint.weight_files()))
     with tempfile.TemporaryDirectory(dir=root(), prefix="scratch-") as scratch:
         trial = Trial(checkpoint, case.work, case.budget, Path(scratch))
         results = [_best(case, trial, contender, hold_memory) for contender in contenders]
-    return Contest(case, floor_of(checkpoint, case.work, case.budget, ceilings), results)
+    return Contest(case, ceilings, floor_of(checkpoint, case.work, case.budget, ceilings), results)

@@ -3,17 +3,17 @@
 import json
 import mmap
 import os
+import random
 import re
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.store import GIB, REPOSITORY, check_space, root
+from bench.store import GIB, REPOSITORY, say
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,14 @@ def describe() -> str:
     return f"{name[1] if name else os.uname().machine}, {len(cores())} cores, {memory:.0f} GiB"
 
 
-def measure_ceilings() -> Ceilings:
+def measure_ceilings(files: list[Path]) -> Ceilings:
+    bystanders = Bystanders()
     # In a process of its own, so that torch's memory and threads are gone before any timing.
     probe = [sys.executable, "-m", "bench.machine"]
     flops, memory = json.loads(subprocess.check_output(probe, cwd=REPOSITORY))
-    return Ceilings(flops, memory, _disk_speed())
+    if warning := bystanders.warning():
+        say(f"the ceilings are too low: {warning}")
+    return Ceilings(flops, memory, disk_speed(files))
 
 
 def _least_seconds(action: Callable[[], object], tries: int) -> float:
@@ -75,25 +78,50 @@ def _processor_speeds() -> tuple[float, float]:
     return flops, GIB / product_seconds(1, GIB // 4096 // dtype.itemsize, 20)
 
 
-def _disk_speed() -> float:
-    """Direct 4 MiB reads, eight at a time, from the disk that holds the checkpoints."""
-    block, readers, size = 4 << 20, 8, 2 * GIB
-    check_space("timing the disk", size)
-    with tempfile.NamedTemporaryFile(dir=root()) as file:
-        file.writelines([os.urandom(block)] * (size // block))
-        file.flush()
-        os.fsync(file.fileno())
+def disk_speed(files: list[Path]) -> float:
+    """Direct reads, eight at a time, from all over these files.
 
-        def read_share(reader: int) -> None:
-            descriptor = os.open(file.name, os.O_RDONLY | os.O_DIRECT)
-            with mmap.mmap(-1, block, mmap.MAP_PRIVATE) as aligned:
-                aligned.madvise(mmap.MADV_HUGEPAGE)
-                for offset in range(reader * block, size, readers * block):
-                    os.preadv(descriptor, [aligned], offset)
-            os.close(descriptor)
+    No block is read twice and none is fresh, since a virtual disk would serve those from memory.
+    """
+    block, readers, most_blocks = 4 << 20, 8, 1024
+    places = [(file, at) for file in files for at in range(0, file.stat().st_size, block)]
+    unread = iter(random.sample(places, min(most_blocks, len(places))))
 
-        with ThreadPoolExecutor(readers) as pool:
-            return size / _least_seconds(lambda: list(pool.map(read_share, range(readers))), 3)
+    def read_some(_reader: int) -> int:
+        total = 0
+        with mmap.mmap(-1, block, mmap.MAP_PRIVATE) as aligned:
+            aligned.madvise(mmap.MADV_HUGEPAGE)
+            for file, at in unread:
+                descriptor = os.open(file, os.O_RDONLY | os.O_DIRECT)
+                total += os.preadv(descriptor, [aligned], at)
+                os.close(descriptor)
+        return total
+
+    start = time.perf_counter()
+    with ThreadPoolExecutor(readers) as pool:
+        return sum(pool.map(read_some, range(readers))) / (time.perf_counter() - start)
+
+
+class Bystanders:
+    """Watches for other programs on the cores, which slow spinning thread pools many times over."""
+
+    def __init__(self) -> None:
+        self._start, self._before = time.perf_counter(), self._seconds_of_others()
+
+    @staticmethod
+    def _seconds_of_others() -> float:
+        rows = {row.split()[0]: row.split() for row in Path("/proc/stat").read_text().splitlines()}
+        user, nice, stolen = 1, 2, 8
+        ticks = sum(int(rows[f"cpu{core}"][i]) for core in cores() for i in (user, nice, stolen))
+        own = os.times()
+        return ticks / os.sysconf("SC_CLK_TCK") - own.user - own.children_user
+
+    def warning(self) -> str:
+        taken = self._seconds_of_others() - self._before
+        share = taken / (time.perf_counter() - self._start) / len(cores())
+        return (
+            f"other programs took {share:.0%} of the cores" if share > 0.05 and taken > 0.2 else ""
+        )
 
 
 if __name__ == "__main__":

@@ -48,7 +48,9 @@ def table(contest: Contest) -> str:
     rows += [_row(contest, result, subject_seconds) for result in results]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
-    lines = [f"## {heading(case)}", "", f"Floor: {floor.seconds:.2f} s, mostly {floor.bound}.", ""]
+    lines = [f"## {heading(case)}", ""]
+    lines += [f"Floor: {floor.seconds:.2f} s, mostly {floor.bound}, at {contest.ceilings}.", ""]
     lines += [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
     lines += [f"\n{result.contender}: {result.error}" for result in results if result.error]
+    lines += [f"\n{r.contender}: unreliable, since {r.warning}" for r in results if r.warning]
     return "\n".join(lines) + "\n"

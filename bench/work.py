@@ -15,7 +15,7 @@ NUMBER_BYTES = 2  # every case runs in bfloat16
 class Work:
     requests: int
     prompt_tokens: int  # on average
-    answer_tokens: int  # exactly, since end tokens are ignored
+    answer_tokens: int  # exactly, since the end token is held back
     beams: int = 1
     mixed: bool = True  # prompts are from 60% to 140% of the average
 

@@ -16,6 +16,7 @@ class Job:
     answer_tokens: int
     beams: int
     batch_size: int
+    mode: str
     threads: int
     weight_budget: int | None  # None if the model is to be in memory
     output: str

@@ -50,6 +50,8 @@ def load(job: Job) -> Generate:
     settings.n_ctx = settings.n_batch = job.batch_size * (len(job.prompts[0]) + job.answer_tokens)
     settings.n_seq_max = job.batch_size
     settings.n_threads = settings.n_threads_batch = job.threads
+    if job.mode == "plain attention":
+        settings.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
     if job.weight_budget:
         # Each pass reads the weights from disk, so it should carry many tokens.
         settings.n_ubatch = min(settings.n_batch, 2048)
