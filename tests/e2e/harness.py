@@ -46,3 +46,12 @@ def batch(model, rows, folder, *args, **options):
     source, target = write_jsonl(folder / "in.jsonl", rows), folder / "out.jsonl"
     spillway("batch", model, "--input", source, "--output", target, "--overwrite", *args, **options)
     return [row.get("output", row.get("error")) for row in read_jsonl(target)]
+
+
+def write_json(path, value):
+    path.write_text(json.dumps(value))
+    return path
+
+
+def plan(model, *args, **options):
+    return json.loads(spillway("plan", model, "--json", *args, **options).stdout)

@@ -1,0 +1,161 @@
+"""Budgets, saved plans, cores, `plan` and `doctor`, through the real program."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+import transformers
+from harness import batch, command, plan, spillway, write_json, write_jsonl
+from safetensors.torch import save_file
+
+MIB = 1 << 20
+ROW = {"prompt": [5, 17, 33, 41], "max_tokens": 4, "ignore_eos": True, "return_token_ids": True}
+CORES = sorted(os.sched_getaffinity(0))
+
+
+@pytest.fixture(scope="module")
+def medium(tmp_path_factory):
+    """A read-only 170 MiB Llama, large enough for its memory to be measured from outside."""
+    folder = tmp_path_factory.mktemp("medium")
+    config = transformers.LlamaConfig(
+        vocab_size=2000,
+        hidden_size=768,
+        intermediate_size=2048,
+        num_hidden_layers=6,
+        num_attention_heads=12,
+    )
+    config.save_pretrained(folder)
+    with torch.device("meta"):
+        shapes = transformers.LlamaForCausalLM(config).state_dict()
+    torch.manual_seed(0)
+    tensors = {name: torch.randn(empty.shape) * 0.1 for name, empty in shapes.items()}
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "model.safetensors").chmod(0o444)
+    return folder
+
+
+def peak_memory(model, rows, folder, *options):
+    """Through a small parent, because a child's peak starts at its parent's size."""
+    job = command("batch", model, "--input", write_jsonl(folder / "in.jsonl", rows), *options)
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    job += ["--output", folder / "out.jsonl", "--overwrite", "--dtype", "float32"]
+    return 1024 * int(subprocess.check_output([sys.executable, "-c", script, *job]))
+
+
+@pytest.mark.parametrize("share", [0.25, 1.02])
+def test_memory_stays_in_budget_while_work_waits(share, medium, tiny_model, tmp_path):
+    libraries = peak_memory(
+        tiny_model("llama"), [ROW], tmp_path, "--max-memory", "cpu=12MiB", "--threads", 2
+    )
+    budget = int(share * (medium / "model.safetensors").stat().st_size)
+    rows = [ROW | {"prompt": [9 + row] * 200, "num_beams": 5} for row in range(8)]
+    peak = peak_memory(medium, rows, tmp_path, "--max-memory", f"cpu={budget}", "--threads", 2)
+    assert budget / 2 < peak - libraries <= budget
+
+
+def test_every_budget_from_the_stated_minimum_up_gives_the_same_answer(medium, tmp_path):
+    options = ["--dtype", "float32", "--threads", 1, "--max-memory"]
+    job = ["batch", medium, "--input", write_jsonl(tmp_path / "one.jsonl", [ROW])]
+    job += ["--output", tmp_path / "none.jsonl", *options]
+    refusal = spillway(*job, "cpu=1MiB", status=2).stderr
+    minimum = int(re.search(r"short of cpu memory.*\(cpu=(\d+)\)", refusal)[1])
+    spillway(*job, f"cpu={minimum - 1}", status=2)
+
+    layer = plan(medium, "--dtype", "float32")["module_sizes"]["model.layers.0"]
+    assert minimum < layer / 2
+    expected = batch(medium, [ROW], tmp_path, *options, "cpu=1GiB,disk=0")
+    for budget in [minimum, *range(layer // 2, 3 * layer + 1, layer // 2)]:
+        assert batch(medium, [ROW], tmp_path, *options, f"cpu={budget}") == expected
+
+
+def test_two_layers_on_three_ranks_or_with_ranks_left_out_do_not_hang(tiny_model, tmp_path):
+    model = tiny_model("t5")
+    expected = batch(model, [ROW], tmp_path)
+    for rule in ("auto", "sequential", "balanced_low_0"):
+        assert batch(model, [ROW], tmp_path, "--device-map", rule, ranks=3) == expected
+
+
+def test_a_saved_plan_runs_only_on_its_model_and_ranks(tiny_model, tmp_path):
+    model = tiny_model("gpt2")
+    device_map = {"": "1/cpu", "transformer.h.0": "0/disk", "transformer.h.2": "0/cpu"}
+    saved = plan(model, "--device-map", write_json(tmp_path / "map.json", device_map), ranks=2)
+    assert [stage["rank"] for stage in saved["stages"]] == [1, 0, 1, 0, 1]
+    path = write_json(tmp_path / "plan.json", saved)
+    assert batch(model, [ROW], tmp_path, "--plan", path, ranks=2) == batch(model, [ROW], tmp_path)
+    assert "another cluster" in spillway("run", model, "Hi", "--plan", path, status=2).stderr
+    other = tiny_model("llama")
+    assert "another model" in spillway("run", other, "Hi", "--plan", path, status=2).stderr
+
+
+def test_replicas_give_the_answers_of_one_pipeline(tiny_model, tmp_path):
+    model = tiny_model("llama")
+    nodes = {"nodes": [{"count": 2, "cpu": "64MiB", "cores": 1}]}
+    saved = plan(
+        model, "--cluster", write_json(tmp_path / "cluster.json", nodes), "--requests", 999
+    )
+    assert len(saved["pipelines"]) == 2
+    saved["ranks"][1]["host"] = 0
+    rows = [ROW | {"prompt": [5 + row, 17]} for row in range(40)]
+    replicated = batch(
+        model, rows, tmp_path, "--plan", write_json(tmp_path / "plan.json", saved), ranks=2
+    )
+    assert replicated == batch(model, rows, tmp_path, "--dtype", saved["dtype"])
+
+
+def test_the_plan_shows_the_budget_as_it_was_understood(tiny_model):
+    model = tiny_model("gpt2")
+    budget = plan(model, "--max-memory", "disk=1Gb, cpu=0.5GiB")["ranks"][0]["budget"]
+    assert budget == {"gpu": 0, "cpu": 512 * MIB, "disk": 10**9}
+    text = spillway("plan", model, "--max-memory", "cpu=0.5GiB").stdout
+    for part in ("of 512.0 MiB", "embedding, layers 0-2, norm, head", "throughput", "bottleneck"):
+        assert part in text
+    for bad, named in (("cpu=GiB", "'GiB'"), ("cuda:3=1GB", "no GPU 3")):
+        assert (
+            spillway("plan", model, "--max-memory", bad, status=2, ranks=2).stderr.count(named) == 1
+        )
+
+
+def test_the_page_stands_alone_and_shows_names_as_text(tiny_model, tmp_path):
+    name = '<img src="http://x/">'
+    cluster = {"nodes": [{"name": name, "gpus": ["1GB"], "cpu": "1GB"}]}
+    options = ["--cluster", write_json(tmp_path / "cluster.json", cluster)]
+    spillway("plan", tiny_model("t5"), *options, "--html", tmp_path / "plan.html")
+    page = (tmp_path / "plan.html").read_text()
+    assert "&lt;img src=&quot;" in page
+    assert not re.search(r"<(img|script|link)\b|url\(", page)
+
+
+@pytest.mark.skipif(len(CORES) < 2, reason="needs two cores")
+def test_threads_follow_the_allowed_cores(tiny_model):
+    def working_threads(*launcher):
+        done = subprocess.run(
+            [*launcher, *command("plan", tiny_model("gpt2"), "--json")],
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        return json.loads(done.stdout)["ranks"][0]["threads"], done.stderr
+
+    alone, _ = working_threads()
+    mpirun = ["mpirun", "--allow-run-as-root", "-np", "1"]
+    assert working_threads(*mpirun) == (alone, "")
+    for launcher in (["taskset", "-c", str(CORES[0])], [*mpirun, "--bind-to", "hwthread"]):
+        threads, message = working_threads(*launcher)
+        assert threads == 1
+        assert f"bound to one of {len(CORES)} cores" in message
+
+
+def test_doctor_checks_every_rank_and_link(tmp_path):
+    report = spillway("doctor", ranks=3, env={"XDG_CACHE_HOME": str(tmp_path)}).stdout
+    assert re.findall(r"^rank (\d)", report, re.MULTILINE) == ["0", "1", "2"]
+    assert len(re.findall(r"GFLOP/s.*; (\d+) of \1 .* match the reference", report)) == 9
+    assert report.count("checksums match") == 3
+    assert "shared by 3 ranks" in report
+    assert report.endswith("all checks passed\n")
