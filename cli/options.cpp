@@ -76,6 +76,14 @@ void add_placement(CLI::App& command, PlacementOptions& options) {
              "Module classes to keep on one rank and tier")
       ->delimiter(',')
       ->allow_extra_args(false);
+  section
+      .value("--quantize", "TYPE", options.quantize,
+             "int8 or int4: fewer bytes to hold and page, and slightly different answers")
+      ->check(CLI::IsMember({"none", "int8", "int4"}).description(""));
+  section
+      .value("--speculate", "WHEN", options.speculate,
+             "auto or off: guess tokens and verify many in a pass; answers never change")
+      ->check(CLI::IsMember({"auto", "off"}).description(""));
   section.value("--plan", "FILE", options.plan, "Use a plan saved from `spillway plan --json`");
 }
 

@@ -17,6 +17,8 @@ struct PlacementOptions {
   std::vector<std::string> no_split;
   std::filesystem::path plan;
   std::string dtype = "auto";
+  std::string quantize = "none";
+  std::string speculate = "auto";
   std::filesystem::path offload_dir;
   int threads = 0;  // 0 follows the allowed cores
 };

@@ -20,10 +20,16 @@ void serialize(auto& archive, Pipeline& pipeline) {
 }
 
 void serialize(auto& archive, RankPlan& rank) {
-  archive(rank.gpu, rank.threads, rank.tiers, rank.page_bytes, rank.ring_pages);
+  archive(rank.gpu, rank.threads, rank.tiers, rank.page_bytes, rank.ring_pages, rank.stand_ins);
 }
 
-void serialize(auto& archive, Plan& plan) { archive(plan.type, plan.pipelines, plan.ranks); }
+void serialize(auto& archive, Plan& plan) {
+  archive(plan.type, plan.pipelines, plan.ranks, plan.quantization, plan.speculate);
+}
+
+void serialize(auto& archive, Precision& precision) {
+  archive(precision.type, precision.quantization);
+}
 
 namespace {
 
@@ -48,27 +54,30 @@ class Wishes {
     device_map_ = read_json(map);
   }
 
-  DType type(const Model& model, bool bfloat16_is_fast) const {
-    const bool named = options_.dtype != "auto";
-    if (saved_plan_) {
-      const DType saved = saved_plan_type(*saved_plan_);
-      if (named && parse_dtype(options_.dtype) != saved) {
-        refuse("the saved plan is for {}, not {}", name_of(saved), options_.dtype);
-      }
-      return saved;
+  Precision precision(const Model& model, bool bfloat16_is_fast) const {
+    Precision usual = bfloat16_is_fast ? DType::bfloat16 : model.stored_type;
+    if (saved_plan_) usual = saved_plan_precision(*saved_plan_);
+    Precision wanted = usual;
+    if (options_.dtype != "auto") wanted.type = parse_dtype(options_.dtype);
+    if (options_.quantize != "none") wanted.quantization = parse_quantization(options_.quantize);
+    if (saved_plan_ && (wanted.type != usual.type || wanted.quantization != usual.quantization)) {
+      refuse("the saved plan is for --dtype {} --quantize {}", name_of(usual.type),
+             name_of(usual.quantization));
     }
-    if (named) return parse_dtype(options_.dtype);
-    return bfloat16_is_fast ? DType::bfloat16 : model.stored_type;
+    return wanted;
   }
 
   Report plan(const Model& model, const Cluster& cluster, const Workload& workload,
-              DType type) const {
-    PlanRules rules{
-        .type = type, .no_split = options_.no_split, .dealing = named_map(options_.device_map)};
+              Precision precision) const {
+    PlanRules rules{.precision = precision,
+                    .speculate = options_.speculate != "off",
+                    .no_split = options_.no_split,
+                    .dealing = named_map(options_.device_map)};
     if (device_map_) rules.places = read_device_map(*device_map_, model, cluster);
-    return make_report(model, cluster, workload, rules,
-                       saved_plan_ ? read_saved_plan(*saved_plan_, model, cluster)
-                                   : make_plan(model, cluster, workload, rules));
+    Plan plan = saved_plan_ ? read_saved_plan(*saved_plan_, model, cluster)
+                            : make_plan(model, cluster, workload, rules);
+    plan.speculate = plan.speculate && rules.speculate;
+    return make_report(model, cluster, workload, rules, std::move(plan));
   }
 
  private:
@@ -77,24 +86,25 @@ class Wishes {
   std::optional<Json> device_map_;
 };
 
-Bytes bytes_in_place(const Model& model, DType type) {
+Bytes bytes_in_place(const Model& model, Precision precision) {
   Bytes bytes = 0;
   for (const Weight& weight : model.weights) {
-    if (pages_in_place(weight, type)) bytes += weight.bytes(type);
+    const bool looked_up = weight.use == Weight::Use::table;
+    if (looked_up || pages_in_place(weight, precision)) bytes += weight.bytes(precision);
   }
   return bytes;
 }
 
 // Where paged weights would be read from. Nothing if the model is too small for the speed to
 // matter, or if paging is forbidden.
-fs::path disk_to_time(const Model& model, DType type, const Survey& survey, Rank rank) {
+fs::path disk_to_time(const Model& model, Precision precision, const Survey& survey, Rank rank) {
   constexpr Bytes worth_timing = 64 * mib;
   Bytes bytes = 0;
-  for (const Weight& weight : model.weights) bytes += weight.bytes(type);
+  for (const Weight& weight : model.weights) bytes += weight.bytes(precision);
   if (bytes < worth_timing || survey.cluster.node_of(rank).disk == 0) return {};
   const Weight& largest = *std::ranges::max_element(model.weights, {}, &Weight::count);
   const bool in_place =
-      pages_in_place(largest, type) && fs::file_size(largest.stored->file) >= worth_timing;
+      pages_in_place(largest, precision) && fs::file_size(largest.stored->file) >= worth_timing;
   return in_place ? largest.stored->file : survey.offload_folder;
 }
 
@@ -107,26 +117,28 @@ Planned plan_for_these_ranks(Transport& transport, const Model& model,
                              const PlacementOptions& options, const Workload& workload) {
   Survey survey = survey_ranks(transport, options);
   std::optional<Wishes> wishes;
-  DType type{};
-  on_rank_0(transport,
-            [&] { type = wishes.emplace(options).type(model, survey.prefers_bfloat16()); });
-  type = from_rank_0(transport, type);
+  Precision precision;
+  on_rank_0(transport, [&] {
+    precision = wishes.emplace(options).precision(model, survey.prefers_bfloat16());
+  });
+  precision = from_rank_0(transport, precision);
 
   // Weights that are paged straight from the checkpoint take no room in the offload folder.
-  const Bytes in_place = bytes_in_place(model, type);
+  const Bytes in_place = bytes_in_place(model, precision);
   for (Rank rank = 0; rank < transport.size(); ++rank) {
     const RankFindings& found = survey.findings[rank];
     survey.cluster.nodes[survey.cluster.ranks[rank].node].disk =
         found.disk_budget.value_or(found.disk_room + in_place);
   }
   const SpeedCache cache;
-  measure_ranks(transport, survey, type, disk_to_time(model, type, survey, transport.rank()),
-                cache);
+  measure_ranks(transport, survey, precision,
+                disk_to_time(model, precision, survey, transport.rank()), cache);
   measure_links(transport, survey.cluster, cache);
 
   Planned planned{.offload_folder = survey.offload_folder};
-  on_rank_0(transport,
-            [&] { planned.report.emplace(wishes->plan(model, survey.cluster, workload, type)); });
+  on_rank_0(transport, [&] {
+    planned.report.emplace(wishes->plan(model, survey.cluster, workload, precision));
+  });
   return planned;
 }
 
@@ -157,8 +169,9 @@ std::optional<Report> report_placement(Transport& transport, const Model& model,
       if (options.threads > 0) device = device.with_threads(options.threads);
     }
     const Wishes wishes(options);
-    const DType type = wishes.type(model, std::ssize(cluster.gpu_ranks()) == cluster.size());
-    report.emplace(wishes.plan(model, cluster, workload, type));
+    const Precision precision =
+        wishes.precision(model, std::ssize(cluster.gpu_ranks()) == cluster.size());
+    report.emplace(wishes.plan(model, cluster, workload, precision));
   });
   return report;
 }

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/placement.h"
@@ -52,6 +53,7 @@ Workload workload_to_plan(const Model& model, const PlanOptions& options) {
 
 ExitStatus execute(const PlanOptions& options, Transport& transport) {
   Model model;
+  if (transport.rank() != 0) set_log_level(LogLevel::error);  // all would make the same remarks
   together(transport, [&] { model = model_to_plan(options.model); });
   Workload workload;
   on_rank_0(transport, [&] { workload = workload_to_plan(model, options); });

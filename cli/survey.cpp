@@ -48,7 +48,7 @@ void warn_of_overreach(const Survey& survey, const Budget& budget) {
   }
 }
 
-Numbers measure_device(const Transport& transport, const Survey& survey, DType type,
+Numbers measure_device(const Transport& transport, const Survey& survey, Precision precision,
                        const SpeedCache& cache) {
   const Rank rank = transport.rank();
   const RankDevice& device = survey.cluster.ranks[rank];
@@ -56,11 +56,12 @@ Numbers measure_device(const Transport& transport, const Survey& survey, DType t
   const std::optional<Gpu>& gpu = survey.findings[rank].gpu;
   const Bytes share = gpu ? device.gpu_memory / 2 : survey.cluster.node_of(rank).cpu / neighbours;
   const Bytes memory = std::bit_floor<std::uint64_t>(std::clamp(share, 2 * mib, 256 * mib));
-  const std::string what = fmt::format("{} {}{} {} {}x{} threads {} MiB", transport.host(rank),
+  const std::string what = fmt::format("{} {}{} {} {} {}x{} threads {} MiB", transport.host(rank),
                                        gpu ? gpu->name + " " : "", survey.findings[rank].kernels,
-                                       name_of(type), neighbours, device.threads, memory / mib);
+                                       name_of(precision.type), name_of(precision.quantization),
+                                       neighbours, device.threads, memory / mib);
   return cache.remember(what, 3, [&] {
-    const ComputeSpeed speed = measure_compute(device.gpu, device.threads, type, memory);
+    const ComputeSpeed speed = measure_compute(device.gpu, device.threads, precision, memory);
     return Numbers{speed.flops, speed.bytes_per_second, speed.upload};
   });
 }
@@ -116,10 +117,10 @@ Survey survey_ranks(Transport& transport, const PlacementOptions& options) {
   return survey;
 }
 
-void measure_ranks(Transport& transport, Survey& survey, DType type,
+void measure_ranks(Transport& transport, Survey& survey, Precision precision,
                    const std::filesystem::path& disk, const SpeedCache& cache) {
   Numbers own;
-  together(transport, [&] { own = measure_device(transport, survey, type, cache); });
+  together(transport, [&] { own = measure_device(transport, survey, precision, cache); });
   const auto devices = from_all_ranks(transport, own);
   const auto disks = from_all_ranks(transport, measure_own_disk(transport, disk, cache));
 

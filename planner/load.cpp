@@ -60,7 +60,7 @@ class LoadCounter {
 
  private:
   void add_attention(Load& load, const Attention& attention, int layer) {
-    const Bytes slot = slot_bytes(attention, sized_.type);
+    const Bytes slot = slot_bytes(attention, sized_.precision.type);
     Load::Heads& heads = load.attention[static_cast<int>(attention.kind)];
     heads.columns += attention.heads * attention.head_size;
     heads.cache_bytes += slot;
@@ -73,7 +73,7 @@ class LoadCounter {
     if (weight.use == Weight::Use::small) load.small += sized_.singles[id].resident;
     if (weight.use != Weight::Use::matrix) return;
     load.work += sized_.singles[id].work;
-    load.least_page = std::max(load.least_page, least_page_bytes(weight, sized_.type));
+    load.least_page = std::max(load.least_page, least_page_bytes(weight, sized_.precision));
     ++load.matrices;
   }
 
@@ -108,19 +108,24 @@ void Parcel::include(const Parcel& other) {
   work += other.work;
   resident += other.resident;
   bytes += other.bytes;
+  stand_in += other.stand_in;
 }
 
-SizedModel::SizedModel(const Model& model, DType type) : model(model), type(type) {
+SizedModel::SizedModel(const Model& model, Precision precision)
+    : model(model), precision(precision) {
   for (const Weight& weight : model.weights) {
     singles.push_back({.weights = {static_cast<WeightId>(singles.size())},
-                       .resident = resident_bytes(weight, type),
-                       .bytes = weight.bytes(type)});
+                       .resident = resident_bytes(weight, precision),
+                       .bytes = weight.bytes(precision)});
   }
   for (int block = 0; block < std::ssize(model.blocks); ++block) {
     for (const WeightId id : block_weights.emplace_back(weights_of(model.blocks[block]))) {
       Parcel& single = singles[id];
       single.block = block;
       if (const auto role = role_of(*this, block, id)) single.work.*role += single.bytes;
+      if (single.section() == decoder_section) {
+        single.stand_in = resident_bytes(model.weights[id], stand_in_precision(precision));
+      }
     }
   }
 }
@@ -155,13 +160,14 @@ Layout lay_out(const SizedModel& sized, const Cluster& cluster,
   return layout;
 }
 
-void Holding::add(const Parcel& parcel, Tier tier, const RankDevice& device) {
+void Holding::add(const Parcel& parcel, Tier tier, const RankDevice& device, bool drafts) {
   const bool resident = tier == own_tier(device);
   weights[tier] += resident ? parcel.resident : parcel.bytes;
   if (!parcel.has_matrix()) return;
   ++(resident ? resident_parcels : streamed_parcels)[parcel.section()];
   if (resident) return;
   streamed += parcel.work;
+  if (drafts) stand_ins += parcel.stand_in;
   largest_streamed = std::max(largest_streamed, parcel.bytes);
   if (tier == Tier::disk) paged += parcel.work;
 }
@@ -170,9 +176,9 @@ MemoryUse memory_use(const SizedModel& sized, const Layout& layout, const Load& 
                      const Holding& holding, const Pipeline& pipeline) {
   const Tier own = own_tier(load.device);
   MemoryUse use{.weights = holding.weights};
-  use.weights[own] += load.small;
+  use.weights[own] += load.small + holding.stand_ins;
   use.cache[own] = load.slot * pipeline.cache_slots;
-  use.buffers[own] = load.workspace.bytes(pipeline, sized.type) + holding.ring();
+  use.buffers[own] = load.workspace.bytes(pipeline, sized.precision) + holding.ring();
   use.buffers.cpu += host_overhead_bytes(
       sized.model, pipeline, static_cast<int>(layout.loads.size()), load.device.threads);
   if (own != Tier::gpu) return use;

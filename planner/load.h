@@ -36,6 +36,7 @@ struct Parcel {
   Work work;
   Bytes resident = 0;        // on a device's own tier, padded
   Bytes bytes = 0;           // on any other
+  Bytes stand_in = 0;        // for 4-bit copies of the matrices that every token needs
   std::optional<Tier> tier;  // if a device map demands one
 
   void include(const Parcel& other);
@@ -47,10 +48,10 @@ struct Parcel {
 
 // A model in the type of the run, with what each block and weight costs.
 struct SizedModel {
-  SizedModel(const Model& model, DType type);
+  SizedModel(const Model& model, Precision precision);
 
   const Model& model;
-  DType type;
+  Precision precision;
   std::vector<std::vector<WeightId>> block_weights;
   std::vector<Parcel> singles;  // each weight alone, by WeightId
 
@@ -115,10 +116,11 @@ struct Holding {
   std::array<int, 2> resident_parcels{};  // that have matrices, by Section
   std::array<int, 2> streamed_parcels{};
   Bytes largest_streamed = 0;
+  Bytes stand_ins = 0;  // on the device, if the pipeline drafts with them
   Bytes page_bytes = 0;
   int ring_pages = 0;
 
-  void add(const Parcel& parcel, Tier tier, const RankDevice& device);
+  void add(const Parcel& parcel, Tier tier, const RankDevice& device, bool drafts = false);
   Bytes ring() const { return page_bytes * ring_pages; }
 };
 

@@ -38,7 +38,7 @@ class Planner {
       : cluster_(cluster),
         workload_(within_limits(workload, model)),
         rules_(rules),
-        sized_(model, rules.type),
+        sized_(model, rules.precision),
         pieces_(cut_into_pieces(sized_, rules.no_split, rules.places)) {}
 
   Plan plan() const {
@@ -55,7 +55,9 @@ class Planner {
              workload_.longest_answer,
              describe(best.replicas[0].solution.trial.shortfalls, cluster_));
     }
-    Plan plan{.type = rules_.type};
+    Plan plan{.type = rules_.precision.type,
+              .quantization = rules_.precision.quantization,
+              .speculate = rules_.speculate};
     for (const RankDevice& device : cluster_.ranks) {
       plan.ranks.push_back({.gpu = device.gpu,
                             .threads = device.threads,
@@ -66,6 +68,11 @@ class Planner {
   }
 
  private:
+  bool may_draft() const {
+    return rules_.speculate && workload_.requests == 1 && workload_.sequences == 1 &&
+           rules_.precision.quantization != Quantization::int4;
+  }
+
   // Solves each replica for an equal share of the requests. Like replicas are solved once.
   Proposal propose(std::vector<Replica> replicas, std::int64_t effort) const {
     Proposal proposal{std::move(replicas), workload_};
@@ -80,8 +87,9 @@ class Planner {
       if (twin_of(replica) == distinct.end()) distinct.push_back(&replica);
     }
     for (Replica* replica : distinct) {
-      replica->solution = search_pipeline({sized_, pieces_, replica->cluster, proposal.workload},
-                                          rules_.dealing, effort / std::ssize(distinct));
+      replica->solution =
+          search_pipeline({sized_, pieces_, replica->cluster, proposal.workload, may_draft()},
+                          rules_.dealing, effort / std::ssize(distinct));
       proposal.cost = std::max(proposal.cost, replica->solution.trial.cost);
     }
     for (Replica& replica : proposal.replicas) replica.solution = (*twin_of(replica))->solution;
@@ -149,8 +157,14 @@ class Planner {
     interleave_tiers(pieces_, layout, tiers);
     for (std::size_t i = 0; i < tiers.size(); ++i) {
       const Parcel& parcel = pieces_.parcels[i];
-      RankPlan& rank = rank_plan(layout.load_of_block[parcel.block]);
-      for (const WeightId id : parcel.weights) rank.tiers[id] = tiers[i];
+      const int load = layout.load_of_block[parcel.block];
+      RankPlan& rank = rank_plan(load);
+      const bool drafts =
+          tiers[i] != rank.device_tier() && trial.tiering.holdings[load].stand_ins > 0;
+      for (const WeightId id : parcel.weights) {
+        rank.tiers[id] = tiers[i];
+        if (drafts && sized_.singles[id].stand_in > 0) rank.stand_ins.push_back(id);
+      }
     }
   }
 

@@ -17,7 +17,8 @@ namespace spillway {
 
 // What the user has fixed.
 struct PlanRules {
-  DType type = DType::float32;
+  Precision precision{};
+  bool speculate = true;
   std::vector<std::string> no_split;  // empty for the family's layer classes
   std::optional<Dealing> dealing;     // from a named device map
   std::vector<Place> places;          // from a device map file

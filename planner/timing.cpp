@@ -15,6 +15,15 @@ constexpr double logit_bytes = 12;            // likewise for picking from one l
 constexpr double attention_efficiency = 0.2;  // against a large product
 constexpr double read_overhead_bytes = 128 * kib;  // a read's fixed cost, as bytes not read
 
+// Ways to draft, and the tokens that a pass then gives if the model agrees with 85% of drafts.
+struct Drafting {
+  int steps;
+  int rows;  // of each
+  double tokens;
+};
+constexpr Drafting draftings[] = {{4, 1, 3.7}, {8, 2, 5.8}, {12, 8, 8}};
+constexpr double quantizing_speed = 1e9;  // bytes of weights a second, for each thread
+
 struct StepShape {
   double source_tokens = 0;
   double decoder_tokens = 0;
@@ -23,6 +32,7 @@ struct StepShape {
   double own_keys = 0;
   double sources_read = 0;  // from the cache, each once for all its beams
   double sequences_read = 0;
+  bool draft = false;  // multiplies stand-ins and streams nothing
 };
 
 struct RankStep {
@@ -45,7 +55,9 @@ class Clock {
         cluster_(cluster),
         layout_(layout),
         holdings_(holdings),
-        pipeline_(pipeline) {}
+        pipeline_(pipeline),
+        head_(sized.model
+                  .weights[std::get<Head>(sized.model.blocks.back().operation).linear.weight]) {}
 
   StepTiming time(const StepShape& step) const {
     StepTiming timing{.latency = step_seconds + sequence_seconds * step.picks};
@@ -78,13 +90,27 @@ class Clock {
   // with a soft knee between.
   Work product_costs(const StepShape& step, const RankDevice& device) const {
     const Work reads = passes(step);
-    const double per_row = 2 / (size_of(sized_.type) * device.flops);
-    const auto cost = [&](double times, double rows) {
+    const auto cost = [&](double times, double rows, Precision held) {
+      constexpr double numbers = 1024;
       const double reading = times / device.memory_speed;
-      return std::sqrt(reading * reading + rows * per_row * rows * per_row);
+      const double arithmetic = 2 * rows * numbers / held.row_bytes(numbers) / device.flops;
+      return std::sqrt(reading * reading + arithmetic * arithmetic);
     };
-    const double source = cost(reads.encoder, step.source_tokens);
-    return {source, source, cost(1, step.decoder_tokens), cost(reads.head, step.picks)};
+    const Precision run = sized_.precision;
+    const double source = cost(reads.encoder, step.source_tokens, run);
+    return {source, source, cost(1, step.decoder_tokens, run),
+            cost(reads.head, step.picks, head_.held(run))};
+  }
+
+  // Stand-ins take the arithmetic of the weights that they replace, and fewer bytes.
+  static double saved_by_stand_ins(const Holding& holding, const Work& costs,
+                                   const RankDevice& device) {
+    const Work replaced{.decoder = holding.streamed.decoder, .head = holding.streamed.head};
+    const double before = replaced.dot(costs);
+    const double reading = replaced.total() / device.memory_speed;
+    const double less_reading = holding.stand_ins / device.memory_speed;
+    return before - std::sqrt(std::max(0.0, before * before - reading * reading) +
+                              less_reading * less_reading);
   }
 
   double other_kernels(const StepShape& step, const Load& load) const {
@@ -112,15 +138,16 @@ class Clock {
     const RankDevice& device = load.device;
     const Work reads = passes(step);
     const Work costs = product_costs(step, device);
-    const double products = load.work.dot(costs);
+    const double products =
+        load.work.dot(costs) - (step.draft ? saved_by_stand_ins(holding, costs, device) : 0);
     const double cache = cache_reading(step, load);
     const double kernels = products + cache + other_kernels(step, load);
 
     RankStep rank{.occupied = kernels, .delay = kernels};
-    const double reading = load.work.dot(reads) / device.memory_speed;
+    const double reading = std::min(products, load.work.dot(reads) / device.memory_speed);
     rank.busy.memory = cache + (products > 0 ? reading * reading / products : 0);
     rank.busy.compute = kernels - rank.busy.memory;
-    if (holding.streamed.dot(reads) > 0) {
+    if (!step.draft && holding.streamed.dot(reads) > 0) {
       add_streaming(rank, step, load, holding, kernels * holding.streamed.dot(costs) / products);
     }
 
@@ -166,6 +193,7 @@ class Clock {
   const Layout& layout_;
   std::span<const Holding> holdings_;
   const Pipeline& pipeline_;
+  const Weight& head_;
 };
 
 void add_busy(std::vector<Busy>& totals, const StepTiming& step, double times) {
@@ -174,6 +202,27 @@ void add_busy(std::vector<Busy>& totals, const StepTiming& step, double times) {
       totals[i].*part += times * step.busy[i].*part;
     }
   }
+}
+
+// One token's share of the best way to draft and verify, or of a plain step if that is quicker.
+StepTiming time_with_drafts(const Clock& clock, const StepShape& plain) {
+  StepTiming best = clock.time(plain);
+  const auto of_rows = [&](int rows, bool draft) {
+    StepShape step = plain;
+    step.decoder_tokens = step.picks = rows;
+    step.draft = draft;
+    return clock.time(step);
+  };
+  for (const auto& [steps, rows, tokens] : draftings) {
+    const StepTiming draft = of_rows(rows, true);
+    const StepTiming verify = of_rows(1 + steps * rows, false);
+    const double seconds = (steps * draft.latency + verify.latency) / tokens;
+    if (seconds >= best.latency) continue;
+    best = {seconds, seconds, std::vector<Busy>(best.busy.size())};
+    add_busy(best.busy, draft, steps / tokens);
+    add_busy(best.busy, verify, 1 / tokens);
+  }
+  return best;
 }
 
 }  // namespace
@@ -210,13 +259,14 @@ Timing predict_timing(const SizedModel& sized, const Cluster& cluster, const Wor
   const double sequences = wave * workload.sequences;
   const double round_steps = std::max(streams, std::ceil(sequences / pipeline.step_tokens));
   const double rows = sequences / round_steps;
-  const StepTiming decode =
-      clock.time({.decoder_tokens = rows,
-                  .picks = rows,
-                  .source_keys = source_keys,
-                  .own_keys = prompt - source_keys + workload.answer_tokens / 2.0,
-                  .sources_read = wave / round_steps,
-                  .sequences_read = rows});
+  const StepShape round{.decoder_tokens = rows,
+                        .picks = rows,
+                        .source_keys = source_keys,
+                        .own_keys = prompt - source_keys + workload.answer_tokens / 2.0,
+                        .sources_read = wave / round_steps,
+                        .sequences_read = rows};
+  const bool drafts = sequences == 1 && std::ranges::any_of(holdings, &Holding::stand_ins);
+  const StepTiming decode = drafts ? time_with_drafts(clock, round) : clock.time(round);
 
   Timing timing{.concurrency = most, .busy = std::vector<Busy>(holdings.size())};
   timing.first_token =
@@ -227,6 +277,11 @@ Timing predict_timing(const SizedModel& sized, const Cluster& cluster, const Wor
   timing.seconds = waves * (timing.first_token + rounds * timing.next_token);
   add_busy(timing.busy, prefill, waves * prompt_steps);
   add_busy(timing.busy, decode, waves * rounds * round_steps);
+  for (std::size_t i = 0; drafts && i < holdings.size(); ++i) {
+    const double bytes = holdings[i].streamed.decoder + holdings[i].streamed.head;
+    timing.extra_loading =
+        std::max(timing.extra_loading, bytes / (quantizing_speed * layout.loads[i].device.threads));
+  }
   return timing;
 }
 

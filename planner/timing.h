@@ -29,9 +29,13 @@ struct Timing {
   double seconds = 0;      // for all of the workload's requests
   double first_token = 0;  // of the first wave's last request
   double next_token = 0;
+  double extra_loading = 0;  // making stand-ins, before the first request
   std::int64_t concurrency = 0;
   std::vector<Busy> busy;  // by load
 };
+
+// The most drafted tokens that one step verifies.
+constexpr int draft_tree_rows = 128;
 
 // Slots of the cache that a typical request ends up holding.
 std::int64_t typical_slots(const Workload& workload);

@@ -50,6 +50,7 @@ Holding holding_of(const SizedModel& sized, const Load& load, const RankPlan& ra
     }
   }
   close_run();
+  for (const WeightId id : rank.stand_ins) holding.stand_ins += sized.singles[id].stand_in;
   return holding;
 }
 
@@ -95,9 +96,10 @@ std::vector<Change> possible_changes(const Cluster& cluster, const PlanRules& ru
     changes.push_back({"twice the cpu memory", true, doubling(&Node::cpu)});
     if (gpus)
       changes.push_back({"twice the GPU memory", true, doubling_each(&RankDevice::gpu_memory)});
-    if (rules.type == DType::float32) {
-      changes.push_back({"--dtype bfloat16", true,
-                         [](Cluster&, PlanRules& changed) { changed.type = DType::bfloat16; }});
+    if (rules.precision.type == DType::float32) {
+      changes.push_back({"--dtype bfloat16", true, [](Cluster&, PlanRules& changed) {
+                           changed.precision.type = DType::bfloat16;
+                         }});
     }
   }
   if (rules.dealing || !rules.places.empty()) {
@@ -113,7 +115,7 @@ std::vector<Change> possible_changes(const Cluster& cluster, const PlanRules& ru
 
 Assessment assess(const Model& model, const Cluster& cluster, const Workload& workload,
                   const Plan& plan) {
-  const SizedModel sized(model, plan.type);
+  const SizedModel sized(model, plan.precision());
   const Cluster planned = as_planned(cluster, plan);
   Workload share = workload;
   share.requests = divide_up(workload.requests, std::ssize(plan.pipelines));

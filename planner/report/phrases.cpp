@@ -51,11 +51,16 @@ std::string format_seconds(double seconds) {
   return format_rate(seconds / 3600) + " h";
 }
 
+std::string precision_phrase(const Plan& plan) {
+  if (!plan.precision().quantized()) return std::string(name_of(plan.type));
+  return fmt::format("{} with {}", name_of(plan.quantization), name_of(plan.type));
+}
+
 std::string model_phrase(const Report& report) {
   Bytes bytes = 0;
-  for (const Weight& weight : report.model.weights) bytes += weight.bytes(report.plan.type);
+  for (const Weight& weight : report.model.weights) bytes += weight.bytes(report.plan.precision());
   return fmt::format("{}, {} in {}", report.model.family, format_size(bytes),
-                     name_of(report.plan.type));
+                     precision_phrase(report.plan));
 }
 
 std::string workload_phrase(const Report& report) {
@@ -145,7 +150,13 @@ std::string blocks_phrase(const Report& report, Rank rank) {
 std::string idle_phrase(const Report& report) {
   const std::vector<Rank> idle = ranks_in(report, std::nullopt);
   if (idle.empty()) return "";
-  return fmt::format("Left out: rank{} {}.", idle.size() > 1 ? "s" : "", fmt::join(idle, ", "));
+  std::vector<std::string> runs;
+  for (std::size_t first = 0, last = 0; first < idle.size(); first = ++last) {
+    while (last + 1 < idle.size() && idle[last + 1] == idle[last] + 1) ++last;
+    runs.push_back(first == last ? std::to_string(idle[first])
+                                 : fmt::format("{}-{}", idle[first], idle[last]));
+  }
+  return fmt::format("Left out: rank{} {}.", idle.size() > 1 ? "s" : "", fmt::join(runs, ", "));
 }
 
 Bytes shared_use(const Report& report, Rank rank, Tier tier) {

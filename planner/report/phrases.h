@@ -15,6 +15,7 @@ std::string format_seconds(double seconds);
 // Three significant digits, without an exponent.
 std::string format_rate(double rate);
 
+std::string precision_phrase(const Plan& plan);
 std::string model_phrase(const Report& report);
 std::string workload_phrase(const Report& report);
 std::string pipeline_phrase(const Pipeline& pipeline);

@@ -36,7 +36,7 @@ overflow:hidden;height:20px}
 .plan .cards{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(21em,100%),1fr));
 gap:.75em;margin-bottom:1em}
 .plan .card{border:1px solid var(--line);border-radius:8px;padding:.7em .9em}
-.plan .meter{display:grid;grid-template-columns:4.2em 1fr 10.5em;gap:.6em;align-items:center;
+.plan .meter{display:grid;grid-template-columns:4.6em 1fr 10.5em;gap:.6em;align-items:center;
 margin-top:.25em}
 .plan .meter small{text-align:right;white-space:nowrap}
 .plan .bar{height:10px}
@@ -79,7 +79,8 @@ std::string legend(const Report& report) {
 // The model from left to right, each block as wide as its weights, in the lane of its rank.
 class Lanes {
  public:
-  explicit Lanes(const Report& report) : report_(report), sized_(report.model, report.plan.type) {
+  explicit Lanes(const Report& report)
+      : report_(report), sized_(report.model, report.plan.precision()) {
     for (const std::vector<WeightId>& ids : sized_.block_weights) {
       Bytes bytes = 0;
       for (const WeightId id : ids) bytes += sized_.singles[id].bytes;

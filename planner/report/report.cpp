@@ -32,6 +32,10 @@ std::string rank_text(const Report& report, Rank rank) {
   for (const Tier tier : tiers_of(report.cluster.ranks[rank]))
     text += tier_line(report, rank, tier);
 
+  if (const auto& copies = report.plan.ranks[rank].stand_ins; !copies.empty()) {
+    text += fmt::format("  drafts with 4-bit copies of {} paged matrices\n", copies.size());
+  }
+
   std::vector<std::string> shares;
   for (const auto& [name, seconds] : resources) {
     const double percent = 100 * assessed.busy.*seconds / report.assessment.seconds;
@@ -74,10 +78,15 @@ std::string summary_line(const Report& report) {
   if (weights.cpu > 0) parts.push_back(format_size(weights.cpu) + " in memory");
   if (weights.disk > 0) parts.push_back(format_size(weights.disk) + " paged from disk");
 
+  if (!std::ranges::all_of(report.plan.ranks, &std::vector<WeightId>::empty,
+                           &RankPlan::stand_ins)) {
+    parts.emplace_back("drafting with 4-bit copies");
+  }
+
   const std::int64_t idle = std::ssize(ranks_in(report, std::nullopt));
   const std::int64_t copies = std::ssize(report.plan.pipelines);
   return fmt::format("{} in {} on {}{}{}: {}; predicted {} tokens/s", report.model.name,
-                     name_of(report.plan.type),
+                     precision_phrase(report.plan),
                      idle > 0 ? fmt::format("{} of ", report.cluster.size() - idle) : "",
                      count_of(report.cluster.size(), "rank"),
                      copies > 1 ? fmt::format(" as {} replicas", copies) : "",

@@ -32,7 +32,7 @@ std::string report_page(const Report& report);
 // What `plan --json` prints, and `--plan` reads back.
 std::string report_json(const Report& report);
 
-DType saved_plan_type(const Json& saved);
+Precision saved_plan_precision(const Json& saved);
 
 // Refuses a plan that is damaged, or was made for another model or other ranks.
 Plan read_saved_plan(const Json& saved, const Model& model, const Cluster& cluster);

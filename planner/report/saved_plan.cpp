@@ -44,6 +44,9 @@ Json rank_json(const Report& report, Rank rank) {
     json["weights"][name_of(tier)] = assessed.memory.weights[tier];
   }
   for (const auto& [name, seconds] : resources) json["busy_seconds"][name] = assessed.busy.*seconds;
+  json["stand_ins"] = Json::array();
+  for (const WeightId id : plan.stand_ins)
+    json["stand_ins"].push_back(report.model.weights[id].names[0]);
   Json& offloaded = json["offloaded"] = Json::object();
   for (std::size_t id = 0; id < plan.tiers.size(); ++id) {
     if (plan.tiers[id] == Tier::absent || plan.tiers[id] == plan.device_tier()) continue;
@@ -77,7 +80,10 @@ std::int64_t read_number(const Json& object, const char* key, std::int64_t least
 }
 
 void check_version(const Json& saved) {
-  if (!saved.contains("version") || !saved.contains("dtype") || !saved["dtype"].is_string()) {
+  const auto has_text = [&](const char* key) {
+    return saved.contains(key) && saved[key].is_string();
+  };
+  if (!saved.contains("version") || !has_text("dtype") || !has_text("quantize")) {
     refuse("--plan needs what `spillway plan --json` prints");
   }
   if (saved["version"] != plan_version) {
@@ -112,7 +118,10 @@ class PlanReader {
   }
 
   Plan read(const Json& saved) && {
-    plan_.type = saved_plan_type(saved);
+    const Precision precision = saved_plan_precision(saved);
+    plan_.type = precision.type;
+    plan_.quantization = precision.quantization;
+    plan_.speculate = saved.at("speculate");
     for (const Json& pipeline : saved.at("pipelines")) read_pipeline(pipeline);
     for (const Json& rank : saved.at("ranks")) read_rank(rank);
     for (const Json& stage : saved.at("stages")) read_stage(stage);
@@ -123,7 +132,10 @@ class PlanReader {
     if (plan_.pipelines.empty() || !std::ranges::all_of(plan_.pipelines, is_whole)) {
       refuse("the saved plan's stages do not cover the model");
     }
-    for (Rank rank = 0; rank < cluster_.size(); ++rank) read_offloaded(saved["ranks"][rank], rank);
+    for (Rank rank = 0; rank < cluster_.size(); ++rank) {
+      read_offloaded(saved["ranks"][rank], rank);
+      read_stand_ins(saved["ranks"][rank], plan_.ranks[rank]);
+    }
     return std::move(plan_);
   }
 
@@ -190,9 +202,20 @@ class PlanReader {
     }
   }
 
+  void read_stand_ins(const Json& saved, RankPlan& rank) {
+    for (const std::string name : saved.at("stand_ins")) {
+      const auto id = ids_.find(name);
+      if (id == ids_.end() || model_.weights[id->second].use != Weight::Use::matrix ||
+          rank.tiers[id->second] == Tier::absent || rank.tiers[id->second] == rank.device_tier()) {
+        refuse("the saved plan has a stand-in for {}, which is no paged matrix of its rank", name);
+      }
+      rank.stand_ins.push_back(id->second);
+    }
+  }
+
   bool lacks_ring(const RankPlan& rank, WeightId id) const {
     return rank.ring_pages < 2 || rank.page_bytes % disk_alignment != 0 ||
-           rank.page_bytes < least_page_bytes(model_.weights[id], plan_.type);
+           rank.page_bytes < least_page_bytes(model_.weights[id], plan_.precision());
   }
 
   const Model& model_;
@@ -211,6 +234,8 @@ std::string report_json(const Report& report) {
                {"model", model.name},
                {"shape_fingerprint", model.shape_fingerprint},
                {"dtype", name_of(plan.type)},
+               {"quantize", name_of(plan.quantization)},
+               {"speculate", plan.speculate},
                {"workload",
                 {{"requests", workload.requests},
                  {"sequences", workload.sequences},
@@ -236,9 +261,10 @@ std::string report_json(const Report& report) {
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-DType saved_plan_type(const Json& saved) {
+Precision saved_plan_precision(const Json& saved) {
   check_version(saved);
-  return parse_dtype(saved["dtype"].get<std::string>());
+  return {parse_dtype(saved["dtype"].get<std::string>()),
+          parse_quantization(saved["quantize"].get<std::string>())};
 }
 
 Plan read_saved_plan(const Json& saved, const Model& model, const Cluster& cluster) {

@@ -57,7 +57,7 @@ Cutter::Cutter(const SizedModel& sized, const Pieces& pieces, const Cluster& clu
     : atoms_(pieces.atoms), cluster_(cluster), cache_slots_(least.cache_slots) {
   Workspace workspace;
   for (const Block& block : sized.model.blocks) workspace.include(sized.model, block);
-  reserve_ = workspace.bytes(least, sized.type);
+  reserve_ = workspace.bytes(least, sized.precision);
   for (int atom = 0; atom < std::ssize(atoms_); ++atom) {
     if (atoms_[atom].rank) continue;
     (atoms_[atom].layer_of ? layers_[*atoms_[atom].layer_of] : ends_).push_back(atom);

@@ -112,7 +112,7 @@ std::vector<Atom> make_atoms(const SizedModel& sized, Groups<Rank>& groups) {
     atom.blocks.push_back(index);
     const auto* attention = std::get_if<Attention>(&block.operation);
     if (attention && attention->kind == Attention::Kind::causal) {
-      atom.slot += slot_bytes(*attention, sized.type);
+      atom.slot += slot_bytes(*attention, sized.precision.type);
     }
     for (const WeightId id : sized.block_weights[index]) {
       if (counted[id]) continue;

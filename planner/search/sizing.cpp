@@ -7,7 +7,7 @@
 namespace spillway {
 namespace {
 
-enum Axis { concurrency_axis, flight_axis, tokens_axis, ring_axis };
+enum Axis { concurrency_axis, flight_axis, tokens_axis, ring_axis, draft_axis };
 
 // The coordinator's tables grow with the slots.
 constexpr std::int64_t most_cache_slots = 1 << 22;
@@ -69,6 +69,7 @@ Sizer::Sizer(const Problem& problem, const Layout& layout) : problem_(problem), 
     choices_[flight_axis] = {1, divide_up(ranks, 2), ranks, ranks + divide_up(ranks, 2)};
   choices_[tokens_axis] = step_sizes(problem, layout);
   choices_[ring_axis] = ring_sizes(problem);
+  choices_[draft_axis] = {false, problem.may_draft};
   for (auto& choices : choices_) {
     std::ranges::sort(choices);
     choices.erase(std::ranges::unique(choices).begin(), choices.end());
@@ -77,7 +78,7 @@ Sizer::Sizer(const Problem& problem, const Layout& layout) : problem_(problem), 
 
 Trial Sizer::attempt(const Sizing& sizing) {
   ++trials_;
-  const auto& [sized, pieces, cluster, workload] = problem_;
+  const auto& [sized, pieces, cluster, workload, may_draft] = problem_;
   const auto choice = [&](Axis axis) { return choices_[axis][sizing[axis]]; };
   Trial trial{.sizing = sizing, .pipeline = least_pipeline(sized.model, workload)};
   Pipeline& pipeline = trial.pipeline;
@@ -92,7 +93,15 @@ Trial Sizer::attempt(const Sizing& sizing) {
   pipeline.cache_slots =
       std::max<std::int64_t>(pipeline.cache_slots, requests * typical_slots(workload));
 
-  trial.tiering = choose_tiers(sized, pieces, cluster, layout_, pipeline, choice(ring_axis));
+  const bool drafts = choice(draft_axis) != 0;
+  if (drafts) {
+    pipeline.step_tokens = std::max(pipeline.step_tokens, draft_tree_rows);
+    pipeline.logit_rows = draft_tree_rows;
+    pipeline.cache_slots += 2 * draft_tree_rows;
+  }
+
+  trial.tiering =
+      choose_tiers(sized, pieces, cluster, layout_, pipeline, choice(ring_axis), drafts);
   const std::vector<Holding>& holdings = trial.tiering.holdings;
   Ledger ledger(cluster);
   ledger.add(sized, layout_, holdings, pipeline);
@@ -107,7 +116,8 @@ Trial Sizer::attempt(const Sizing& sizing) {
     return holding.weights.disk > 0 || (holding.weights.cpu > 0 && holding.weights.gpu > 0) ||
            holding.streamed.total() > 0;
   });
-  trial.cost.seconds = trial.timing.seconds * (offloads ? offload_markup : 1);
+  trial.cost.seconds =
+      (trial.timing.seconds + trial.timing.extra_loading) * (offloads ? offload_markup : 1);
   return trial;
 }
 
@@ -173,7 +183,7 @@ Pipeline with_spare_memory(const Problem& problem, const Layout& layout, const T
     grow(&Pipeline::step_tokens, std::min(tokens, longest_step));
   }
   grow(&Pipeline::cache_slots, whole_request);
-  grow(&Pipeline::logit_rows, 16);
+  grow(&Pipeline::logit_rows, workload.goal == Workload::Goal::latency ? draft_tree_rows / 2 : 16);
   // Requests may ask for more beams or samples than the workload's.
   grow(&Pipeline::cache_slots, std::max<std::int64_t>(workload.requests, 8) * whole_request);
   return pipeline;

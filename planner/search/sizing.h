@@ -18,6 +18,7 @@ struct Problem {
   const Pieces& pieces;
   const Cluster& cluster;
   Workload workload;
+  bool may_draft = false;  // with stand-ins for streamed weights
 };
 
 // Lower is better, and any plan that fits is better than any that does not.
@@ -28,9 +29,9 @@ struct Cost {
   auto operator<=>(const Cost&) const = default;
 };
 
-// A step along each of: requests at once, steps in flight, tokens a step and the ring. All zero is
-// the least memory.
-using Sizing = std::array<int, 4>;
+// A step along each of: requests at once, steps in flight, tokens a step, the ring, and drafting or
+// not. All zero is the least memory.
+using Sizing = std::array<int, 5>;
 
 struct Trial {
   Sizing sizing{};
@@ -60,7 +61,7 @@ class Sizer {
 
   const Problem& problem_;
   const Layout& layout_;
-  std::array<std::vector<std::int64_t>, 4> choices_;
+  std::array<std::vector<std::int64_t>, 5> choices_;
   std::int64_t trials_ = 0;
 };
 

@@ -27,8 +27,9 @@ void shape_ring(Holding& holding, const Load& load, Bytes ring) {
 class TierChooser {
  public:
   TierChooser(const SizedModel& sized, const Pieces& pieces, const Cluster& cluster,
-              const Layout& layout, const Pipeline& pipeline, Bytes ring)
-      : parcels_(pieces.parcels),
+              const Layout& layout, const Pipeline& pipeline, Bytes ring, bool drafts)
+      : drafts_(drafts),
+        parcels_(pieces.parcels),
         cluster_(cluster),
         layout_(layout),
         tiers_(parcels_.size(), Tier::absent),
@@ -49,6 +50,7 @@ class TierChooser {
 
   Tiering choose() && {
     for (std::size_t parcel = 0; parcel < parcels_.size(); ++parcel) {
+      room(load_of(parcel), own_tier(device(load_of(parcel)))) -= stand_in(parcel);
       if (parcels_[parcel].tier) put(parcel, *parcels_[parcel].tier);
     }
     fill(Tier::gpu);
@@ -70,9 +72,12 @@ class TierChooser {
   }
   Bytes& room(int load, Tier tier) { return room_[pool(load, tier)]; }
 
+  Bytes stand_in(std::size_t parcel) const { return drafts_ ? parcels_[parcel].stand_in : 0; }
+
+  // Room for its stand-in is set aside from the start, and a resident parcel needs none.
   Bytes size_on(std::size_t parcel, Tier tier) const {
     const bool resident = tier == own_tier(device(load_of(parcel)));
-    return resident ? parcels_[parcel].resident : parcels_[parcel].bytes;
+    return resident ? parcels_[parcel].resident - stand_in(parcel) : parcels_[parcel].bytes;
   }
 
   // A matrix passes through a ring on each tier above its own.
@@ -90,7 +95,7 @@ class TierChooser {
   void put(std::size_t parcel, Tier tier) {
     const int load = load_of(parcel);
     tiers_[parcel] = tier;
-    holdings_[load].add(parcels_[parcel], tier, device(load));
+    holdings_[load].add(parcels_[parcel], tier, device(load), drafts_);
     if (tier != Tier::disk) room(load, tier) -= size_on(parcel, tier);
   }
 
@@ -148,6 +153,7 @@ class TierChooser {
     }
   }
 
+  bool drafts_;
   const std::vector<Parcel>& parcels_;
   const Cluster& cluster_;
   const Layout& layout_;
@@ -160,8 +166,8 @@ class TierChooser {
 }  // namespace
 
 Tiering choose_tiers(const SizedModel& sized, const Pieces& pieces, const Cluster& cluster,
-                     const Layout& layout, const Pipeline& pipeline, Bytes ring) {
-  return TierChooser(sized, pieces, cluster, layout, pipeline, ring).choose();
+                     const Layout& layout, const Pipeline& pipeline, Bytes ring, bool drafts) {
+  return TierChooser(sized, pieces, cluster, layout, pipeline, ring, drafts).choose();
 }
 
 void interleave_tiers(const Pieces& pieces, const Layout& layout, std::vector<Tier>& tiers) {

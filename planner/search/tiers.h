@@ -15,9 +15,10 @@ struct Tiering {
 };
 
 // Keeps each parcel on the fastest tier that has room once the cache and buffers have theirs. A
-// rank that streams gets a ring of about `ring` bytes. The result may exceed a budget.
+// rank that streams gets a ring of about `ring` bytes. If the pipeline `drafts`, what is streamed
+// for every token leaves a stand-in behind. The result may exceed a budget.
 Tiering choose_tiers(const SizedModel& sized, const Pieces& pieces, const Cluster& cluster,
-                     const Layout& layout, const Pipeline& pipeline, Bytes ring);
+                     const Layout& layout, const Pipeline& pipeline, Bytes ring, bool drafts);
 
 // Deals the same tiers out again so that resident layers lie evenly between streamed ones.
 void interleave_tiers(const Pieces& pieces, const Layout& layout, std::vector<Tier>& tiers);

@@ -44,7 +44,7 @@ void check_stages(const Plan& plan, const Pipeline& pipeline, const Model& model
         if (is_small(weight) && tier != held.device_tier()) fault(" is off its device");
         if (!is_small(weight) && owners.emplace(id, rank).first->second != rank) fault(" is split");
         if (weight.use == Weight::Use::matrix && tier != held.device_tier() &&
-            (held.ring_pages < 2 || held.page_bytes < least_page_bytes(weight, plan.type))) {
+            (held.ring_pages < 2 || held.page_bytes < least_page_bytes(weight, plan.precision()))) {
           fault(" does not fit the ring");
         }
       }
@@ -112,7 +112,7 @@ Cluster cpu_nodes(const std::vector<Bytes>& memories, Bytes disk) {
   return describe_cluster({{"nodes", nodes}});
 }
 
-Bytes model_bytes(const Model& model, DType type) {
+Bytes model_bytes(const Model& model, Precision type) {
   Bytes bytes = 0;
   for (const Weight& weight : model.weights) bytes += resident_bytes(weight, type);
   return bytes;
@@ -122,7 +122,7 @@ Bytes bytes_on(const Plan& plan, const Model& model, Tier tier, std::optional<Ra
   Bytes bytes = 0;
   for (Rank other = 0; other < std::ssize(plan.ranks); ++other) {
     for (std::size_t id = 0; id < model.weights.size() && other == rank.value_or(other); ++id) {
-      if (plan.ranks[other].tiers[id] == tier) bytes += model.weights[id].bytes(plan.type);
+      if (plan.ranks[other].tiers[id] == tier) bytes += model.weights[id].bytes(plan.precision());
     }
   }
   return bytes;
@@ -152,8 +152,12 @@ Memory held_bytes(const Model& model, const Plan& plan, Rank rank) {
     const Weight& weight = model.weights[id];
     const Tier tier = held.tiers[id];
     if (tier == Tier::absent) continue;
-    memory[tier] += tier == own ? resident_bytes(weight, plan.type) : weight.bytes(plan.type);
+    memory[tier] +=
+        tier == own ? resident_bytes(weight, plan.precision()) : weight.bytes(plan.precision());
     pages_a_matrix = pages_a_matrix || (tier == Tier::disk && weight.use == Weight::Use::matrix);
+  }
+  for (const WeightId id : held.stand_ins) {
+    memory[own] += resident_bytes(model.weights[id], stand_in_precision(plan.precision()));
   }
   memory[own] += held.page_bytes * held.ring_pages;
   if (own == Tier::gpu && pages_a_matrix) memory.cpu += held.page_bytes * held.ring_pages;
@@ -172,7 +176,7 @@ Memory held_bytes(const Model& model, const Plan& plan, Rank rank) {
     }
   }
   for (const auto& [layer, bytes] : slots) memory[own] += bytes * pipeline->cache_slots;
-  memory[own] += workspace.bytes(*pipeline, plan.type);
+  memory[own] += workspace.bytes(*pipeline, plan.precision());
   memory.cpu += host_overhead_bytes(model, *pipeline, static_cast<int>(ranks.size()), held.threads);
   if (own != Tier::gpu) return memory;
   memory.cpu += workspace.logits * 4 * pipeline->logit_rows;
@@ -241,10 +245,13 @@ Case random_case(std::mt19937& random, int most_layers, int most_ranks) {
     default:
       drawn.model = opt(layers, width, vocabulary);
   }
-  drawn.rules.type = between(0, 1) == 1 ? DType::bfloat16 : DType::float32;
+  drawn.rules.precision = between(0, 1) == 1 ? DType::bfloat16 : DType::float32;
+
+  if (between(0, 3) == 0)
+    drawn.rules.precision.quantization = static_cast<Quantization>(between(1, 2));
 
   const int ranks = between(1, most_ranks);
-  const double share = 1.0 * model_bytes(drawn.model, drawn.rules.type) / ranks;
+  const double share = 1.0 * model_bytes(drawn.model, drawn.rules.precision) / ranks;
   const bool gpus = between(0, 1) == 1;
   Cluster& cluster = drawn.cluster;
   cluster.network = {around(1e8, 2e10), around(1e-5, 1e-3)};

@@ -20,7 +20,7 @@ Cluster cluster_of(const std::string& nodes_json);
 // One processor rank a node.
 Cluster cpu_nodes(const std::vector<Bytes>& memories, Bytes disk);
 
-Bytes model_bytes(const Model& model, DType type = DType::float32);
+Bytes model_bytes(const Model& model, Precision type = DType::float32);
 Bytes bytes_on(const Plan& plan, const Model& model, Tier tier, std::optional<Rank> rank = {});
 int layers_on(const Plan& plan, const Model& model, Rank rank);
 

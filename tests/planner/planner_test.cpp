@@ -57,8 +57,8 @@ TEST(Planner, PagesAnUntiedTableFirstAndTheEncoderBeforeTheDecoder) {
 
 TEST(Planner, SpreadsResidentLayersBetweenPagedOnes) {
   const Model model = llama(24, 512, 64);
-  const Plan plan =
-      checked_plan(model, cpu_nodes({model_bytes(model) * 3 / 5}, roomy), one_request);
+  const Plan plan = checked_plan(model, cpu_nodes({model_bytes(model) * 3 / 5}, roomy), one_request,
+                                 {.speculate = false});
   std::string layers;
   for (const Block& block : model.blocks) {
     const auto* feed_forward = std::get_if<FeedForward>(&block.operation);
@@ -91,6 +91,38 @@ TEST(Planner, EveryBudgetPlansOrNamesTheMinimumAndEveryPlanFeedsBackAsAMap) {
   checked_plan(model, cpu_nodes({*minimum}, roomy), one_request);
   EXPECT_THAT([&] { make_plan(model, cpu_nodes({*minimum - 1}, roomy), one_request, {}); },
               refuses_with("node0 is 1 B short of cpu memory"));
+}
+
+TEST(Planner, DraftsWithStandInsOnlyForOneSequenceThatWouldWaitForTheDisk) {
+  const Model model = m2m100(12, 2048);
+  const Cluster tight = cpu_nodes({model_bytes(model) / 5}, roomy);
+  Workload one = one_request;
+  one.answer_tokens = one.longest_answer = 100;
+  const Plan plan = checked_plan(model, tight, one);
+  std::set<WeightId> needed;
+  for (WeightId id = 0; id < std::ssize(model.weights); ++id) {
+    const std::string& name = model.weights[id].names[0];
+    const bool for_sources = name.starts_with("model.encoder") ||
+                             name.ends_with("encoder_attn.k_proj.weight") ||
+                             name.ends_with("encoder_attn.v_proj.weight");
+    if (plan.ranks[0].tiers[id] == Tier::disk && !for_sources) needed.insert(id);
+  }
+  EXPECT_THAT(needed, testing::Not(IsEmpty()));
+  EXPECT_THAT(plan.ranks[0].stand_ins, testing::UnorderedElementsAreArray(needed));
+
+  EXPECT_THAT(checked_plan(model, tight, one, {.speculate = false}).ranks[0].stand_ins, IsEmpty());
+  EXPECT_THAT(checked_plan(model, cpu_nodes({roomy}, 0), one).ranks[0].stand_ins, IsEmpty());
+  one.sequences = 4;
+  EXPECT_THAT(checked_plan(model, tight, one).ranks[0].stand_ins, IsEmpty());
+}
+
+TEST(Planner, QuantisedWeightsFitWhereOthersWouldBePaged) {
+  const Model model = llama(8, 1024);
+  const Cluster cluster = cpu_nodes({model_bytes(model) / 3}, 0);
+  EXPECT_THROW(make_plan(model, cluster, one_request, {}), Refusal);
+  const Plan plan = checked_plan(model, cluster, one_request,
+                                 {.precision = {DType::float32, Quantization::int8}});
+  EXPECT_EQ(plan.quantization, Quantization::int8);
 }
 
 TEST(Planner, ADiskBudgetLimitsPaging) {
@@ -182,9 +214,10 @@ TEST(Planner, LapsTheRingSoThatOneRequestKeepsEveryDiskReading) {
   const Model model = llama(32, 2048);
   const Bytes memory = model_bytes(model) / 8;
   const Cluster two = cpu_nodes({memory, memory}, roomy);
-  const Plan plan = checked_plan(model, two, one_request);
+  const Plan plan = checked_plan(model, two, one_request, {.speculate = false});
   EXPECT_GT(plan.pipelines[0].stages.size(), 8);
-  const Plan halves = checked_plan(model, two, one_request, {.dealing = Dealing::even});
+  const Plan halves =
+      checked_plan(model, two, one_request, {.speculate = false, .dealing = Dealing::even});
   EXPECT_LT(1.4 * assess(model, two, one_request, plan).seconds,
             assess(model, two, one_request, halves).seconds);
 }
@@ -216,7 +249,8 @@ TEST(Planner, Plans405BillionParametersOn512Gpus) {
   const Model model = llama_405b();
   const Cluster cluster = cluster_of(
       R"({"count": 64, "cpu": "1TB", "gpus": ["80GB", "80GB", "80GB", "80GB", "80GB", "80GB", "80GB", "80GB"]})");
-  const Plan plan = checked_plan(model, cluster, {.requests = 100'000}, {.type = DType::bfloat16});
+  const Plan plan =
+      checked_plan(model, cluster, {.requests = 100'000}, {.precision = DType::bfloat16});
   EXPECT_GT(plan.pipelines.size(), 8);
   EXPECT_EQ(bytes_on(plan, model, Tier::cpu), 0);
 }

@@ -58,7 +58,7 @@ TEST(RandomPlans, AreWithinOnePercentOfBruteForceAndFoundWheneverItFindsOne) {
   for (int seed = 0; seed < case_count(120); ++seed) {
     std::mt19937 random(seed);
     const Case drawn = random_case(random, 4, 3);
-    const SizedModel sized(drawn.model, drawn.rules.type);
+    const SizedModel sized(drawn.model, drawn.rules.precision);
     const Pieces pieces = cut_into_pieces(sized, {}, {});
     const Problem problem{sized, pieces, drawn.cluster, drawn.workload};
     const Cost best = brute_force(problem);
@@ -76,7 +76,7 @@ TEST(RandomPlans, AreFoundWhenBudgetsFitAPlantedPlanToTheByte) {
   for (int seed = 0; seed < case_count(60); ++seed) {
     std::mt19937 random(seed);
     Case drawn = random_case(random, 24, 5);
-    const SizedModel sized(drawn.model, drawn.rules.type);
+    const SizedModel sized(drawn.model, drawn.rules.precision);
     const Pieces pieces = cut_into_pieces(sized, {}, {});
     std::vector<Rank> ranks;
     while (ranks.size() < pieces.atoms.size()) ranks.push_back(random() % drawn.cluster.size());
