@@ -42,7 +42,7 @@ def test_a_hand_edited_map_of_the_bare_m2m100_12b_fits_a_40_gb_gpu(tmp_path):
     config.save_pretrained(tmp_path)
     device_map = infer_auto_device_map(
         empty_model(config, transformers.AutoModel),
-        max_memory={0: "40GB", "cpu": "83.5GB"},
+        max_memory={0: "38GiB", "cpu": "83.5GB"},
         no_split_module_classes=["M2M100Attention"],
     )
     moved = ["shared", "encoder", "decoder.embed_tokens", "decoder.embed_positions"]
