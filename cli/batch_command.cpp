@@ -55,6 +55,14 @@ void refuse_unknown_languages(const Request& defaults, const Tokenizer* tokenize
   }
 }
 
+// `auto` might choose another type on other ranks, and so give other answers.
+void keep_precision(const Job& job, PlacementOptions& placing) {
+  const auto before = job.precision();
+  if (!before || !placing.plan.empty()) return;  // a saved plan is compared once it is read
+  if (placing.dtype == "auto") placing.dtype = name_of(before->type);
+  job.require_precision({parse_dtype(placing.dtype), before->quantization});
+}
+
 void introduce(const Job& job) {
   const JobProgress progress = job.progress();
   if (progress.finished > 0 && !progress.complete()) {
@@ -133,12 +141,12 @@ ExitStatus conclude(const Job& job, const BatchOptions& options) {
   return ExitStatus::drained;
 }
 
-void run_with_progress(Job& job, Engine& engine, const RequestPreparer& preparer, DType type,
-                       const Transport& transport) {
-  BatchProgress progress(job, engine);
+void run_with_progress(Job& job, Engine& engine, const RequestPreparer& preparer,
+                       const Placement& placement, const Transport& transport) {
+  BatchProgress progress(job, engine, placement.predicted_requests_per_second);
   bool draining = false;
   try {
-    job.run(engine, preparer, type, [&] {
+    job.run(engine, preparer, placement.plan.precision(), [&] {
       if (drain_requested() && !std::exchange(draining, true)) {
         progress.clear();
         note("draining: rows that have started get {} s to finish", drain_grace.count());
@@ -181,8 +189,7 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
     refuse_trace_over_job_files(options);
     refuse_unknown_languages(options.defaults, opened.tokenizer.get());
     job.emplace(spec_of(options), opened.model);
-    if (placing.dtype != "auto") job->require_type(parse_dtype(placing.dtype));
-    if (job->type()) placing.dtype = name_of(*job->type());
+    keep_precision(*job, placing);
     introduce(*job);
     if (job->progress().complete() && !options.dry_run) {
       job->restore_output();
@@ -197,7 +204,7 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
   const Placement placement = place_model(transport, opened.model, placing, workload);
 
   const auto check_plan = [&]() -> std::optional<ExitStatus> {
-    job->require_type(placement.plan.type);
+    job->require_precision(placement.plan.precision());
     preparer.emplace(opened.model, opened.tokenizer.get(), placement.plan);
     job->require_usable_defaults(*preparer);
     if (options.dry_run) return dry_run(*job, *preparer, placement);
@@ -209,7 +216,7 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
   return run_cluster(
       transport, opened, placement,
       [&](Engine& engine) {
-        run_with_progress(*job, engine, *preparer, placement.plan.type, transport);
+        run_with_progress(*job, engine, *preparer, placement, transport);
         return conclude(*job, options);
       },
       [&](Rank rank, const StageTiming& timing) {

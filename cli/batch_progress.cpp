@@ -31,9 +31,10 @@ std::string format_duration(double seconds) {
   return fmt::format("{} h {} min", whole / 3600, whole / 60 % 60);
 }
 
-BatchProgress::BatchProgress(const Job& job, const Engine& engine)
+BatchProgress::BatchProgress(const Job& job, const Engine& engine, double predicted_rows_per_second)
     : job_(job),
       engine_(engine),
+      predicted_rows_per_second_(predicted_rows_per_second),
       terminal_(stderr_is_terminal()),
       finished_before_(job.progress().finished) {}
 
@@ -81,8 +82,14 @@ std::string BatchProgress::status(const JobProgress& progress) const {
   std::string line = fmt::format("{}/{} rows", progress.finished, progress.rows);
   if (progress.failed > 0) line += fmt::format(", {} failed", progress.failed);
   line += fmt::format(", {:.1f} tokens/s", engine_.stats().generated_tokens / seconds);
-  if (const auto ran = progress.finished - finished_before_; ran > 0) {
-    line += ", " + format_duration(seconds / ran * (progress.rows - progress.finished)) + " left";
+  // Rows that start together end together, so the first of them say little about the speed.
+  const auto ran = progress.finished - finished_before_;
+  const auto left = progress.rows - progress.finished;
+  const double by_plan = (ran + left) / predicted_rows_per_second_ - seconds;
+  if (engine_.stats().running > ran && by_plan > 0) {
+    line += fmt::format(", about {} left", format_duration(by_plan));
+  } else if (ran > 0) {
+    line += fmt::format(", {} left", format_duration(seconds / ran * left));
   }
   return line;
 }

@@ -15,7 +15,7 @@ std::string format_duration(double seconds);
 // One run of a job, on stderr: a bar on a terminal, a line now and then in a log.
 class BatchProgress {
  public:
-  BatchProgress(const Job& job, const Engine& engine);
+  BatchProgress(const Job& job, const Engine& engine, double predicted_rows_per_second);
   ~BatchProgress() { clear(); }
 
   // Draws, if it is time to.
@@ -33,6 +33,7 @@ class BatchProgress {
 
   const Job& job_;
   const Engine& engine_;
+  const double predicted_rows_per_second_;
   const bool terminal_;
   const std::int64_t finished_before_;
   const Clock::time_point start_ = Clock::now();

@@ -43,7 +43,7 @@ void refuse_other_encodings(std::string_view start, std::string_view name) {
     refuse("{} is UTF-16; save it as UTF-8", name);
   }
   if (start.substr(0, 64).find('\0') != std::string_view::npos) {
-    refuse("{} starts with zero bytes, as UTF-16 and compressed files do; give UTF-8 text", name);
+    refuse("{} holds zero bytes, as UTF-16 and compressed files do; give UTF-8 text", name);
   }
 }
 

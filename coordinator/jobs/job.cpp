@@ -102,7 +102,7 @@ struct Job::Parts {
     }
     refuse_changes(spec, *before, record, input, state);
     record.created = before->created;
-    record.type = before->type;
+    record.precision = before->precision;
     kept = spec.retry_failed ? Keep::answered_rows : Keep::all_rows;
     output.resume(state, kept, record.rows);
   }
@@ -159,12 +159,17 @@ const InputSample& Job::sample() const { return parts_->survey.sample; }
 
 bool Job::writes_text() const { return parts_->survey.format.kind == RowFormat::Kind::text; }
 
-std::optional<DType> Job::type() const { return parts_->record.type; }
+std::optional<Precision> Job::precision() const { return parts_->record.precision; }
 
-void Job::require_type(DType wanted) const {
-  if (type().value_or(wanted) == wanted) return;
-  refuse("cannot resume the job that writes {}: --dtype was {} and is now {}",
-         parts_->spec.output.string(), name_of(*type()), name_of(wanted));
+void Job::require_precision(Precision wanted) const {
+  const auto require_same = [&](std::string_view flag, auto was, auto is) {
+    if (was == is) return;
+    refuse("cannot resume the job that writes {}: {} was {} and is now {}",
+           parts_->spec.output.string(), flag, name_of(was), name_of(is));
+  };
+  const Precision before = precision().value_or(wanted);
+  require_same("--dtype", before.type, wanted.type);
+  require_same("--quantize", before.quantization, wanted.quantization);
 }
 
 void Job::require_usable_defaults(const RequestPreparer& preparer) const {
@@ -189,11 +194,11 @@ std::int64_t Job::check(const RequestPreparer& preparer, const RowVisitor& visit
   return tokens;
 }
 
-void Job::run(Engine& engine, const RequestPreparer& preparer, DType type,
+void Job::run(Engine& engine, const RequestPreparer& preparer, Precision precision,
               const std::function<bool()>& should_stop) {
   Parts& job = *parts_;
-  require_type(type);
-  job.record.type = type;
+  require_precision(precision);
+  job.record.precision = precision;
   job.begin();
 
   UnfinishedRows rows(job.input, job.state, job.kept);

@@ -72,9 +72,9 @@ class Job {
   const InputSample& sample() const;
   bool writes_text() const;  // rather than JSON
 
-  // The type that earlier runs computed in; `require_type` refuses any other.
-  std::optional<DType> type() const;
-  void require_type(DType type) const;
+  // What earlier runs computed in; `require_precision` refuses any other.
+  std::optional<Precision> precision() const;
+  void require_precision(Precision wanted) const;
 
   // Refuses defaults that would fail every line of a text file, such as an unknown language.
   void require_usable_defaults(const RequestPreparer& preparer) const;
@@ -85,7 +85,7 @@ class Job {
 
   // Returns when the job is complete, or has stopped because `should_stop`, which it calls about
   // ten times a second, said so. Throws if the engine or a disk fails; finished rows are kept.
-  void run(Engine& engine, const RequestPreparer& preparer, DType type,
+  void run(Engine& engine, const RequestPreparer& preparer, Precision precision,
            const std::function<bool()>& should_stop);
 
   // All that `run` would do for a job that is already complete, which needs no engine.

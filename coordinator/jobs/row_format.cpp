@@ -21,6 +21,25 @@ Shape shape_before_parsing(Kind kind) {
   return kind == Kind::json ? Shape::error_only : Shape::openai;
 }
 
+Json parse_object(std::string_view line) {
+  // The parser would take a zero byte for the end of the text.
+  if (line.find('\0') != std::string_view::npos) refuse("the line holds a zero byte");
+  Json fields;
+  try {
+    fields = parse_json(line, "the line");
+  } catch (const Refusal& refusal) {
+    // The parser quotes what it read last: users' text, of any length, that would reach the log.
+    std::string_view reason = refusal.what();
+    reason = reason.substr(0, reason.find("; last read"));
+    refuse("{}{}", reason,
+           reason.ends_with("invalid literal")
+               ? " (JSON has no NaN, Infinity, None, single quotes or comments)"
+               : "");
+  }
+  if (!fields.is_object()) refuse("the line is a JSON {}, not an object", fields.type_name());
+  return fields;
+}
+
 bool is_openai_line(const Json& fields, Kind kind) {
   if (kind == Kind::openai) return true;
   if (fields.contains("prompt") || fields.contains("messages")) return false;
@@ -69,20 +88,12 @@ void read_requests(Kind kind, Request defaults, ParsedRow& row) {
     row.requests.push_back(std::move(defaults));
     return;
   }
-  // The parser would take a zero byte for the end of the text.
-  if (row.source.text.find('\0') != std::string::npos) refuse("the line holds a zero byte");
-  const Json fields = parse_json(row.source.text, "the line");
-  if (!fields.is_object()) refuse("the line is a JSON {}, not an object", fields.type_name());
+  const Json fields = parse_object(row.source.text);
   if (is_openai_line(fields, kind)) {
     read_openai_line(fields, defaults, row);
   } else {
     read_object(fields, defaults, row);
   }
-}
-
-// The parser quotes what it read last: users' text, of any length, that would reach the log.
-std::string without_quotation(std::string_view message) {
-  return std::string(message.substr(0, message.find("; last read")));
 }
 
 std::uint64_t seed_for(std::uint64_t job_seed, std::int64_t row, std::int64_t request) {
@@ -173,7 +184,7 @@ ParsedRow RowFormat::parse(Row source) const {
   try {
     read_requests(kind, std::move(unseeded), row);
   } catch (const Refusal& refusal) {
-    row.error = {RequestError::Kind::invalid, without_quotation(refusal.what())};
+    row.error = {RequestError::Kind::invalid, refusal.what()};
   }
   for (std::int64_t place = 0; place < std::ssize(row.requests); ++place) {
     auto& seed = row.requests[place].seed;

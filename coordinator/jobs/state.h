@@ -19,7 +19,7 @@ struct JobRecord {
   std::int64_t created = 0;  // seconds since 1970
   std::int64_t rows = 0;
   std::uint64_t input_hash = 0;
-  std::optional<DType> type;  // unset until a run has computed something
+  std::optional<Precision> precision;  // unset until a run has computed something
   Settings settings;
 };
 

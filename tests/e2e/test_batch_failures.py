@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import namespaces
 import pytest
@@ -104,6 +105,30 @@ def test_a_dead_or_paused_rank_ends_the_run_by_name(job, rank, blow):
         assert run.finish(seconds=30) not in (0, 2, SOME_ROWS_FAILED)
         assert f"rank {rank}" in run.stderr and socket.gethostname() in run.stderr
     assert job.is_partly_written()
+
+
+@pytest.fixture
+def slow_disk(tmp_path):
+    """An environment in which rank 1 takes 4 s over its first read of weights, and says so."""
+    library = tmp_path / "slow_disk.so"
+    source = Path(__file__).with_name("slow_disk.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    return {"LD_PRELOAD": str(library), "SPILLWAY_RANK_TIMEOUT": "3"}
+
+
+def test_a_slow_disk_is_not_taken_for_death(job, slow_disk):
+    with job.start(ranks=2, env=slow_disk) as run:
+        run.wait_for_rows(job.output)
+        assert "the disk stalls" in run.stderr
+
+
+def test_a_rank_paused_while_it_loads_is_named(job, slow_disk):
+    with job.start(ranks=2, env=slow_disk) as run:
+        wait_until(lambda: "the disk stalls" in run.stderr)
+        send(run.pid_of_rank(1), signal.SIGSTOP)
+        assert run.finish(seconds=30) == 1
+        assert f"rank 1 on {socket.gethostname()}" in run.stderr
+    assert not job.output.exists()
 
 
 def test_two_runs_cannot_share_a_job(job):

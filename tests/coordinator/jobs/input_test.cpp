@@ -43,7 +43,8 @@ TEST_F(JobInput, LinesSurviveAnyMixOfMarksAndLineEndsAcrossBlocks) {
 }
 
 TEST_F(JobInput, OnlyLineFeedsEndALine) {
-  EXPECT_THAT(texts("in.txt", "a\u2028b\x0b\x0c\rc \n\n"), ElementsAre("a\u2028b\x0b\x0c\rc ", ""));
+  EXPECT_THAT(texts("in.txt", "a\u2028b\x0b\x0c\rc \nd\n"),
+              ElementsAre("a\u2028b\x0b\x0c\rc ", "d"));
 }
 
 TEST_F(JobInput, BlankJsonLinesAreNoRowsButAreCounted) {

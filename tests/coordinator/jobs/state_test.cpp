@@ -15,7 +15,9 @@ class SavedJob : public JobFiles {
   // Five rows: the second failed and the fourth is unfinished.
   SavedJob() {
     JobState state(state_path);
-    state.begin({.rows = 5, .input_hash = ~0ULL, .type = DType::bfloat16}, Keep::nothing);
+    state.begin(
+        {.rows = 5, .input_hash = ~0ULL, .precision = {{DType::bfloat16, Quantization::int4}}},
+        Keep::nothing);
     state.add(std::vector<FinishedRow>{{.index = 4, .text = "five"},
                                        {.index = 0, .text = "one", .cut = true},
                                        {.index = 2, .text = "three"},
@@ -39,7 +41,8 @@ class SavedJob : public JobFiles {
 TEST_F(SavedJob, IsReadBack) {
   const JobState state(state_path);
   EXPECT_EQ(state.record()->input_hash, ~0ULL);
-  EXPECT_EQ(state.record()->type, DType::bfloat16);
+  EXPECT_EQ(state.record()->precision->type, DType::bfloat16);
+  EXPECT_EQ(state.record()->precision->quantization, Quantization::int4);
   EXPECT_EQ(state.count(Keep::all_rows).finished, 4);
   EXPECT_EQ(state.count(Keep::all_rows).cut, 1);
   EXPECT_EQ(state.count(Keep::answered_rows).finished, 3);
