@@ -152,31 +152,37 @@ void BatchQueue::work(const Served& served, const std::stop_token& stop) {
   }
 }
 
-void BatchQueue::run(const std::string& id, const Served& served, const std::stop_token& stop) {
-  const std::filesystem::path workplace = catalog_.folder() / id;
-  std::filesystem::create_directories(workplace);
-  std::optional<Job> job;
-  const auto fail_batch = [&](const char* reason) {
+// Null if the input is refused, which fails the batch.
+std::unique_ptr<Job> BatchQueue::open_job(const std::string& id, const Served& served) {
+  const std::string file_id = catalog_.get(id).at("input_file_id");
+  const std::string input = files_.path_of(file_id).string();
+  std::filesystem::create_directories(workplace(id));
+  try {
+    return std::make_unique<Job>(JobSpec{.input = input,
+                                         .output = workplace(id) / "output.jsonl",
+                                         .defaults = served.defaults,
+                                         .defaults_json = served.defaults_json,
+                                         .openai_only = true},
+                                 served.model);
+  } catch (const Refusal& refusal) {
+    if (catalog_.get(id).at("status") == "in_progress") throw;  // the input was good before
+    std::string reason = refusal.what();
+    if (const auto at = reason.find(input); at != std::string::npos) {
+      reason.replace(at, input.size(), file_id);
+    }
     catalog_.update(id, [&](Json& batch) {
       set_status(batch, "failed");
       const Json error = {{"code", "invalid_input_file"}, {"message", reason}};
       batch["errors"] = {{"object", "list"}, {"data", Json::array({error})}};
     });
-  };
-  try {
-    job.emplace(
-        JobSpec{.input = files_.contents(catalog_.get(id).at("input_file_id").get<std::string>()),
-                .output = workplace / "output.jsonl",
-                .defaults = served.defaults,
-                .defaults_json = served.defaults_json,
-                .openai_only = true},
-        served.model);
-  } catch (const Refusal& refusal) {
-    return fail_batch(refusal.what());
-  } catch (const HttpError& no_file) {
-    return fail_batch(no_file.what());
+    std::filesystem::remove_all(workplace(id));
+    return nullptr;
   }
+}
 
+void BatchQueue::run(const std::string& id, const Served& served, const std::stop_token& stop) {
+  std::unique_ptr<Job> job = open_job(id, served);
+  if (!job) return;
   catalog_.update(id, [&](Json& batch) {
     if (batch["status"] == "validating") set_status(batch, "in_progress");
     batch["request_counts"] = counts_json(job->progress());
@@ -191,7 +197,7 @@ void BatchQueue::run(const std::string& id, const Served& served, const std::sto
   if (!cancelled && !job->progress().complete()) return;
   publish(id, *job);
   job.reset();
-  std::filesystem::remove_all(workplace);
+  std::filesystem::remove_all(workplace(id));
 }
 
 void BatchQueue::publish(const std::string& id, const Job& job) {

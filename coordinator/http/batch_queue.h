@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <filesystem>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -44,6 +45,8 @@ class BatchQueue {
   };
 
   void work(const Served& served, const std::stop_token& stop);
+  std::filesystem::path workplace(const std::string& id) const { return catalog_.folder() / id; }
+  std::unique_ptr<Job> open_job(const std::string& id, const Served& served);
   void run(const std::string& id, const Served& served, const std::stop_token& stop);
   void publish(const std::string& id, const Job& job);
   Json unfinished() const;

@@ -49,11 +49,11 @@ class FileStore {
   const Catalog& catalog() const { return catalog_; }
   // Throws 404 for an unknown id.
   std::filesystem::path contents(std::string_view id) const;
+  // The same for an id that the catalog has known.
+  std::filesystem::path path_of(std::string_view id) const;
   void remove(std::string_view id);
 
  private:
-  std::filesystem::path path_of(std::string_view id) const;
-
   FileLimits limits_;
   Catalog catalog_;
   std::atomic<Bytes> used_ = 0;

@@ -60,9 +60,6 @@ void translate(Service& service, const Access& access, const Call& call) {
   access.check_key(call.request, body.text("api_key").value_or(""));
 
   const Served& served = service.served();
-  if (served.required_tokenizer().languages().empty()) {
-    refuse("{} has no language codes; use /v1/completions", served.model.name);
-  }
   body.allow_only("format", {"text"});
   body.allow_only("alternatives", {0, "0"});
   body.allow_only("n", {1});
@@ -84,9 +81,11 @@ void translate(Service& service, const Access& access, const Call& call) {
 
 Json languages_json(const Served& served) {
   Json languages = Json::array();
-  if (!served.tokenizer) return languages;
-  const std::vector<std::string> codes = served.tokenizer->languages();
-  for (const std::string& code : codes) {
+  auto targets = served.preparer.language_pairs();
+  for (const auto& [source, codes] : served.preparer.language_pairs()) {
+    for (const std::string& code : codes) targets.try_emplace(code);  // clients look names up here
+  }
+  for (const auto& [code, codes] : targets) {
     icu::UnicodeString english;
     std::string name;
     icu::Locale(code.c_str()).getDisplayName(icu::Locale::getEnglish(), english).toUTF8String(name);

@@ -3,6 +3,7 @@
 import json
 import random
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -102,16 +103,26 @@ def test_interactive_requests_overtake_a_batch_and_cancelling_keeps_finished_row
 
 
 def test_a_full_queue_of_interactive_requests_does_not_starve_a_batch(tiny_model, tmp_path):
-    # One rank's cache holds few of these at once, so some always wait.
-    flood = dict(prompt=[f"{i}" for i in range(300)], max_tokens=200, ignore_eos=True)
+    over = threading.Event()
+
+    def flood(seed):
+        draw = random.Random(seed)
+        while not over.is_set():
+            server.complete([draw.choices(range(400), k=100) for _ in range(50)], max_tokens=4)
+
+    # The cache holds fewer prompts than one of the six clients sends, so most always wait.
     with (
-        ThreadPoolExecutor(3) as pool,
-        serve(tiny_model("qwen2"), tmp_path, "--max-memory", "cpu=24MiB", ranks=1) as server,
+        serve(tiny_model("qwen2"), tmp_path, "--max-memory", "cpu=12MiB", ranks=1) as server,
+        ThreadPoolExecutor(6) as pool,
     ):
-        floods = [pool.submit(server.complete, **flood) for _ in range(3)]
-        wait_for(lambda: server.get("/status")["waiting"] > 600)
-        assert ended(server, server.start_batch(bodies(2, tokens=2))).status == "completed"
-        assert server.get("/status")["waiting"] > 0 and not all(f.done() for f in floods)
+        assert server.get("/status")["cache_tokens"] < 50 * 100
+        floods = [pool.submit(flood, seed) for seed in range(6)]
+        try:
+            wait_for(lambda: server.get("/status")["waiting"] > 200)
+            assert ended(server, server.start_batch(bodies(20, tokens=4))).status == "completed"
+            assert not any(each.done() for each in floods)
+        finally:
+            over.set()
 
 
 def test_a_batch_outlives_the_server_with_each_row_once(tiny_model, tmp_path):

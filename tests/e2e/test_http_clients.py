@@ -263,3 +263,14 @@ def test_translate_refuses_what_it_cannot_do(translator, change, named):
         "/translate", json={"q": "Hi", "source": "en", "target": "fr"} | change
     )
     assert reply.status_code == 400 and named in reply.json()["error"]
+
+
+def test_a_model_with_one_language_pair_translates_only_that(tiny_model, tmp_path):
+    with serve(tiny_model("marian"), tmp_path, ranks=1) as server:
+        client = libretranslatepy.LibreTranslateAPI(server.url)
+        [(source, [target])] = [
+            (x["code"], x["targets"]) for x in client.languages() if x["targets"]
+        ]
+        assert client.translate("Hi Sam.", source, target) == server.complete("Hi Sam.")
+        backwards = {"q": "Hi Sam.", "source": target, "target": source}
+        assert server.http.post("/translate", json=backwards).status_code == 400

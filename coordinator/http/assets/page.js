@@ -66,7 +66,8 @@ function showStatus(status, before, seconds) {
 async function showModel() {
   const languages = await (await call("languages")).json();
   for (const id of ["source", "target"]) {
-    $(id).replaceChildren(...languages.map(({ code, name }) => new Option(name, code)));
+    const choices = languages.map(({ code, name }) => new Option(name, code));
+    $(id).replaceChildren(new Option("", ""), ...choices);
     $(id).parentElement.hidden = languages.length === 0;
   }
   if (languages.length > 0) {
