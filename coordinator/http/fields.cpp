@@ -1,13 +1,27 @@
 #include "coordinator/http/fields.h"
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "coordinator/request.h"
 
 namespace spillway {
+namespace {
+
+constexpr std::size_t max_prompts = 2048;
+constexpr std::size_t max_copied_bytes = 64 * mib;
+
+// Of the fields that have no small limit of their own.
+std::size_t held_bytes(const Request& settings) {
+  constexpr std::size_t map_node = 48;
+  return sizeof(Request) + settings.source_lang.value_or("").size() +
+         settings.target_lang.value_or("").size() +
+         (settings.logit_bias ? map_node * settings.logit_bias->size() : 0);
+}
+
+}  // namespace
 
 Fields::Fields(const Json& object, std::string_view what) : object_(object) {
   if (!object.is_object()) refuse("{} must be a JSON object", what);
@@ -81,6 +95,27 @@ void Fields::refuse_others() const {
 
 bool Fields::taken(std::string_view name) const {
   return std::ranges::find(taken_, name) != taken_.end();
+}
+
+std::vector<Request> requests_for(const Json& prompts, const Request& settings,
+                                  std::string_view field) {
+  const std::size_t most = std::min(max_prompts, max_copied_bytes / held_bytes(settings));
+  if (prompts.size() > most) refuse("with these fields, `{}` may hold {} prompts", field, most);
+  std::vector<Request> requests;
+  requests.reserve(prompts.size());
+  for (const Json& prompt : prompts) {
+    if (prompt.is_null()) refuse("`{}` must not hold null", field);
+    requests.push_back(parse_request(Json{{"prompt", prompt}}, settings));
+  }
+  return requests;
+}
+
+Json text_list(const Json& value, std::string_view field) {
+  Json list = value.is_array() ? value : Json::array({value});
+  if (!std::all_of(list.begin(), list.end(), std::mem_fn(&Json::is_string))) {
+    refuse("`{}` must be a string or a list of strings", field);
+  }
+  return list;
 }
 
 std::string json_text(const Json& value) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "coordinator/request.h"
 
 namespace spillway {
 
@@ -42,6 +43,14 @@ class Fields {
   const Json& object_;
   std::vector<std::string_view> taken_;
 };
+
+// A request for each of a list of prompts. Refuses a list, by its field's name, that is so long
+// that the copies of `settings` would take far more memory than the body that asked for them.
+std::vector<Request> requests_for(const Json& prompts, const Request& settings,
+                                  std::string_view field);
+
+// A list of what a field holds, which is a string or a list of strings.
+Json text_list(const Json& value, std::string_view field);
 
 // Bytes that are not UTF-8, which a refusal may quote, become U+FFFD.
 std::string json_text(const Json& value);

@@ -50,6 +50,8 @@ std::vector<MetricFamily> engine_families(const EngineStats& engine) {
           gauge("spillway_cache_tokens_used", "Cache held by running requests",
                 engine.cache_slots_used),
           counter("spillway_steps_total", "Steps through the model", engine.steps),
+          counter("spillway_preemptions_total",
+                  "Times a request gave up its cache to an earlier one", engine.preemptions),
           counter("spillway_prompt_tokens_total", "Prompt tokens", engine.prompt_tokens),
           counter("spillway_reused_prompt_tokens_total", "Prompt tokens found in the cache",
                   engine.reused_prompt_tokens),

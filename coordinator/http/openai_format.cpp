@@ -9,8 +9,6 @@
 namespace spillway {
 namespace {
 
-constexpr std::size_t max_prompts = 2048;
-
 bool is_chat(const OpenAiCall& call) { return call.endpoint == OpenAiEndpoint::chat; }
 
 std::vector<Request> chat_requests(Fields& body, const Request& defaults) {
@@ -37,18 +35,9 @@ std::vector<Request> completion_requests(Fields& body, const Request& defaults) 
   body.allow_only("best_of", {settings.n.value_or(1)});
   body.allow_only("suffix", {""});
 
-  const auto request_for = [&](const Json& prompt) {
-    if (prompt.is_null()) refuse("`prompt` must not hold null");
-    return parse_request(Json{{"prompt", prompt}}, settings);
-  };
-  const Json& prompts = body.required("prompt");
-  if (!prompts.is_array() || prompts.empty() || prompts.front().is_number()) {
-    return {request_for(prompts)};
-  }
-  if (prompts.size() > max_prompts) refuse("`prompt` holds over {} prompts", max_prompts);
-  std::vector<Request> requests;
-  std::ranges::transform(prompts, std::back_inserter(requests), request_for);
-  return requests;
+  const Json& prompt = body.required("prompt");
+  const bool several = prompt.is_array() && !prompt.empty() && !prompt.front().is_number();
+  return requests_for(several ? prompt : Json::array({prompt}), settings, "prompt");
 }
 
 Json chat_token(const TokenLogprob& token) {

@@ -1,5 +1,6 @@
 #include "coordinator/http/service.h"
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 
@@ -7,6 +8,20 @@
 #include "coordinator/http/openai_format.h"
 
 namespace spillway {
+namespace {
+
+// A reply is held whole, and a few small fields multiply into its size.
+constexpr std::int64_t max_logprobs_in_reply = 2'000'000;
+
+std::int64_t most_logprobs(const Request& request, const PreparedRequest& prepared, int context) {
+  if (!request.logprobs) return 0;
+  const std::int64_t echoed =
+      request.echo.value_or(false) ? std::ssize(prompt_tokens(prepared)) : 0;
+  const std::int64_t positions = echoed + std::min(request.max_tokens.value_or(context), context);
+  return positions * request.n.value_or(1) * (*request.logprobs + 1);
+}
+
+}  // namespace
 
 const Tokenizer& Served::required_tokenizer() const {
   if (!tokenizer) refuse("the checkpoint has no tokenizer, so it takes only token ids");
@@ -119,9 +134,17 @@ void Service::generate(const std::vector<Request>& requests,
 
   std::vector<Engine::Submission> submissions;
   submissions.reserve(requests.size());
+  std::int64_t logprobs = 0;
   for (const Request& request : requests) {
-    submissions.push_back(
-        {served().preparer.prepare(request), generation->listener(submissions.size())});
+    const Prepared prepared = served().preparer.prepare(request);
+    logprobs += most_logprobs(request, *prepared, served().model.context);
+    submissions.push_back({prepared, generation->listener(submissions.size())});
+  }
+  if (logprobs > max_logprobs_in_reply) {
+    refuse(
+        "the reply could hold {} log-probabilities, and the limit is {}: lower `logprobs`, "
+        "`max_tokens` or `n`",
+        logprobs, max_logprobs_in_reply);
   }
   Engine& engine = served().engine;
   exchange->on_disconnect([&engine, tickets = engine.submit(std::move(submissions))] {

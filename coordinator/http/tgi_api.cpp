@@ -12,7 +12,7 @@ namespace spillway {
 namespace {
 
 struct TgiCall {
-  std::vector<std::string> inputs;
+  Json inputs;  // a list of strings
   Request settings;
   std::optional<int> keep_tokens;  // `truncate`
   bool full_text = false;
@@ -60,22 +60,16 @@ void read_parameters(TgiCall& call, const Json& json, const Request& defaults) {
 // Which of the three routes a call came by.
 enum class TgiRoute { generate, generate_stream, either };
 
-TgiCall parse_call(const Json& json, TgiRoute route, const Served& served, int most_inputs) {
+TgiCall parse_call(const Json& json, TgiRoute route, const Served& served) {
   Fields body(json, "the body");
   TgiCall call;
   const bool asked_to_stream = body.flag("stream").value_or(false);
   call.stream = route == TgiRoute::either ? asked_to_stream : route == TgiRoute::generate_stream;
   const Json& inputs = body.required("inputs");
-  if (inputs.is_array() && route == TgiRoute::either && !call.stream) {
-    if (std::cmp_greater(inputs.size(), most_inputs))
-      refuse("`inputs` has over {} texts", most_inputs);
-    for (const Json& text : inputs) {
-      if (!text.is_string()) refuse("`inputs` must be a string or a list of strings");
-      call.inputs.push_back(text.get<std::string>());
-    }
-  } else {
-    call.inputs.push_back(body.required_text("inputs"));
+  if (inputs.is_array() && (route != TgiRoute::either || call.stream)) {
+    refuse("`inputs` may be a list only on / and /invocations, without `stream`");
   }
+  call.inputs = text_list(inputs, "inputs");
   const Json* parameters = body.take("parameters");
   read_parameters(call, parameters ? *parameters : Json::object(), served.defaults);
   body.ignore({"model", "options"});  // both address Hugging Face's own hosting
@@ -83,16 +77,11 @@ TgiCall parse_call(const Json& json, TgiRoute route, const Served& served, int m
   return call;
 }
 
-Request request_for(const TgiCall& call, const std::string& input, const Tokenizer& tokenizer) {
-  Request request = call.settings;
-  request.prompt = input;
-  if (!call.keep_tokens) return request;
-  const std::vector<Token> tokens = tokenizer.encode(input);
-  if (std::ssize(tokens) > *call.keep_tokens) {
-    if (!tokenizer.languages().empty()) refuse("`truncate` would cut off the language code");
-    request.prompt = std::vector(tokens.end() - *call.keep_tokens, tokens.end());
-  }
-  return request;
+void keep_last_tokens(Request& request, int count, const Tokenizer& tokenizer) {
+  const std::vector<Token> tokens = tokenizer.encode(std::get<std::string>(request.prompt));
+  if (std::ssize(tokens) <= count) return;
+  if (!tokenizer.languages().empty()) refuse("`truncate` would cut off the language code");
+  request.prompt = std::vector(tokens.end() - count, tokens.end());
 }
 
 // Answers in TGI's shapes.
@@ -173,7 +162,7 @@ class TgiFormat {
   }
 
   std::string generated_text(std::size_t input, const Answer& answer) const {
-    const std::string& prompt = call_.inputs[input];
+    const auto& prompt = call_.inputs[input].get_ref<const std::string&>();
     std::string text = answer.completions.front().text;
     if (echoes()) {
       text.erase(0, text.starts_with(prompt) ? prompt.size()
@@ -226,11 +215,11 @@ Replier whole_reply(const std::shared_ptr<TgiFormat>& format,
 void generate(Service& service, const Call& http, const Json& body, TgiRoute route) {
   const Served& served = service.served();
   const Tokenizer& tokenizer = served.required_tokenizer();
-  const TgiCall call = parse_call(body, route, served, service.max_concurrency());
-  std::vector<Request> requests;
-  requests.reserve(call.inputs.size());
-  for (const std::string& input : call.inputs)
-    requests.push_back(request_for(call, input, tokenizer));
+  const TgiCall call = parse_call(body, route, served);
+  std::vector<Request> requests = requests_for(call.inputs, call.settings, "inputs");
+  if (call.keep_tokens) {
+    for (Request& request : requests) keep_last_tokens(request, *call.keep_tokens, tokenizer);
+  }
   const auto format = std::make_shared<TgiFormat>(call, tokenizer);
   service.generate(requests, http.exchange,
                    call.stream ? streamed_reply(format, http.exchange)

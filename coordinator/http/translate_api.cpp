@@ -1,7 +1,6 @@
 // LibreTranslate's /translate and /languages.
 #include <unicode/locid.h>
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -30,16 +29,6 @@ Json read_body(const Call& call) {
     }
   }
   return body;
-}
-
-std::vector<Request> requests_for(const Json& texts, const Request& settings, int most) {
-  if (std::cmp_greater(texts.size(), most)) refuse("`q` holds over {} texts", most);
-  std::vector<Request> requests(texts.size(), settings);
-  for (std::size_t i = 0; i < texts.size(); ++i) {
-    if (!texts[i].is_string()) refuse("`q` must be a string or a list of strings");
-    requests[i].prompt = texts[i].get<std::string>();
-  }
-  return requests;
 }
 
 Json translation_json(const std::vector<Answer>& answers, bool as_list) {
@@ -72,11 +61,10 @@ void translate(Service& service, const Access& access, const Call& call) {
   body.refuse_others();
 
   const bool as_list = texts.is_array();
-  service.generate(
-      requests_for(as_list ? texts : Json::array({texts}), settings, service.max_concurrency()),
-      call.exchange, {.on_answers = [as_list, exchange = call.exchange](const auto& answers) {
-        exchange->reply({.body = json_text(translation_json(answers, as_list))});
-      }});
+  service.generate(requests_for(text_list(texts, "q"), settings, "q"), call.exchange,
+                   {.on_answers = [as_list, exchange = call.exchange](const auto& answers) {
+                     exchange->reply({.body = json_text(translation_json(answers, as_list))});
+                   }});
 }
 
 Json languages_json(const Served& served) {

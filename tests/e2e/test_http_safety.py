@@ -70,6 +70,8 @@ def test_limits_are_refused_with_their_status(server):
         (b'{"prompt": "\xff"}', "JSON"),
         (json.dumps({"prompt": [1] * 129}), "128"),
         (json.dumps({"prompt": ["A"] * 5}), "--max-concurrency"),
+        (json.dumps({"prompt": ["A"] * 2000, "target_lang": "x" * 10**6}), "may hold"),
+        (json.dumps({"prompt": "A", "n": 128, "logprobs": 400}), "log-probabilities"),
         (json.dumps({"prompt": "A"} | {str(i): 0 for i in range(300_000)}), "`0`|keys"),
     ):
         with pytest.raises(openai.BadRequestError, match=named):
@@ -116,10 +118,11 @@ def test_prompts_stay_out_of_the_log(server):
 
 
 def test_schemathesis_finds_no_server_error(server, tmp_path):
-    examples = os.environ.get("SPILLWAY_API_EXAMPLES", "10")
+    examples = os.environ.get("SPILLWAY_API_EXAMPLES")  # set it for the long run
+    phases = "examples,coverage,fuzzing,stateful" if examples else "examples,fuzzing"
     checks = "not_a_server_error,response_schema_conformance,content_type_conformance"
-    options = ["--checks", checks, "--max-examples", examples, "--seed", "1", "--no-color"]
-    options += ["--phases", "examples,coverage,fuzzing", "--suppress-health-check", "all"]
+    options = ["--checks", checks, "--max-examples", examples or "10", "--seed", "1", "--no-color"]
+    options += ["--phases", phases, "--suppress-health-check", "all"]
     run = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
     done = subprocess.run([*run, *options], cwd=tmp_path, capture_output=True, text=True)
     print(done.stdout[-3000:])
