@@ -53,15 +53,16 @@ BatchQueue::BatchQueue(const std::filesystem::path& folder, FileStore& files)
       catalog_(folder / "batches", "batch"),
       settings_path_(folder / "settings.json") {}
 
-void BatchQueue::require_same_settings(const Model& model, DType type,
+void BatchQueue::require_same_settings(const Model& model, Precision precision,
                                        const std::string& defaults_json) {
   const Json settings = {{"model", model.name},
                          {"checkpoint", model.checkpoint_fingerprint},
-                         {"--dtype", name_of(type)},
+                         {"--dtype", name_of(precision.type)},
+                         {"--quantize", name_of(precision.quantization)},
                          {"request defaults", defaults_json}};
   if (unfinished().empty()) return write_record(settings_path_, settings);
   const Json before = read_record(settings_path_);
-  for (const char* name : {"checkpoint", "--dtype", "request defaults"}) {
+  for (const char* name : {"checkpoint", "--dtype", "--quantize", "request defaults"}) {
     if (before.at(name) == settings.at(name)) continue;
     refuse(
         "{} holds unfinished batches for {} with {} {}, which is now {}; start the server as "

@@ -22,7 +22,8 @@ class BatchQueue {
   BatchQueue(const std::filesystem::path& folder, FileStore& files);
 
   // Refuses to go on with unfinished batches under another model, type or defaults.
-  void require_same_settings(const Model& model, DType type, const std::string& defaults_json);
+  void require_same_settings(const Model& model, Precision precision,
+                             const std::string& defaults_json);
   void start(const Served& served);
   // Leaves unfinished batches for the next start.
   void stop();
