@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <deque>
 #include <optional>
 #include <thread>
 #include <unordered_set>
@@ -34,6 +35,7 @@ using Parser = http::request_parser<http::string_body>;
 
 constexpr std::size_t handler_threads = 4;
 constexpr std::size_t slice_bytes = 64 * kib;
+constexpr int streams_per_turn = 16;
 // Past the limit, this many connections are still accepted, to be told 429 or answered /health.
 constexpr std::size_t spare_connections = 128;
 constexpr std::size_t other_descriptors = 512;
@@ -47,6 +49,7 @@ struct Shared {
   HttpHandler& handler;
   ServerLimits limits;
   std::unordered_set<std::shared_ptr<Connection>> connections;
+  std::deque<std::shared_ptr<Connection>> streams_to_write;
   Bytes buffered = 0;
   std::atomic<int> replying = 0;
 
@@ -351,12 +354,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
                  keep_alive_ ? "Transfer-Encoding: chunked\r\n" : "");
     }
     const std::string event = fmt::format("data: {}\n\n", data);
-    send(keep_alive_ ? fmt::format("{:x}\r\n{}\r\n", event.size(), event) : event);
+    send_in_turn(keep_alive_ ? fmt::format("{:x}\r\n{}\r\n", event.size(), event) : event);
   }
 
   void end_events() {
     end_reply(status_);
-    send(keep_alive_ ? "0\r\n\r\n" : "");
+    send_in_turn(keep_alive_ ? "0\r\n\r\n" : "");
   }
 
   void reject(const HttpError& error) {
@@ -383,6 +386,28 @@ class Connection : public std::enable_shared_from_this<Connection> {
     queued_ += bytes;
     if (!writing_) write_slice();
     count_buffers();
+  }
+
+  // One step of the engine has an event for every stream. Writing a few streams at a time lets
+  // other requests in between, and the events of a stream that waits share one write.
+  void send_in_turn(std::string_view bytes) {
+    queued_ += bytes;
+    count_buffers();
+    if (writing_ || std::exchange(awaiting_turn_, true)) return;
+    if (shared_.streams_to_write.empty()) write_streams_soon();
+    shared_.streams_to_write.push_back(shared_from_this());
+  }
+
+  void write_streams_soon() {
+    asio::post(threads_.network, [self = shared_from_this()] {
+      auto& line = self->shared_.streams_to_write;
+      for (int i = 0; i < streams_per_turn && !line.empty(); ++i) {
+        line.front()->awaiting_turn_ = false;
+        if (line.front()->phase_ != Phase::closed) line.front()->send("");
+        line.pop_front();
+      }
+      if (!line.empty()) self->write_streams_soon();
+    });
   }
 
   void write_slice() {
@@ -440,6 +465,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::string sending_;
   std::size_t sent_ = 0;
   bool writing_ = false;
+  bool awaiting_turn_ = false;
 };
 
 std::vector<asio::ip::address> addresses_of(const std::string& host) {

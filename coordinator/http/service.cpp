@@ -28,7 +28,7 @@ const Tokenizer& Served::required_tokenizer() const {
   return *tokenizer;
 }
 
-// The requests of one call, which count as admitted for as long as it lives.
+// The requests of one call, which count as admitted until they have all ended.
 class Service::Generation : public std::enable_shared_from_this<Generation> {
  public:
   Generation(Service& service, int requests, std::shared_ptr<Exchange> exchange, Replier replier)
@@ -38,7 +38,9 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
         outcomes_(requests),
         unfinished_(requests),
         fits_((service.admitted_ += requests) <= service.max_concurrency_) {}
-  ~Generation() { service_.admitted_ -= static_cast<int>(outcomes_.size()); }
+  ~Generation() {
+    if (unfinished_ > 0) leave_queue();  // they were never submitted
+  }
 
   bool fits() const { return fits_; }
 
@@ -59,6 +61,8 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
 
   double age() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
 
+  void leave_queue() { service_.admitted_ -= static_cast<int>(outcomes_.size()); }
+
   void stream(std::size_t request, const Completion& piece) {
     if (!std::exchange(streaming_, true)) service_.metrics().time_first_piece(age());
     replier_.on_piece(request, piece);
@@ -66,7 +70,9 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
 
   void finish(std::size_t request, Outcome outcome) {
     outcomes_[request] = std::move(outcome);
-    if (--unfinished_ == 0) exchange_->defer([self = shared_from_this()] { self->reply(); });
+    if (--unfinished_ > 0) return;
+    leave_queue();  // before the reply, which the client may follow at once with another call
+    exchange_->defer([self = shared_from_this()] { self->reply(); });
   }
 
   void reply() {
