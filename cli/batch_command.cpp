@@ -9,10 +9,12 @@
 #include "cli/launch.h"
 #include "cli/output.h"
 #include "cli/trace.h"
+#include "coordinator/http/fields.h"
 #include "coordinator/jobs/job.h"
 #include "coordinator/jobs/output.h"
 #include "coordinator/jobs/runner.h"
 #include "coordinator/workload.h"
+#include "planner/report/phrases.h"
 #include "transport/collective.h"
 
 namespace spillway {
@@ -60,7 +62,7 @@ void keep_precision(const Job& job, PlacementOptions& placing) {
   const auto before = job.precision();
   if (!before || !placing.plan.empty()) return;  // a saved plan is compared once it is read
   if (placing.dtype == "auto") placing.dtype = name_of(before->type);
-  job.require_precision({parse_dtype(placing.dtype), before->quantization});
+  job.require_precision({parse_dtype(placing.dtype), parse_quantization(placing.quantize)});
 }
 
 void introduce(const Job& job) {
@@ -69,8 +71,7 @@ void introduce(const Job& job) {
     note("resuming: {} of {} rows are finished", progress.finished, progress.rows);
   }
   if (const auto& fields = job.sample().unread_fields; !fields.empty()) {
-    note("not request fields, so only copied: {}",
-         Json(fields).dump(-1, ' ', false, Json::error_handler_t::replace));
+    note("not request fields, so only copied: {}", json_text(fields));
   }
 }
 
@@ -101,7 +102,7 @@ ExitStatus dry_run(Job& job, const RequestPreparer& preparer, const Placement& p
       fmt::format("{} rows: {} finished, {} would fail, {} to run with {} prompt "
                   "tokens\n{}\nestimated time: {}\n",
                   progress.rows, progress.finished, bad, good, tokens, placement.summary,
-                  format_duration(good / placement.predicted_requests_per_second)));
+                  format_seconds(good / placement.predicted_requests_per_second)));
   return bad > 0 ? ExitStatus::rows_failed : ExitStatus::done;
 }
 
@@ -122,7 +123,7 @@ void report_failures(const Job& job, const fs::path& output) {
     }
     if (!listed) return;
     const Json entry{{"line", row.line}, {"message", row.error}};
-    list << entry.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
+    list << json_text(entry) << '\n';
   });
   if (listed && !list.flush()) fail("cannot write {}", list_path.string());
   if (is_stream(output)) return;

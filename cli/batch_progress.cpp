@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "base/log.h"
+#include "planner/report/phrases.h"
 
 namespace spillway {
 namespace {
@@ -23,13 +24,6 @@ bool stderr_is_terminal() {
 }
 
 }  // namespace
-
-std::string format_duration(double seconds) {
-  const auto whole = static_cast<std::int64_t>(seconds);
-  if (whole < 60) return fmt::format("{:.1f} s", seconds);
-  if (whole < 3600) return fmt::format("{} min {} s", whole / 60, whole % 60);
-  return fmt::format("{} h {} min", whole / 3600, whole / 60 % 60);
-}
 
 BatchProgress::BatchProgress(const Job& job, const Engine& engine, double predicted_rows_per_second)
     : job_(job),
@@ -63,7 +57,7 @@ void BatchProgress::summarize(const Transport& transport) {
   const EngineStats stats = engine_.stats();
   const auto rows = job_.progress().finished - finished_before_;
   note("ran {} rows in {}: {:.1f} rows/s, {:.1f} tokens/s in, {:.1f} tokens/s out", rows,
-       format_duration(seconds), rows / seconds, stats.prompt_tokens / seconds,
+       format_seconds(seconds), rows / seconds, stats.prompt_tokens / seconds,
        stats.generated_tokens / seconds);
   for (Rank rank = 0; rank < std::ssize(stats.ranks); ++rank) {
     const RankTime& time = stats.ranks[rank];
@@ -87,9 +81,9 @@ std::string BatchProgress::status(const JobProgress& progress) const {
   const auto left = progress.rows - progress.finished;
   const double by_plan = (ran + left) / predicted_rows_per_second_ - seconds;
   if (engine_.stats().running > ran && by_plan > 0) {
-    line += fmt::format(", about {} left", format_duration(by_plan));
+    line += fmt::format(", about {} left", format_seconds(by_plan));
   } else if (ran > 0) {
-    line += fmt::format(", {} left", format_duration(seconds / ran * left));
+    line += fmt::format(", {} left", format_seconds(seconds / ran * left));
   }
   return line;
 }

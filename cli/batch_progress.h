@@ -9,9 +9,6 @@
 
 namespace spillway {
 
-// "4.2 s", "3 min 5 s", "2 h 10 min"
-std::string format_duration(double seconds);
-
 // One run of a job, on stderr: a bar on a terminal, a line now and then in a log.
 class BatchProgress {
  public:

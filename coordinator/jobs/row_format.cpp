@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/size.h"
+#include "coordinator/http/fields.h"
 
 namespace spillway {
 namespace {
@@ -101,11 +102,6 @@ std::uint64_t seed_for(std::uint64_t job_seed, std::int64_t row, std::int64_t re
   return XXH3_64bits_withSeed(place.data(), sizeof place, job_seed) >> 1;
 }
 
-// An error message or a failed line of text may not be UTF-8.
-std::string to_text(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
 std::string escape_line(std::string_view text) {
   std::string line;
   for (const char letter : text) {
@@ -143,7 +139,7 @@ std::string with_field(std::string_view object, const std::string& key, const Js
   const std::size_t open = object.find('{');
   const std::size_t last = object.find_last_not_of(" \t\r", object.rfind('}') - 1);
   return fmt::format("{}{}{}: {}}}", object.substr(open, last + 1 - open), last == open ? "" : ", ",
-                     to_text(key), to_text(value));
+                     json_text(key), json_text(value));
 }
 
 std::string object_line(const RowFormat& format, const ParsedRow& row,
@@ -172,7 +168,7 @@ std::string openai_line(const RowFormat& format, const ParsedRow& row,
                                        {id, format.model, format.created}, answers);
   }
   return fmt::format(R"({{"id":"batch_req_{}","custom_id":{},"response":{},"error":{}}})", id,
-                     row.custom_id, to_text(response), to_text(error));
+                     row.custom_id, json_text(response), json_text(error));
 }
 
 }  // namespace

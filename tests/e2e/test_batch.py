@@ -182,6 +182,7 @@ def test_a_second_run_names_what_changed(here):
     here.run(*files, "--dtype", "float32")
     assert "--top-k was unset and is now 3" in here.refusal(*files, "--top-k", 3)
     assert "--dtype was float32" in here.refusal(*files, "--dtype", "bfloat16")
+    assert "--quantize was none" in here.refusal(*files, "--quantize", "int8")
 
     (here / "edited.txt").write_text((here / "in.txt").read_text().replace("two", "TWO"))
     assert "line 3 of the input changed" in here.refusal("edited.txt", "out.txt")
