@@ -189,7 +189,7 @@ void BatchQueue::run(const std::string& id, const Served& served, const std::sto
     batch["request_counts"] = counts_json(job->progress());
   });
   bool cancelled = false;
-  job->run(served.engine, served.preparer, served.plan.type, [&] {
+  job->run(served.engine, served.preparer, served.plan.precision(), [&] {
     const std::scoped_lock lock(mutex_);
     running_.progress = job->progress();
     cancelled = running_.cancelled;

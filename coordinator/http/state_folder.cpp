@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/error.h"
 #include "base/disk.h"
+#include "base/error.h"
 
 namespace spillway {
 namespace {

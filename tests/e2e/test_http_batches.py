@@ -108,14 +108,14 @@ def test_a_full_queue_of_interactive_requests_does_not_starve_a_batch(tiny_model
     def flood(seed):
         draw = random.Random(seed)
         while not over.is_set():
-            server.complete([draw.choices(range(400), k=100) for _ in range(50)], max_tokens=4)
+            server.complete([draw.choices(range(400), k=200) for _ in range(50)], max_tokens=4)
 
     # The cache holds fewer prompts than one of the six clients sends, so most always wait.
     with (
-        serve(tiny_model("qwen2"), tmp_path, "--max-memory", "cpu=12MiB", ranks=1) as server,
+        serve(tiny_model("qwen2"), tmp_path, "--max-memory", "cpu=10MiB", ranks=1) as server,
         ThreadPoolExecutor(6) as pool,
     ):
-        assert server.get("/status")["cache_tokens"] < 50 * 100
+        assert server.get("/status")["cache_tokens"] < 50 * 200
         floods = [pool.submit(flood, seed) for seed in range(6)]
         try:
             wait_for(lambda: server.get("/status")["waiting"] > 200)

@@ -274,3 +274,12 @@ def test_a_model_with_one_language_pair_translates_only_that(tiny_model, tmp_pat
         assert client.translate("Hi Sam.", source, target) == server.complete("Hi Sam.")
         backwards = {"q": "Hi Sam.", "source": target, "target": source}
         assert server.http.post("/translate", json=backwards).status_code == 400
+
+
+def test_a_real_model_holds_a_chat(tmp_path):
+    with serve("HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path) as server:
+        question = [{"role": "user", "content": "What is the capital of France?"}]
+        chunks = server.openai.chat.completions.create(model="any", messages=question, stream=True)
+        pieces = [chunk.choices[0] for chunk in chunks]
+        assert "".join(p.delta.content for p in pieces).startswith("The capital of France is Paris")
+        assert pieces[-1].finish_reason == "stop"
