@@ -28,8 +28,9 @@ NamedActivation parse_activation(const Config& config, const char* key, std::str
 }
 
 int divide_width(const Config& config, const char* heads_key, int width, int heads) {
-  if (width % heads != 0)
+  if (width % heads != 0) {
     config.reject(heads_key, fmt::format("a divisor of the width, {}", width));
+  }
   return width / heads;
 }
 

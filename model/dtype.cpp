@@ -67,7 +67,7 @@ template <typename From, typename To>
   for (std::int64_t i = 0; i < count; ++i) {
     typename From::Bits in;
     std::memcpy(&in, from + i * sizeof in, sizeof in);
-    const auto out = static_cast<typename To::Bits>(To::narrow(From::widen(in)));
+    const typename To::Bits out = To::narrow(From::widen(in));
     std::memcpy(to + i * sizeof out, &out, sizeof out);
   }
 }

@@ -17,8 +17,9 @@ std::string abridge(const std::vector<std::string>& items, std::ptrdiff_t most,
                     std::string_view separator) {
   const std::ptrdiff_t shown = std::min(most, std::ssize(items));
   std::string text = fmt::format("{}", fmt::join(items.begin(), items.begin() + shown, separator));
-  if (shown < std::ssize(items))
+  if (shown < std::ssize(items)) {
     text += fmt::format("{}and {} more", separator, items.size() - shown);
+  }
   return text;
 }
 
@@ -128,8 +129,9 @@ class Binder {
       if (accounted_for_.contains(name) || name == unused_in_t5) continue;
       (found.entry.type && !is_leftover(name) ? unexpected : skipped).push_back(name);
     }
-    if (!skipped.empty())
+    if (!skipped.empty()) {
       note("skipped entries that are not weights: {}", abridge(skipped, 3, ", "));
+    }
     if (!unexpected.empty()) {
       warn("the checkpoint holds tensors for which its config has no place: {}",
            abridge(unexpected, 3, ", "));

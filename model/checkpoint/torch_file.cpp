@@ -75,8 +75,10 @@ std::vector<std::int64_t> sizes_in(const PickleValue& tuple) {
     refuse("it holds a tensor of more than {} dimensions", max_dimensions);
   }
   std::vector<std::int64_t> sizes;
-  for (const PickleValue* size : tuple.items)
+  sizes.reserve(tuple.items.size());
+  for (const PickleValue* size : tuple.items) {
     sizes.push_back(checked_extent(size->integer(), 0, 0));
+  }
   return sizes;
 }
 
@@ -130,8 +132,9 @@ std::vector<Entry> read_state_dict(std::string_view file, const Storages& storag
   if (ordered && !root.at(1).items.empty()) {  // Python 2 passes the items to the constructor
     for (const PickleValue* pair : root.at(1).at(0).items) add(pair->at(0), pair->at(1));
   }
-  for (std::size_t i = 0; i + 1 < root.pairs.size(); i += 2)
+  for (std::size_t i = 0; i + 1 < root.pairs.size(); i += 2) {
     add(*root.pairs[i], *root.pairs[i + 1]);
+  }
   return entries;
 }
 

@@ -18,7 +18,7 @@ fi
 need build
 need test
 llvm=$(newest_llvm)
-need_packages "clang-$llvm" "libclang-rt-$llvm-dev"
+need_packages "clang-$llvm" "libclang-rt-$llvm-dev" "llvm-$llvm"
 cmake -S tests/fuzz -B build/fuzz -G Ninja --log-level=WARNING \
   -DCMAKE_CXX_COMPILER="clang++-$llvm" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache >/dev/null
 cmake --build build/fuzz --parallel "$(nproc)" --target "fuzz_$name"
