@@ -60,7 +60,7 @@ class MpiTransport final : public MailboxTransport {
   }
 
   ~MpiTransport() override {
-    if (link_.valid()) leave(std::nullopt);
+    if (!leaving_) wait_for_all_to_leave();
   }
 
   Rank rank() const override { return world_.self; }
@@ -81,6 +81,14 @@ class MpiTransport final : public MailboxTransport {
   std::optional<Failure> leave(const std::optional<Failure>& own) override {
     if (own) abort(*own);
     if (own && rank() == 0) show(*own);
+    wait_for_all_to_leave();
+    return own ? own : mailbox_.failure();
+  }
+
+ private:
+  Mailbox& mailbox() override { return mailbox_; }
+
+  void wait_for_all_to_leave() {
     std::future<void> all_left = all_left_.get_future();
     leaving_ = true;
     doorbell_.ring_own();
@@ -88,12 +96,7 @@ class MpiTransport final : public MailboxTransport {
     if (link_.wait_for(time_to_finalize) == std::future_status::timeout) {
       give_up("a rank stopped answering while the run was closing");
     }
-    link_.get();
-    return own ? own : mailbox_.failure();
   }
-
- private:
-  Mailbox& mailbox() override { return mailbox_; }
 
   void post(Parcel parcel) {
     {
