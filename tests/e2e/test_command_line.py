@@ -29,7 +29,8 @@ def test_every_command_has_help_with_an_example(name):
 
 def test_the_version_names_the_libraries_once():
     done = spillway("--version", ranks=2)
-    assert re.fullmatch(r"spillway \S+\nlibtorch \S+\n.*MPI.*\nCPU kernels: \S+\n", done.stdout)
+    lines = r"spillway \S+\nlibtorch \S+\n.*MPI.*\n.*CUDA.*\nCPU kernels: \S+\n"
+    assert re.fullmatch(lines, done.stdout)
 
 
 def test_mpi_is_not_started_without_a_launcher(tiny_model):
