@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "cli/draft_worker.h"
 #include "model/hub.h"
 #include "transport/collective.h"
 #include "worker/worker.h"
@@ -51,8 +52,10 @@ ExitStatus run_cluster(Transport& transport, const OpenModel& opened, const Plac
   if (transport.rank() == 0) note("{}", placement.summary);
   const auto start = std::chrono::steady_clock::now();
   std::optional<Worker> worker;
+  std::optional<DraftWorker> draft;
   together(transport, [&] {
     worker.emplace(opened.model, placement.plan, transport, placement.offload_folder);
+    if (placement.draft) draft.emplace(*placement.draft);
   });
 
   const std::chrono::duration<double> loading = std::chrono::steady_clock::now() - start;
@@ -60,7 +63,8 @@ ExitStatus run_cluster(Transport& transport, const OpenModel& opened, const Plac
 
   ExitStatus status = ExitStatus::failed;
   const auto coordinate = [&] {
-    Engine engine(opened.model, opened.tokenizer.get(), placement.plan, transport, on_timing);
+    Engine engine(opened.model, opened.tokenizer.get(), placement.plan, transport, on_timing,
+                  draft ? &draft->transport() : nullptr);
     status = front_door(engine);
   };
   {

@@ -84,6 +84,8 @@ void add_placement(CLI::App& command, PlacementOptions& options) {
       .value("--speculate", "WHEN", options.speculate,
              "auto or off: guess tokens and verify many in a pass; answers never change")
       ->check(CLI::IsMember({"auto", "off"}).description(""));
+  section.value("--draft", "MODEL", options.draft,
+                "A small model with the same token ids, to make those guesses");
   section.value("--plan", "FILE", options.plan, "Use a plan saved from `spillway plan --json`");
 }
 

@@ -19,6 +19,7 @@ struct PlacementOptions {
   std::string dtype = "auto";
   std::string quantize = "none";
   std::string speculate = "auto";
+  std::string draft;
   std::filesystem::path offload_dir;
   int threads = 0;  // 0 follows the allowed cores
 };

@@ -4,8 +4,10 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/size.h"
 #include "cli/sharing.h"
 #include "cli/survey.h"
+#include "model/hub.h"
 #include "planner/budget.h"
 
 namespace spillway {
@@ -46,6 +48,7 @@ class Wishes {
       }
       saved_plan_ = read_json(options.plan);
     }
+    if (!options.draft.empty()) open_draft();
     if (map == "auto" || named_map(map)) return;
     if (!fs::exists(map)) {
       refuse("--device-map '{}' is neither a file nor auto, balanced, balanced_low_0 or sequential",
@@ -68,22 +71,33 @@ class Wishes {
   }
 
   Report plan(const Model& model, const Cluster& cluster, const Workload& workload,
-              Precision precision) const {
+              Precision precision) {
     PlanRules rules{.precision = precision,
                     .speculate = options_.speculate != "off",
                     .no_split = options_.no_split,
                     .dealing = named_map(options_.device_map)};
     if (device_map_) rules.places = read_device_map(*device_map_, model, cluster);
     Plan plan = saved_plan_ ? read_saved_plan(*saved_plan_, model, cluster)
+                : draft_    ? make_plan_with_draft(model, *draft_, cluster, workload, rules)
                             : make_plan(model, cluster, workload, rules);
     plan.speculate = plan.speculate && rules.speculate;
     return make_report(model, cluster, workload, rules, std::move(plan));
   }
 
+  std::optional<Draft> take_draft() { return std::move(draft_); }
+
  private:
+  void open_draft() {
+    if (saved_plan_ || options_.speculate == "off")
+      refuse("--draft goes with neither --plan nor --speculate off");
+    draft_ = {load_model(locate_model(options_.draft))};
+    draft_->model.name = options_.draft;
+  }
+
   const PlacementOptions& options_;
   std::optional<Json> saved_plan_;
   std::optional<Json> device_map_;
+  std::optional<Draft> draft_;
 };
 
 Bytes bytes_in_place(const Model& model, Precision precision) {
@@ -111,6 +125,7 @@ fs::path disk_to_time(const Model& model, Precision precision, const Survey& sur
 struct Planned {
   std::optional<Report> report;
   fs::path offload_folder;
+  std::optional<Draft> draft;
 };
 
 Planned plan_for_these_ranks(Transport& transport, const Model& model,
@@ -138,6 +153,7 @@ Planned plan_for_these_ranks(Transport& transport, const Model& model,
   Planned planned{.offload_folder = survey.offload_folder};
   on_rank_0(transport, [&] {
     planned.report.emplace(wishes->plan(model, survey.cluster, workload, precision));
+    planned.draft = wishes->take_draft();
   });
   return planned;
 }
@@ -146,10 +162,14 @@ Planned plan_for_these_ranks(Transport& transport, const Model& model,
 
 Placement place_model(Transport& transport, const Model& model, const PlacementOptions& options,
                       const Workload& workload) {
-  const auto [report, offload_folder] = plan_for_these_ranks(transport, model, options, workload);
+  auto [report, offload_folder, draft] = plan_for_these_ranks(transport, model, options, workload);
   Placement placement{from_rank_0(transport, report ? report->plan : Plan()), offload_folder};
   if (report) {
     placement.summary = summary_line(*report);
+    if (draft)
+      placement.summary += fmt::format("; {} drafts in {} more", draft->model.name,
+                                       format_size(draft_bytes(*draft)));
+    placement.draft = std::move(draft);
     placement.json = report_json(*report);
     placement.picture = report_picture(*report);
     placement.predicted_requests_per_second = report->assessment.requests_per_second;
@@ -168,7 +188,7 @@ std::optional<Report> report_placement(Transport& transport, const Model& model,
     for (RankDevice& device : cluster.ranks) {
       if (options.threads > 0) device = device.with_threads(options.threads);
     }
-    const Wishes wishes(options);
+    Wishes wishes(options);
     const Precision precision =
         wishes.precision(model, std::ssize(cluster.gpu_ranks()) == cluster.size());
     report.emplace(wishes.plan(model, cluster, workload, precision));

@@ -6,6 +6,7 @@
 
 #include "cli/options.h"
 #include "model/model.h"
+#include "planner/draft.h"
 #include "planner/plan.h"
 #include "planner/report/report.h"
 #include "planner/workload.h"
@@ -21,6 +22,7 @@ struct Placement {
   std::string json;     // as `plan --json` prints it
   std::string picture;  // the HTML fragment, styles included, that `plan --html` wraps in a page
   double predicted_requests_per_second = 0;
+  std::optional<Draft> draft;
 };
 
 // Every rank calls this: it probes the ranks, plans for rank 0's `workload` and shares the plan.

@@ -28,7 +28,7 @@ bool pages_matrices(const Model& model, const RankPlan& rank) {
   return false;
 }
 
-std::vector<Capacity> capacities(const Model& model, const Plan& plan) {
+std::vector<Capacity> capacities(const Model& model, const Plan& plan, bool has_draft_model) {
   std::vector<Capacity> result;
   for (const Pipeline& pipeline : plan.pipelines) {
     const auto pages = [&](Rank rank) { return pages_matrices(model, plan.ranks[rank]); };
@@ -41,6 +41,7 @@ std::vector<Capacity> capacities(const Model& model, const Plan& plan) {
                       .paged = std::ranges::any_of(ranks, pages),
                       .speculation = {plan.speculate, std::ranges::any_of(ranks, drafts)}});
   }
+  if (has_draft_model) result.front().speculation.has_draft = true;
   return result;
 }
 
@@ -51,10 +52,11 @@ std::vector<Capacity> capacities(const Model& model, const Plan& plan) {
 class Engine::Loop {
  public:
   Loop(const Model& model, const Tokenizer* tokenizer, const Plan& plan, Transport& transport,
-       std::function<void(Rank, const StageTiming&)> on_timing)
+       std::function<void(Rank, const StageTiming&)> on_timing, Transport* draft)
       : transport_(&transport),
+        draft_(draft),
         on_timing_(std::move(on_timing)),
-        dispatcher_(capacities(model, plan), tokenizer),
+        dispatcher_(capacities(model, plan, draft != nullptr), tokenizer),
         stats_(dispatcher_.stats()) {
     for (const Pipeline& pipeline : plan.pipelines) pipeline_ranks_.push_back(ranks_of(pipeline));
     stats_.ranks.resize(transport.size());
@@ -169,12 +171,31 @@ class Engine::Loop {
 
   void send_steps() {
     for (int pipeline = 0; pipeline < std::ssize(pipeline_ranks_); ++pipeline) {
+      const bool has_draft_model = draft_ && pipeline == 0;
       while (auto step = dispatcher_.next_step(pipeline)) {
-        const Payload payload = pack(WorkerMessage{std::move(*step)});
+        if (has_draft_model && step->draft) {
+          dispatcher_.complete(run_draft_model(std::move(*step)));
+          continue;
+        }
+        WorkerMessage message = std::move(*step);
+        const Payload payload = pack(message);
         for (const Rank rank : pipeline_ranks_[pipeline]) {
           transport_->send(rank, Channel::worker, payload);
         }
+        if (has_draft_model) run_draft_model(std::get<Step>(std::move(message)));
       }
+    }
+  }
+
+  // The draft model goes through real steps too, beside the workers, to keep its cache like theirs.
+  StepResult run_draft_model(Step step) {
+    if (!step.draft) {
+      for (Segment& segment : step.segments) segment.picks.clear();
+    }
+    draft_->send(0, Channel::worker, pack(WorkerMessage{std::move(step)}));
+    while (true) {
+      auto message = unpack_for_coordinator(draft_->receive(Channel::coordinator).payload);
+      if (auto* result = std::get_if<StepResult>(&message)) return std::move(*result);
     }
   }
 
@@ -199,6 +220,7 @@ class Engine::Loop {
   }
 
   Transport* transport_;
+  Transport* draft_;
   std::function<void(Rank, const StageTiming&)> on_timing_;
   std::vector<std::set<Rank>> pipeline_ranks_;
   Dispatcher dispatcher_;
@@ -215,8 +237,10 @@ class Engine::Loop {
 };
 
 Engine::Engine(const Model& model, const Tokenizer* tokenizer, const Plan& plan,
-               Transport& transport, std::function<void(Rank, const StageTiming&)> on_timing)
-    : loop_(std::make_unique<Loop>(model, tokenizer, plan, transport, std::move(on_timing))) {}
+               Transport& transport, std::function<void(Rank, const StageTiming&)> on_timing,
+               Transport* draft)
+    : loop_(
+          std::make_unique<Loop>(model, tokenizer, plan, transport, std::move(on_timing), draft)) {}
 
 Engine::~Engine() = default;
 

@@ -81,8 +81,9 @@ struct EngineStats {
 // Schedules requests onto the workers, on a thread of its own at rank 0. Thread-safe.
 class Engine {
  public:
+  // `draft` leads to the worker of a draft model, if there is one; its owner stops it.
   Engine(const Model& model, const Tokenizer* tokenizer, const Plan& plan, Transport& transport,
-         std::function<void(Rank, const StageTiming&)> on_timing = {});
+         std::function<void(Rank, const StageTiming&)> on_timing = {}, Transport* draft = nullptr);
   // Cancels what is left and stops the workers.
   ~Engine();
 

@@ -50,6 +50,12 @@ void Speculator::drop(const Task& task) {
   if (found != guesses_.end()) release(*found);
 }
 
+// What a token is worth: its recent time, but no more than plain steps would take.
+double Speculator::token_seconds() const {
+  const int tasks = static_cast<int>(guesses_.size());
+  return std::min(seconds_ / tokens_, real_cost_.of(tasks) / tasks);
+}
+
 // As many nodes as a step and the cache have room for, each after its parent.
 std::vector<Speculator::Row> Speculator::likeliest(bool draft, double least_chance) {
   std::vector<Row> rows;
@@ -159,7 +165,7 @@ int Speculator::complete(std::span<Choice> choices) {
   for (int owner = 0; !sits_one_out_ && owner < std::ssize(guesses_); ++owner) {
     if (guesses_[owner].task) tokens += accept(owner, choices);
   }
-  constexpr double fading = 0.8;
+  constexpr double fading = 0.9;
   tokens_ = tokens_ * fading + std::max(tokens, 1);
   seconds_ = seconds_ * fading + std::max(seconds(now - began_), 1e-9);
   end_cycle();

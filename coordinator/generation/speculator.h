@@ -58,7 +58,7 @@ class Speculator {
   };
 
   GuessTree::Node& node_at(Row row) { return guesses_[row.owner].tree.nodes()[row.node]; }
-  double token_seconds() const { return tokens_ > 0 ? seconds_ / tokens_ : 0; }
+  double token_seconds() const;
 
   std::vector<Row> likeliest(bool draft, double least_chance);
   std::vector<Row> rows_to_draft();

@@ -8,29 +8,32 @@ namespace spillway {
 class StepCost {
  public:
   void record(int rows, double seconds) {
+    if (known()) {
+      seconds = std::min(seconds, 2 * of(rows) * std::max(rows / rows_, 1.0));  // not a stall
+    } else {
+      per_row_ = seconds / 64;
+    }
     constexpr double fading = 0.97;
-    if (known()) seconds = std::min(seconds, 3 * of(rows));  // a stall says little
     weight_ = weight_ * fading + 1;
     const double more_rows = rows - rows_;
     rows_ += more_rows / weight_;
     seconds_ += (seconds - seconds_) / weight_;
     spread_ = spread_ * fading + more_rows * (rows - rows_);
     covariance_ = covariance_ * fading + more_rows * (seconds - seconds_);
+
+    // While steps are all of one size, rows slowly come to look cheaper, so that they get tried.
+    constexpr double optimism = 0.998;
+    constexpr double inertia = 8;  // in squared rows
+    const double slope = (covariance_ + inertia * optimism * per_row_) / (spread_ + inertia);
+    per_row_ = std::clamp(slope, seconds_ / rows_ / 512, seconds_ / rows_);
   }
 
   bool known() const { return weight_ > 0; }
-
-  // Until steps of different sizes say otherwise, rows are taken to be cheap, so they get tried.
-  double per_row() const {
-    constexpr double doubt = 16;  // in squared rows
-    const double assumed = seconds_ / 64;
-    return std::clamp((covariance_ + doubt * assumed) / (spread_ + doubt), assumed / 8,
-                      std::max(seconds_ / std::max(rows_, 1.0), assumed));
-  }
-
-  double of(int rows) const { return seconds_ + (rows - rows_) * per_row(); }
+  double per_row() const { return per_row_; }
+  double of(int rows) const { return seconds_ + (rows - rows_) * per_row_; }
 
  private:
+  double per_row_ = 0;
   double weight_ = 0;
   double rows_ = 0;  // means
   double seconds_ = 0;
