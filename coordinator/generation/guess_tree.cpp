@@ -95,6 +95,14 @@ void GuessTree::add_draft(int node, const Choice& choice) {
   update_chances();
 }
 
+double GuessTree::gain_of_draft(int node, Guesser guesser) const {
+  double gain = nodes_[node].chance * trust_->of(guesser);
+  for (const Node& guess : nodes_) {
+    if (guess.parent == node) gain -= guess.chance;
+  }
+  return std::max(gain, 0.0);
+}
+
 int GuessTree::add(int parent, Token token, Guesser guesser, double claim) {
   const int node = child(parent, token).value_or(nodes_.size());
   if (node == std::ssize(nodes_)) {

@@ -63,6 +63,9 @@ class GuessTree {
   // What a draft says follows `node`, in place of earlier guesses.
   void add_draft(int node, const Choice& choice);
 
+  // The tokens that a draft at `node` is likely to add to those guessed already.
+  double gain_of_draft(int node, Guesser guesser) const;
+
   // Scores the guesses at what follows `node`, now that `token` is known to.
   void judge(int node, Token token, Trust& trust) const;
 

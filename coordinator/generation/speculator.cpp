@@ -87,8 +87,8 @@ std::vector<Speculator::Row> Speculator::rows_to_draft() {
   double gain = 0;
   for (const Row row : rows) {
     const bool samples = guesses_[row.owner].task->search().settings().sampling.temperature > 0;
-    gain +=
-        node_at(row).chance * trust_.of(samples ? Guesser::sampled_draft : Guesser::greedy_draft);
+    gain += guesses_[row.owner].tree.gain_of_draft(
+        row.node, samples ? Guesser::sampled_draft : Guesser::greedy_draft);
   }
   const int count = static_cast<int>(rows.size());
   const bool pays = gain * token_seconds() > draft_cost_.of(count) + count * real_cost_.per_row();

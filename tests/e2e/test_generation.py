@@ -117,7 +117,10 @@ def test_a_row_beats_the_command_line_which_beats_the_checkpoint(tiny_model, tmp
 def test_samples_follow_the_distribution_that_transformers_draws_from(tiny_model, tmp_path):
     folder, prompt = tiny_model("llama"), [1, 40, 41]
     settings = {"temperature": 2.0, "top_k": 30, "top_p": 0.8, "min_p": 0.05}
-    rows = [{"prompt": prompt, "max_tokens": 1, "n": 100, "seed": seed, **settings} for seed in range(50)]
+    rows = [
+        {"prompt": prompt, "max_tokens": 1, "n": 100, "seed": seed, **settings}
+        for seed in range(50)
+    ]
     drawn = [ids[0] for output in run(folder, rows, tmp_path) for ids in token_ids(output)]
     report = {"output_scores": True, "return_dict_in_generate": True}
     theirs = reference(folder).generate(
@@ -187,7 +190,9 @@ def test_a_continuation_keeps_its_first_space(tiny_model, tmp_path):
     assert run(folder, [row], tmp_path)[0]["text"] == "one the"
 
 
-def test_an_id_without_a_token_gives_no_text_and_one_without_a_row_fails_alone(tiny_model, tmp_path):
+def test_an_id_without_a_token_gives_no_text_and_one_without_a_row_fails_alone(
+    tiny_model, tmp_path
+):
     rows = config_of(tiny_model("opt"))["vocab_size"]
     spare = {"prompt": "Hi", "max_tokens": 2, "logit_bias": {rows - 1: 100}, "logprobs": 1}
     picked, missing = run(tiny_model("opt"), [spare, {"prompt": [5, rows]}], tmp_path, status=3)
@@ -218,7 +223,9 @@ def test_prompts_that_do_not_fit_fail_alone_unless_cut(name, longest, tiny_model
         else:
             assert f"{length} tokens" in output["message"]
             assert f"{CONTEXT} positions" in output["message"]
-    cut = run(tiny_model(name), [{"prompt": "tea " * 900}], tmp_path, "--truncate", "--max-tokens", 3)
+    cut = run(
+        tiny_model(name), [{"prompt": "tea " * 900}], tmp_path, "--truncate", "--max-tokens", 3
+    )
     if name == "bart":
         expected = tokenizer_of(tiny_model(name))("tea " * 900, truncation=True, max_length=CONTEXT)
         assert cut[0]["prompt_token_ids"] == expected["input_ids"]
@@ -258,7 +265,9 @@ def test_unknown_and_missing_languages_are_refused_with_suggestions(tiny_model, 
     assert "fra_Latn" in errors[0] and "fr" in errors[0].replace("fra_Latn", "")
     assert "xxx" in errors[1] and "target_lang" in errors[2] and "source_lang" in errors[3]
     for name in ("marian", "gpt2"):
-        assert "target_lang" in spillway("run", tiny_model(name), "Hi", "--to", "zu", status=2).stderr
+        assert (
+            "target_lang" in spillway("run", tiny_model(name), "Hi", "--to", "zu", status=2).stderr
+        )
 
 
 def test_the_checkpoints_maximum_length_does_not_cut_a_translation(tiny_model, tmp_path):
@@ -276,7 +285,9 @@ def test_the_checkpoints_maximum_length_does_not_cut_a_translation(tiny_model, t
         ("zh", ["生活就像一盒巧克力。", "火车晚点了。", "世界。"], ["", "\n"]),
     ],
 )
-def test_sentences_are_translated_apart_and_joined(language, sentences, breaks, tiny_model, tmp_path):
+def test_sentences_are_translated_apart_and_joined(
+    language, sentences, breaks, tiny_model, tmp_path
+):
     def join(parts, breaks):
         return "".join(part + gap for part, gap in zip(parts, [*breaks, ""], strict=True))
 

@@ -75,7 +75,9 @@ def test_drafts_change_no_answer(name, tiny_model, tmp_path):
         rank["stand_ins"] = [name for name in paged_names if re.search("fc|mlp|Dense", name)]
     (tmp_path / "plan.json").write_text(json.dumps(plan))
     for row, answer in zip(rows[:2], expected, strict=False):
-        assert run(folder, [row], tmp_path, "--plan", tmp_path / "plan.json", ranks=2)[0] == [answer]
+        assert run(folder, [row], tmp_path, "--plan", tmp_path / "plan.json", ranks=2)[0] == [
+            answer
+        ]
 
 
 def test_a_draft_with_other_token_ids_is_refused(tiny_model):
