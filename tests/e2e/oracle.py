@@ -80,9 +80,9 @@ def variant(folder, target, *, tokenizer=True, config=None, generation=None):
     """A checkpoint with other settings. `generation=False` leaves generation_config.json out."""
     target.mkdir()
     for file in folder.iterdir():
-        if "config" not in file.name or "tokenizer" in file.name:
-            if tokenizer or file.suffix == ".safetensors":
-                (target / file.name).symlink_to(file)
+        is_settings = file.name in ("config.json", "generation_config.json")
+        if file.suffix == ".safetensors" or (tokenizer and not is_settings):
+            (target / file.name).symlink_to(file)
     (target / "config.json").write_text(json.dumps(config_of(folder) | (config or {})))
     if generation is not False:
         settings = json.loads((folder / "generation_config.json").read_text())
