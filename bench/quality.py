@@ -54,10 +54,10 @@ def our_perplexity(model: str, windows: list[list[int]], options: list[str]) -> 
     return math.exp(-sum(scores) / len(scores))
 
 
-@torch.no_grad()
 def q4_0_perplexity(name: str, windows: list[list[int]]) -> float:
     """llama.cpp's own rounding, with the head in Q8_0, and activations left in float32."""
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    model.requires_grad_(False)
     for module in model.modules():
         transposed = isinstance(module, transformers.Conv1D)
         if transposed or isinstance(module, torch.nn.Linear):
