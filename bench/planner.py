@@ -46,7 +46,7 @@ SET_UPS = [
 ]
 
 # Ranks with different budgets do not share them.
-UNEQUAL = SetUp("planner", WIDE, Work(16, 8, 6), 5200 * MIB, Spillway(shares=(3 / 4, 1 / 4)))
+UNEQUAL = SetUp("planner", WIDE, Work(2, 8, 16), 5200 * MIB, Spillway(shares=(3 / 4, 1 / 4)))
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Outcome:
     allowed: int
 
     def row(self, set_up: SetUp) -> str:
-        error = self.measured / self.predicted - 1  # of throughput
+        error = self.measured / self.predicted - 1
         return (
             f"| {set_up.name} | {self.predicted:.2f} s | {self.measured:.2f} s | {error:+.0%} "
             f"| {set_up.budget // MIB} MiB | {self.peak // MIB} MiB |"
@@ -80,7 +80,11 @@ def predicted_seconds(launch: list[str], work: Work) -> float:
 
 def run(set_up: SetUp, scratch: Path) -> Outcome:
     trial = Trial(random_safetensors(set_up.shape), set_up.work, set_up.budget, scratch)
-    (launch,) = set_up.spillway.launches(trial)
+    # Random weights loop, which drafts from the prompt would guess.
+    options = (*set_up.spillway.options, "--speculate", "off")
+    (launch,) = replace(set_up.spillway, options=options).launches(trial)
+    # Speeds that were cached while the machine was busy would spoil the prediction.
+    os.environ["XDG_CACHE_HOME"] = str(scratch / set_up.name)
     predicted = predicted_seconds(launch.command, set_up.work)
     timing = time_command(launch.command, trial.output)
     trial.check_answers()
@@ -124,9 +128,7 @@ def main() -> int:
     misses = []
     with tempfile.TemporaryDirectory(dir=root(), prefix="scratch-") as folder:
         scratch = Path(folder)
-        # Speeds that were cached while the machine was busy would spoil the predictions.
         os.environ["SPILLWAY_CACHE"] = str(root().parent)
-        os.environ["XDG_CACHE_HOME"] = folder
         chosen = [set_up for set_up in SET_UPS if set_up.name in names]
         for set_up, outcome in zip(chosen, table(chosen, scratch), strict=True):
             if abs(outcome.measured / outcome.predicted - 1) > TOLERANCE:

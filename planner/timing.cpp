@@ -11,7 +11,8 @@ constexpr double step_seconds = 60e-6;        // scheduling a step and waking it
 constexpr double sequence_seconds = 1e-6;     // the coordinator's, for each sequence of a step
 constexpr double block_seconds = 10e-6;       // starting a block's kernels
 constexpr double column_bytes = 8;            // memory traffic for each number a product writes
-constexpr double logit_bytes = 12;            // likewise for picking from one logit
+constexpr double logit_bytes = 18;            // likewise for picking from one logit
+constexpr double product_efficiency = 0.88;   // in a run, against the quickest timed alone
 constexpr double attention_efficiency = 0.2;  // against a large product
 constexpr double read_overhead_bytes = 128 * kib;  // a read's fixed cost, as bytes not read
 
@@ -93,7 +94,8 @@ class Clock {
     const auto cost = [&](double times, double rows, Precision held) {
       constexpr double numbers = 1024;
       const double reading = times / device.memory_speed;
-      const double arithmetic = 2 * rows * numbers / held.row_bytes(numbers) / device.flops;
+      const double arithmetic =
+          2 * rows * numbers / held.row_bytes(numbers) / (product_efficiency * device.flops);
       return std::sqrt(reading * reading + arithmetic * arithmetic);
     };
     const Precision run = sized_.precision;

@@ -96,7 +96,7 @@ class Packer {
   // The device as rank 0, beside a rank 1 that can hold anything.
   Cluster alone(Rank rank) const {
     Cluster pair = part_of(problem_.cluster, std::span(&rank, 1));
-    if (share_ == HostShare::whole || !pair.ranks[0].is_gpu()) {
+    if (share_ != HostShare::equal || !pair.ranks[0].is_gpu()) {
       pair.nodes[0].cpu = problem_.cluster.node_of(rank).cpu;
       pair.nodes[0].disk = problem_.cluster.node_of(rank).disk;
     }
@@ -117,7 +117,11 @@ class Packer {
     }
     const Problem part{problem_.sized, problem_.pieces, pair, problem_.workload};
     const Layout layout = lay_out(part.sized, pair, part.pieces.by_block(ranks));
-    return Sizer(part, layout).smallest().cost.missing == 0;
+    const Trial trial = Sizer(part, layout).smallest();
+    const Memory& held = trial.tiering.holdings[0].weights;
+    const bool forbidden =
+        share_ == HostShare::none && pair.ranks[0].is_gpu() && held.cpu + held.disk > 0;
+    return trial.cost.missing == 0 && !forbidden;
   }
 
   // For each mix, how many fillers fit beside it on this device; -1 if it does not fit itself.

@@ -7,8 +7,8 @@
 
 namespace spillway {
 
-// How much of its node's memory and disk a GPU may count on.
-enum class HostShare { whole, equal };
+// How much of its node's memory and disk a GPU may count on for weights.
+enum class HostShare { none, equal, whole };
 
 // Cuts that fit, whatever their speed, for budgets so tight that moving one layer at a time finds
 // none. A model has only a few kinds of atom, so this tries every number of each kind on each

@@ -47,10 +47,10 @@ class Search {
     effort_ = allowance_;
     Solution best =
         best_refined(std::move(guesses), [&](Solution& solution) { improve(solution); });
-    for (const HostShare share : {HostShare::whole, HostShare::equal}) {
+    for (const HostShare share : {HostShare::none, HostShare::equal, HostShare::whole}) {
       if (best.trial.cost.missing == 0 || allowance_ == 0) break;
       auto packed = pack_atoms(problem_, share);
-      if (!packed) break;
+      if (!packed) continue;
       effort_ = allowance_;
       seen_.clear();
       Solution improved = *evaluate(std::move(*packed), {});
