@@ -48,7 +48,7 @@ class NcclLink final : public DeviceLink {
   }
 
   std::int64_t finished() override {
-    is_ready();
+    if (unfinished_.empty()) return finished_;
     for (; !unfinished_.empty(); unfinished_.pop_front(), ++finished_) {
       const cudaError_t status = cudaEventQuery(unfinished_.front().get());
       if (status == cudaErrorNotReady) {
@@ -57,6 +57,7 @@ class NcclLink final : public DeviceLink {
       }
       check(status, "transferring between two GPUs");
     }
+    is_ready();  // afterwards, since the event of a transfer that fails passes too
     return finished_;
   }
 
