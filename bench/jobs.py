@@ -29,14 +29,14 @@ class Measurement:
     rows: int
     seconds: float
     peak_kib: int
-    # Without the libraries' code, which is most of the above and would hide a slow leak.
-    peak_anonymous_kib: int
+    # While rows run. The planner's probes set the peak above, which would hide a slow leak.
+    running_kib: int
 
     def __str__(self) -> str:
         return (
             f"{self.rows:>9,} rows: {self.seconds:5.1f} s, {self.rows / self.seconds:7,.0f} rows/s,"
             f" peak memory {self.peak_kib / 1024:.1f} MiB"
-            f" ({self.peak_anonymous_kib / 1024:.1f} anonymous)"
+            f" ({self.running_kib / 1024:.1f} while rows run)"
         )
 
 
@@ -65,18 +65,19 @@ def measure(model: Path, rows: int) -> Measurement:
         source, output = Path(folder, "in.jsonl"), Path(folder, "out.jsonl")
         write_rows(source, rows)
         command = [SPILLWAY, "batch", str(model), "--input", str(source), "--output", str(output)]
-        start, peak, anonymous = time.monotonic(), 0, 0
+        start, peak, running = time.monotonic(), 0, 0
         with subprocess.Popen(command) as job:
             while job.poll() is None:
                 memory = memory_of(job.pid)
                 peak = max(peak, memory.get("VmHWM", 0))
-                anonymous = max(anonymous, memory.get("RssAnon", 0))
+                if output.exists():
+                    running = max(running, memory.get("VmRSS", 0))
                 time.sleep(0.02)
         seconds = time.monotonic() - start
         if job.returncode != 0:
             raise BenchError(f"spillway batch exited with status {job.returncode}")
         check_output(output, rows)
-    return Measurement(rows, seconds, peak, anonymous)
+    return Measurement(rows, seconds, peak, running)
 
 
 def verdict(claim: str, holds: bool) -> bool:
@@ -89,10 +90,12 @@ def scales(rows: int) -> bool:
     small, large = measure(model, rows // 10), measure(model, rows)
     print(small, large, sep="\n")
     memory, duration = large.peak_kib / small.peak_kib, large.seconds / small.seconds
+    running = large.running_kib / small.running_kib
     speed = large.rows / large.seconds
     return all(
         [
             verdict(f"peak memory {memory:.3f} times (target: at most 1.1)", memory <= 1.1),
+            verdict(f"while rows run {running:.3f} times (target: at most 1.1)", running <= 1.1),
             verdict(f"time {duration:.1f} times (target: at most 11)", duration <= 11),
             verdict(f"{speed:,.0f} rows/s (target: at least 20,000)", speed >= 20_000),
         ]
