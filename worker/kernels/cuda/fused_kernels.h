@@ -7,7 +7,8 @@
 namespace spillway {
 
 // Puts the hand-written kernels of fused.cu in place of ATen's. Products stay with cuBLAS, and
-// prefill with batched attention. For the thread that opened the device.
+// prefill with batched attention. They go to the calling thread's current GPU, which is set by
+// every copy, and so at the start of every stage.
 class FusedKernels final : public BatchedKernels {
  public:
   using BatchedKernels::BatchedKernels;
