@@ -87,7 +87,9 @@ class Search {
     for (const Atom& atom : atoms) cuts.rank_of_atom.push_back(atom.rank.value_or(0));
     std::vector<Solution> all;
     for (std::size_t digit = 0; digit < atoms.size();) {
-      all.push_back(*evaluate(cuts, generous));
+      Solution& solution = all.emplace_back(*evaluate(cuts, generous));
+      Trial from_below = Sizer(problem_, solution.layout).best_near({});
+      if (from_below.cost < solution.trial.cost) solution.trial = std::move(from_below);
       for (digit = 0; digit < atoms.size(); ++digit) {
         if (atoms[digit].rank) continue;
         if (++cuts.rank_of_atom[digit] < problem_.cluster.size()) break;

@@ -172,12 +172,13 @@ Tiering choose_tiers(const SizedModel& sized, const Pieces& pieces, const Cluste
 
 void interleave_tiers(const Pieces& pieces, const Layout& layout, std::vector<Tier>& tiers) {
   // Parcels that can trade places without changing a rank's memory or work.
-  std::map<std::tuple<int, Bytes, Bytes, double, double, double, double>, std::vector<int>> alike;
+  std::map<std::tuple<int, Bytes, Bytes, Bytes, double, double, double, double>, std::vector<int>>
+      alike;
   for (int i = 0; i < std::ssize(tiers); ++i) {
     const Parcel& parcel = pieces.parcels[i];
     if (parcel.tier) continue;
-    alike[{layout.load_of_block[parcel.block], parcel.resident, parcel.bytes, parcel.work.encoder,
-           parcel.work.cross, parcel.work.decoder, parcel.work.head}]
+    alike[{layout.load_of_block[parcel.block], parcel.resident, parcel.bytes, parcel.stand_in,
+           parcel.work.encoder, parcel.work.cross, parcel.work.decoder, parcel.work.head}]
         .push_back(i);
   }
   for (auto& [kind, parcels] : alike) {

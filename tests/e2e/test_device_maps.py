@@ -59,7 +59,7 @@ def test_a_hand_edited_map_of_the_bare_m2m100_12b_fits_a_40_gb_gpu(tmp_path):
         *("--device-map", write_json(tmp_path / "map.json", device_map)),
     )
     written = saved["device_map"]
-    assert written["model.shared"] == written["lm_head"] == written["model.encoder"] == "cpu"
+    assert written["model.shared"] == written["lm_head"] == written["model.encoder.layers"] == "cpu"
     assert (written[f"model.{split}.fc1"], written[f"model.{split}.fc2"]) == (0, "cpu")
     assert written["model.decoder.layers.4"] == 0
     (rank,) = saved["ranks"]
