@@ -1,8 +1,10 @@
 #include "model/model.h"
 
+#include <fcntl.h>
 #include <xxhash.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -41,6 +43,21 @@ std::string fingerprint_files(std::string text, const std::vector<fs::path>& fil
     text += fmt::format("\n{} {} {}", file.filename().string(), fs::file_size(file), version);
   }
   return digest(text);
+}
+
+// Some numbers of every matrix. Sizes and times alone cannot tell two fine-tunes apart once an
+// image or an archive has reset the times.
+std::string sample_weights(const Model& model) {
+  std::string sample;
+  for (const Weight& weight : model.weights) {
+    if (!weight.stored || weight.use == Weight::Use::small) continue;
+    std::array<char, 256> numbers{};
+    const Bytes got =
+        File(weight.stored->file, O_RDONLY)
+            .read_up_to(weight.stored->offset, std::as_writable_bytes(std::span(numbers)));
+    sample.append(numbers.data(), got);
+  }
+  return sample;
 }
 
 DType commonest_type(const Model& model) {
@@ -86,7 +103,8 @@ Model load_model(const fs::path& folder) {
   bind_checkpoint(architecture, checkpoint);
   Model model = tie_weights(std::move(architecture));
   model.stored_type = commonest_type(model);
-  model.checkpoint_fingerprint = fingerprint_files(model.checkpoint_fingerprint, checkpoint.files);
+  model.checkpoint_fingerprint =
+      fingerprint_files(model.checkpoint_fingerprint + sample_weights(model), checkpoint.files);
   return model;
 }
 

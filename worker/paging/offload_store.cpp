@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <xxhash.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/disk.h"
 #include "base/log.h"
@@ -47,6 +49,22 @@ Bytes total_bytes(const std::vector<Kept>& all) {
   return total;
 }
 
+// A fingerprint only samples the weights. No edit or replacement keeps a file's inode and ctime.
+std::uint64_t identity_of(const Model& model) {
+  std::set<fs::path> files;
+  for (const Weight& weight : model.weights) {
+    if (weight.stored) files.insert(weight.stored->file);
+  }
+  std::string identity = model.checkpoint_fingerprint;
+  for (const fs::path& file : files) {
+    struct stat status{};
+    if (::stat(file.c_str(), &status) != 0) refuse("{} is gone", file.string());
+    identity +=
+        fmt::format(" {} {}.{}", status.st_ino, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  }
+  return XXH3_64bits(identity.data(), identity.size());
+}
+
 File claim(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
@@ -81,10 +99,15 @@ OffloadStore::OffloadStore(const Model& model, std::span<const WeightId> matrice
                            Precision precision, const fs::path& offload_folder, ThreadPool& pool)
     : copies_(matrices.size()) {
   if (matrices.empty()) return;
+  if (offload_folder.empty()) {
+    refuse(
+        "paging needs a converted copy of the weights, and there is no local disk for it; name a "
+        "folder with --offload-dir");
+  }
   const std::string_view kind =
       precision.quantized() ? name_of(precision.quantization) : name_of(precision.type);
   const fs::path folder =
-      offload_folder / fmt::format("{}-{}-v{}", model.checkpoint_fingerprint, kind, format_version);
+      offload_folder / fmt::format("{:016x}-{}-v{}", identity_of(model), kind, format_version);
   in_use_ = claim(folder);
 
   Bytes needed = 0;
