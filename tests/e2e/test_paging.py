@@ -33,7 +33,7 @@ def test_checkpoints_of_equal_sizes_and_times_keep_their_own_copies(tiny_model, 
     assert answer(other, *from_disk(tmp_path)) == answer(other)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "opt-350m", "qwen3", "flan-t5", "m2m100"])
+@pytest.mark.parametrize("name", ["gpt2", "opt-350m", "qwen3", "flan-t5", "bart"])
 @pytest.mark.parametrize("kind", ["int8", "int4"])
 def test_quantised_answers_are_the_same_resident_paged_and_on_two_ranks(
     tiny_model, tmp_path, name, kind
