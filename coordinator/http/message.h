@@ -1,7 +1,7 @@
 #pragma once
 
-#include <strings.h>
-
+#include <algorithm>
+#include <cctype>
 #include <functional>
 #include <map>
 #include <memory>
@@ -15,8 +15,8 @@
 namespace spillway {
 
 inline bool equal_ignoring_case(std::string_view left, std::string_view right) {
-  return left.size() == right.size() &&
-         (left.empty() || ::strncasecmp(left.data(), right.data(), left.size()) == 0);
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  return std::ranges::equal(left, right, {}, lower, lower);
 }
 
 struct HttpRequest {

@@ -314,7 +314,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
         "X-Content-Type-Options: nosniff\r\n{}{}",
         status_, std::string_view(reason.data(), reason.size()), reply.content_type, framing,
         keep_alive_ ? "" : "Connection: close\r\n");
-    for (const auto& [name, value] : reply.headers) queued_ += name + ": " + value + "\r\n";
+    for (const auto& [name, value] : reply.headers)
+      queued_ += fmt::format("{}: {}\r\n", name, value);
     queued_ += "\r\n";
   }
 
@@ -472,7 +473,8 @@ std::vector<asio::ip::address> addresses_of(const std::string& host) {
   asio::io_context context;
   ErrorCode error;
   std::vector<asio::ip::address> addresses;
-  for (const auto& entry : Tcp::resolver(context).resolve(host, "0", {}, error)) {
+  for (const auto& entry :
+       Tcp::resolver(context).resolve(host, "0", Tcp::resolver::numeric_service, error)) {
     addresses.push_back(entry.endpoint().address());
   }
   if (error) refuse("cannot find the address of {}: {}", host, error.message());
@@ -520,7 +522,8 @@ class HttpServer::Listener {
     thread_.join();
     threads_.handlers.stop();
     threads_.handlers.join();
-    acceptor_.close();
+    ErrorCode ignored;
+    std::ignore = acceptor_.close(ignored);
     for (const auto& connection : std::exchange(shared_.connections, {})) connection->close();
   }
 
