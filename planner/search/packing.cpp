@@ -110,6 +110,7 @@ class Packer {
 
   bool fits(const Cluster& pair, Rank rank, const std::vector<int>& mix, int fillers) const {
     std::vector<Rank> ranks;
+    ranks.reserve(problem_.pieces.atoms.size());
     for (const Atom& atom : problem_.pieces.atoms) ranks.push_back(atom.rank == rank ? 0 : 1);
     for (std::size_t kind = 0; kind < kinds_.size(); ++kind) {
       for (int n = 0; n < (kind < mix.size() ? mix[kind] : fillers); ++n)
