@@ -125,7 +125,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::ignore = socket_.close(ignored);
     intake_ = {};
     enter(Phase::closed);
-    shared_.connections.erase(shared_from_this());
+    shared_.connections.erase(weak_from_this().lock());
   }
 
  private:
