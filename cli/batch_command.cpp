@@ -15,6 +15,7 @@
 #include "coordinator/jobs/runner.h"
 #include "coordinator/workload.h"
 #include "planner/report/phrases.h"
+#include "planner/search/sizing.h"
 #include "transport/collective.h"
 
 namespace spillway {
@@ -43,10 +44,19 @@ void refuse_trace_over_job_files(const BatchOptions& options) {
     std::error_code pipe;
     return fs::weakly_canonical(fs::absolute(path), pipe);
   };
-  for (const auto& path : {options.input, options.output, fs::path(options.output) += ".job"}) {
+  for (const auto& path : {options.input, options.output, fs::path(options.output) += ".job",
+                           Job::errors_path(options.output)}) {
     if (resolved(path) != resolved(options.trace)) continue;
     refuse("--trace would overwrite {}", path.string());
   }
+}
+
+// A resumed job may replace a trace, so that the same command still works.
+void refuse_trace_over_other_files(const Job& job, const BatchOptions& options) {
+  const fs::path& path = options.trace;
+  if (options.overwrite || !fs::is_regular_file(path) || fs::is_empty(path)) return;
+  if (job.precision() && is_trace(path)) return;
+  refuse("--trace would overwrite {}; choose another name, or remove it", path.string());
 }
 
 // A misspelt language would otherwise fail a million rows one by one.
@@ -90,6 +100,43 @@ Workload workload_of(const Job& job, const OpenModel& opened) {
   return workload;
 }
 
+// All that a RequestPreparer reads of a plan.
+Plan plan_with(Room room) {
+  Plan plan;
+  plan.pipelines.push_back({.step_tokens = room.step_tokens, .cache_slots = room.cache_slots});
+  return plan;
+}
+
+// What the unfinished rows need in order to end where they would have in the job's first run.
+Room room_to_resume(const Job& job, const OpenModel& opened) {
+  const auto first = job.room();
+  if (!first) return {.step_tokens = 0, .cache_slots = 0};
+  return job.room_needed(RequestPreparer(opened.model, opened.tokenizer.get(), plan_with(*first)));
+}
+
+void plan_for(Room needed, const Model& model, Workload& workload) {
+  workload.longest_prompt = std::max(workload.longest_prompt, needed.step_tokens - 1);
+  while (least_pipeline(model, workload).cache_slots < needed.cache_slots)
+    ++workload.longest_answer;
+}
+
+// A retry takes the new plan's room, since its rows may have failed for want of any.
+Room keep_room(Job& job, Room needed, const Plan& plan, const BatchOptions& options) {
+  const Room planned = least_room(plan);
+  const auto require = [&](std::string_view place, int wanted, int held) {
+    if (held >= wanted) return;
+    refuse(
+        "cannot resume the job that writes {}: to end where its first run would have ended them, "
+        "rows need {} tokens in {}, and this plan holds {}",
+        options.output.string(), wanted, place, held);
+  };
+  require("the cache", needed.cache_slots, planned.cache_slots);
+  require("a step", needed.step_tokens, planned.step_tokens);
+  const Room room = options.retry_failed ? planned : job.room().value_or(planned);
+  job.set_room(room);
+  return room;
+}
+
 ExitStatus dry_run(Job& job, const RequestPreparer& preparer, const Placement& placement) {
   std::int64_t bad = 0;
   const std::int64_t tokens = job.check(preparer, [&](const FinishedRow& row) {
@@ -108,7 +155,7 @@ ExitStatus dry_run(Job& job, const RequestPreparer& preparer, const Placement& p
 
 // A text output has only a blank line for a failed row, so the reasons get a file of their own.
 void report_failures(const Job& job, const fs::path& output) {
-  const fs::path list_path = fs::path(output) += ".errors.jsonl";
+  const fs::path list_path = Job::errors_path(output);
   const bool listed = job.writes_text() && !is_stream(output);
   if (job.progress().failed == 0) {
     if (listed) fs::remove(list_path);
@@ -183,6 +230,7 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
   // On rank 0 only:
   std::optional<Job> job;
   Workload workload;
+  Room needed;
   std::optional<RequestPreparer> preparer;
   std::optional<Trace> trace;
 
@@ -190,6 +238,7 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
     refuse_trace_over_job_files(options);
     refuse_unknown_languages(options.defaults, opened.tokenizer.get());
     job.emplace(spec_of(options), opened.model);
+    refuse_trace_over_other_files(*job, options);
     keep_precision(*job, placing);
     introduce(*job);
     if (job->progress().complete() && !options.dry_run) {
@@ -197,6 +246,8 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
       return conclude(*job, options);
     }
     workload = workload_of(*job, opened);
+    needed = room_to_resume(*job, opened);
+    plan_for(needed, opened.model, workload);
     return std::nullopt;
   };
   if (const auto status = decide(transport, open_job)) return *status;
@@ -206,7 +257,8 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
 
   const auto check_plan = [&]() -> std::optional<ExitStatus> {
     job->require_precision(placement.plan.precision());
-    preparer.emplace(opened.model, opened.tokenizer.get(), placement.plan);
+    const Room room = keep_room(*job, needed, placement.plan, options);
+    preparer.emplace(opened.model, opened.tokenizer.get(), plan_with(room));
     job->require_usable_defaults(*preparer);
     if (options.dry_run) return dry_run(*job, *preparer, placement);
     if (!options.trace.empty()) trace.emplace(options.trace, transport);

@@ -56,4 +56,11 @@ void Trace::add(Rank rank, const StageTiming& timing) {
 
 void Trace::write(std::string_view event) { file_ << std::exchange(separator_, ",\n") << event; }
 
+bool is_trace(const std::filesystem::path& path) {
+  constexpr std::string_view opening = "[\n{\"ph\":\"M\",\"name\":\"process_name\"";
+  std::string start(opening.size(), '\0');
+  std::ifstream(path).read(start.data(), std::ssize(start));
+  return start == opening;
+}
+
 }  // namespace spillway

@@ -27,4 +27,7 @@ class Trace {
   std::string_view separator_ = "[\n";
 };
 
+// Whether the file starts as a Trace writes it.
+bool is_trace(const std::filesystem::path& path);
+
 }  // namespace spillway

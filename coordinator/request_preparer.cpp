@@ -1,22 +1,7 @@
-#include <algorithm>
-
 #include "coordinator/engine.h"
 #include "coordinator/generation/interpreter.h"
 
 namespace spillway {
-namespace {
-
-// Any request may go to any pipeline.
-Room least_room(const Plan& plan) {
-  Room room;
-  for (const Pipeline& pipeline : plan.pipelines) {
-    room.step_tokens = std::min(room.step_tokens, pipeline.step_tokens);
-    room.cache_slots = std::min(room.cache_slots, pipeline.cache_slots);
-  }
-  return room;
-}
-
-}  // namespace
 
 RequestPreparer::RequestPreparer(const Model& model, const Tokenizer* tokenizer, const Plan& plan)
     : interpreter_(std::make_unique<const Interpreter>(

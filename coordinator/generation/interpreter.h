@@ -1,22 +1,16 @@
 #pragma once
 
-#include <limits>
 #include <memory>
 
 #include "coordinator/generation/checkpoint_settings.h"
 #include "coordinator/generation/languages.h"
 #include "coordinator/generation/prepared_request.h"
+#include "coordinator/generation/room.h"
 #include "coordinator/request.h"
 #include "model/model.h"
 #include "tokenizer/tokenizer.h"
 
 namespace spillway {
-
-// What a plan can hold for one request. Before there is a plan, anything.
-struct Room {
-  int step_tokens = std::numeric_limits<int>::max();
-  int cache_slots = std::numeric_limits<int>::max();
-};
 
 // Gives requests their meaning for one checkpoint: settings, languages, tokens and limits.
 class Interpreter {

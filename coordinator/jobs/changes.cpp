@@ -85,6 +85,7 @@ Settings settings_of(const JobSpec& spec, const RowFormat& format, const Model& 
                      model.checkpoint_fingerprint},
                     {"the input's format", text_rows ? "text" : "JSON Lines"},
                     {"the field that errors go in", format.error_key},
+                    {"--max-context (or the model's own)", std::to_string(model.context)},
                     {"--output-key", format.output_key}};
   if (spec.defaults.truncate) settings["--truncate"] = "set";
   if (!spec.defaults.split_sentences) settings["--no-sentence-split"] = "set";

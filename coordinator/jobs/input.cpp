@@ -8,6 +8,7 @@
 #include <cctype>
 #include <cerrno>
 #include <cstring>
+#include <ranges>
 #include <string_view>
 
 #include "base/error.h"
@@ -47,13 +48,13 @@ void refuse_other_encodings(std::string_view start, std::string_view name) {
   }
 }
 
-File spool(const File& pipe, const fs::path& folder, std::string_view name) {
+File spool(int pipe, const fs::path& folder, std::string_view name) {
   File copy(folder / fmt::format(".spillway-input-{}", ::getpid()), O_RDWR | O_CREAT | O_EXCL,
             0600);
   fs::remove(copy.path());
   std::string block(block_bytes, '\0');
   for (Bytes offset = 0;;) {
-    const auto got = TEMP_FAILURE_RETRY(::read(pipe.descriptor(), block.data(), block.size()));
+    const auto got = TEMP_FAILURE_RETRY(::read(pipe, block.data(), block.size()));
     if (got < 0) refuse("cannot read {}: {}", name, std::strerror(errno));
     if (got == 0) return copy;
     if (offset == 0) refuse_other_encodings(std::string_view(block).substr(0, got), name);
@@ -63,11 +64,25 @@ File spool(const File& pipe, const fs::path& folder, std::string_view name) {
 }
 
 File open_seekable(const fs::path& path, const fs::path& spool_folder, std::string_view name) {
-  File file(path == "-" ? "/dev/stdin" : path, O_RDONLY);
-  return fs::is_regular_file(file.path()) ? std::move(file) : spool(file, spool_folder, name);
+  // Opening stdin again would go back over what another program has read.
+  const bool is_stdin = path == "-" || path == "/dev/stdin";
+  if (is_stdin && ::lseek(STDIN_FILENO, 0, SEEK_CUR) != 0) {
+    return spool(STDIN_FILENO, spool_folder, name);
+  }
+  File file(is_stdin ? "/dev/stdin" : path, O_RDONLY);
+  if (fs::is_regular_file(file.path())) return file;
+  return spool(file.descriptor(), spool_folder, name);
 }
 
-// The extension decides; without one that does, the first character.
+bool has_request_line(std::string_view text) {
+  return std::ranges::any_of(std::views::split(text, '\n'), [](const auto& letters) {
+    const std::string_view line(letters.begin(), letters.end());
+    const auto has = [&](std::string_view key) { return line.find(key) != std::string_view::npos; };
+    return line.starts_with('{') && (has(R"("prompt")") || has(R"("messages")"));
+  });
+}
+
+// The extension decides; without one that does, the first lines, of which some may be broken.
 bool holds_json_lines(const fs::path& path, std::string_view start, std::string_view name) {
   const std::string extension = extension_of(path);
   if (extension == ".txt") return false;
@@ -76,7 +91,8 @@ bool holds_json_lines(const fs::path& path, std::string_view start, std::string_
   }
   if (start.starts_with(byte_order_mark)) start.remove_prefix(byte_order_mark.size());
   start.remove_prefix(std::min(start.find_first_not_of(white_space), start.size()));
-  if (!has_json_extension(path) && !start.starts_with('{')) return false;
+  if (!has_json_extension(path) && !start.starts_with('{') && !has_request_line(start))
+    return false;
 
   const auto first_line = start.substr(0, start.find_first_of("\r\n"));
   if (first_line == "{" || first_line == "[" || first_line.starts_with("[{")) {

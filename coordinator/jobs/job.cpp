@@ -18,15 +18,27 @@ using Clock = std::chrono::steady_clock;
 using Keep = JobState::Keep;
 
 JobSpec with_checked_paths(JobSpec spec) {
-  if (is_stream(spec.output)) return spec;
-  if (std::error_code missing; fs::equivalent(spec.input, spec.output, missing)) {
-    refuse("{} is both the input and the output; choose another output", spec.output.string());
+  const fs::path source = spec.input == "-" ? "/dev/stdin" : spec.input;
+  const fs::path target = spec.output == "-" ? "/dev/stdout" : spec.output;
+  if (std::error_code missing;
+      fs::is_regular_file(source, missing) && fs::equivalent(source, target, missing)) {
+    refuse("{} is both the input and the output; choose another output",
+           (is_stream(spec.output) ? source : target).string());
   }
+  if (is_stream(spec.output)) return spec;
   if (fs::is_directory(spec.output)) refuse("the output {} is a folder", spec.output.string());
   if (const auto folder = fs::absolute(spec.output).parent_path(); !fs::is_directory(folder)) {
     refuse("the output's folder {} does not exist", folder.string());
   }
   return spec;
+}
+
+void refuse_to_replace(const fs::path& path) {
+  if (!fs::exists(path) || fs::is_empty(path)) return;
+  refuse(
+      "{} exists and is not the output of a job that can be resumed; choose another name, or "
+      "replace it with --overwrite",
+      path.string());
 }
 
 fs::path spool_folder(const fs::path& output) {
@@ -92,17 +104,15 @@ struct Job::Parts {
   void take_up_earlier_runs() {
     const auto before = state.record();
     if (!before) {
-      if (!is_stream(spec.output) && fs::exists(spec.output) && !fs::is_empty(spec.output)) {
-        refuse(
-            "{} exists and is not the output of a job that can be resumed; choose another name, or "
-            "replace it with --overwrite",
-            spec.output.string());
-      }
+      if (is_stream(spec.output)) return;
+      refuse_to_replace(spec.output);
+      if (survey.format.kind == RowFormat::Kind::text) refuse_to_replace(errors_path(spec.output));
       return;
     }
     refuse_changes(spec, *before, record, input, state);
     record.created = before->created;
     record.precision = before->precision;
+    record.room = before->room;
     kept = spec.retry_failed ? Keep::answered_rows : Keep::all_rows;
     output.resume(state, kept, record.rows);
   }
@@ -172,6 +182,21 @@ void Job::require_precision(Precision wanted) const {
   require_same("--quantize", before.quantization, wanted.quantization);
 }
 
+std::optional<Room> Job::room() const { return parts_->record.room; }
+
+void Job::set_room(Room room) { parts_->record.room = room; }
+
+Room Job::room_needed(const RequestPreparer& preparer) const {
+  Room needed{.step_tokens = 0, .cache_slots = 0};
+  for (UnfinishedRows rows(parts_->input, parts_->state, parts_->kept); !rows.exhausted();) {
+    for (Row& source : rows.next_window()) {
+      ParsedRow row = parts_->survey.format.parse(std::move(source));
+      for (const Prepared& request : prepare_row(preparer, row)) make_room_for(*request, needed);
+    }
+  }
+  return needed;
+}
+
 void Job::require_usable_defaults(const RequestPreparer& preparer) const {
   if (parts_->input.is_json()) return;
   Request shortest = parts_->spec.defaults;
@@ -234,7 +259,13 @@ void Job::visit_failed(const RowVisitor& visit) const {
 
 fs::path Job::state_path(const fs::path& output) {
   // Through links, so that two names for one output find one lock.
-  return fs::weakly_canonical(fs::absolute(output)) += ".job";
+  fs::path file = fs::weakly_canonical(fs::absolute(output));
+  while (fs::is_symlink(file)) {  // to a file that has yet to be created
+    file = fs::weakly_canonical(file.parent_path() / fs::read_symlink(file));
+  }
+  return file += ".job";
 }
+
+fs::path Job::errors_path(const fs::path& output) { return fs::path(output) += ".errors.jsonl"; }
 
 }  // namespace spillway

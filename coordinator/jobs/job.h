@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "coordinator/engine.h"
+#include "coordinator/generation/room.h"
 
 namespace spillway {
 
@@ -76,6 +77,13 @@ class Job {
   std::optional<Precision> precision() const;
   void require_precision(Precision wanted) const;
 
+  // Where prompts are truncated and answers end depends on the room, so a job keeps that of its
+  // first run. `run` saves what was set.
+  std::optional<Room> room() const;
+  void set_room(Room room);
+  // The least that holds every unfinished row.
+  Room room_needed(const RequestPreparer& preparer) const;
+
   // Refuses defaults that would fail every line of a text file, such as an unknown language.
   void require_usable_defaults(const RequestPreparer& preparer) const;
 
@@ -97,6 +105,8 @@ class Job {
 
   // The database of the job that writes `output`.
   static std::filesystem::path state_path(const std::filesystem::path& output);
+  // The list of failures beside a text `output`.
+  static std::filesystem::path errors_path(const std::filesystem::path& output);
 
  private:
   struct Parts;

@@ -13,9 +13,15 @@ namespace spillway {
 
 namespace fs = std::filesystem;
 
-bool is_stream(const fs::path& path) {
-  return path == "-" || path == "/dev/stdout" || fs::is_other(fs::status(path));
+namespace {
+
+bool is_stdout(const fs::path& path) {
+  return path == "-" || path == "/dev/stdout" || path == "/dev/fd/1";
 }
+
+}  // namespace
+
+bool is_stream(const fs::path& path) { return is_stdout(path) || fs::is_other(fs::status(path)); }
 
 void Output::resume(const JobState& state, JobState::Keep kept, std::int64_t job_rows) {
   if (!fs::exists(path_)) return;
@@ -45,7 +51,9 @@ void Output::resume(const JobState& state, JobState::Keep kept, std::int64_t job
 }
 
 void Output::open() {
-  file_.emplace(path_ == "-" ? "/dev/stdout" : path_, O_WRONLY | O_CREAT | O_APPEND);
+  // Opened again, stdout would no longer share its offset with the others who write to it.
+  if (is_stdout(path_)) return;
+  file_.emplace(path_, O_WRONLY | O_CREAT | O_APPEND);
   if (!is_stream(path_) && file_->size() != standing_bytes_) {
     fs::resize_file(path_, standing_bytes_);
     file_->sync();
@@ -67,9 +75,11 @@ void Output::sync() const {
 }
 
 void Output::append(std::string_view lines) {
+  const int descriptor = file_ ? file_->descriptor() : STDOUT_FILENO;
   while (!lines.empty()) {
-    const auto put = TEMP_FAILURE_RETRY(::write(file_->descriptor(), lines.data(), lines.size()));
-    if (put < 0) fail("cannot write {}: {}", file_->path().string(), std::strerror(errno));
+    const auto put = TEMP_FAILURE_RETRY(::write(descriptor, lines.data(), lines.size()));
+    if (put < 0)
+      fail("cannot write {}: {}", file_ ? path_.string() : "standard output", std::strerror(errno));
     lines.remove_prefix(put);
   }
 }

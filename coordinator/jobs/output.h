@@ -33,7 +33,7 @@ class Output {
   void append(std::string_view lines);
 
   std::filesystem::path path_;
-  std::optional<File> file_;
+  std::optional<File> file_;  // unset for stdout
   std::int64_t rows_ = 0;
   Bytes standing_bytes_ = 0;
 };

@@ -6,14 +6,14 @@ namespace spillway {
 namespace {
 
 constexpr int application_id = 0x53504c57;  // "SPLW"
-constexpr int format_version = 1;
+constexpr int format_version = 2;
 
 constexpr auto fresh_tables = R"(
   DROP TABLE IF EXISTS job;
   DROP TABLE IF EXISTS settings;
   DROP TABLE IF EXISTS finished;
   CREATE TABLE job(created INTEGER, row_count INTEGER, input_hash INTEGER, dtype TEXT,
-                   quantization TEXT);
+                   quantization TEXT, step_tokens INTEGER, cache_slots INTEGER);
   CREATE TABLE settings(name TEXT PRIMARY KEY, value TEXT);
   CREATE TABLE finished(row_index INTEGER PRIMARY KEY, line INTEGER, input_hash INTEGER,
                         cut INTEGER, truncated INTEGER, error TEXT, output TEXT);
@@ -45,12 +45,13 @@ std::optional<JobRecord> JobState::record() const {
         "Spillway that began it, or start again with --overwrite",
         path_.string(), version, format_version);
   }
-  Statement job(database_, "SELECT created, row_count, input_hash, dtype, quantization FROM job");
+  Statement job(database_, "SELECT * FROM job");
   job.step();
   JobRecord record{job.number(0), job.number(1), static_cast<std::uint64_t>(job.number(2))};
   if (!job.text(3).empty()) {
     record.precision.emplace(parse_dtype(job.text(3)), parse_quantization(job.text(4)));
   }
+  if (job.number(6) > 0) record.room.emplace(job.number(5), job.number(6));
   for (Statement setting(database_, "SELECT name, value FROM settings"); setting.step();) {
     record.settings.emplace(setting.text(0), setting.text(1));
   }
@@ -63,10 +64,11 @@ void JobState::begin(const JobRecord& record, Keep keep) {
   if (keep == Keep::nothing) database_.execute(fresh_tables);
   if (keep == Keep::answered_rows) database_.execute("DELETE FROM finished WHERE error != ''");
   database_.execute("DELETE FROM job; DELETE FROM settings");
-  Statement(database_, "INSERT INTO job VALUES(?, ?, ?, ?, ?)")
+  Statement(database_, "INSERT INTO job VALUES(?, ?, ?, ?, ?, ?, ?)")
       .with(record.created, record.rows, record.input_hash,
             record.precision ? name_of(record.precision->type) : "",
-            record.precision ? name_of(record.precision->quantization) : "")
+            record.precision ? name_of(record.precision->quantization) : "",
+            record.room ? record.room->step_tokens : 0, record.room ? record.room->cache_slots : 0)
       .step();
   Statement insert(database_, "INSERT INTO settings VALUES(?, ?)");
   for (const auto& [name, value] : record.settings) insert.with(name, value).step();

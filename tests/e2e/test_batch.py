@@ -6,10 +6,11 @@ import os
 import pty
 import re
 import shutil
+import sqlite3
 import subprocess
 
 import pytest
-from harness import batch, command, read_jsonl, spillway, write_jsonl
+from harness import batch, command, plan, read_jsonl, spillway, write_json, write_jsonl
 from long_job import write_rows
 from tiny_models import CONTEXT
 
@@ -110,6 +111,31 @@ def test_pipes(here, answers):
     assert "4 rows and now has 8" in spillway(*args, here / "out", stdin=rows * 2, status=2).stderr
 
 
+def test_redirected_files_are_used_from_where_they_stand(here, answers):
+    words = command("batch", here.model, "--max-tokens", 6, "--input", "-", "--output", "-")
+    with (here / "in.txt").open("rb", 0) as source, (here / "log").open("wb", 0) as log:
+        source.readline()
+        subprocess.run(words, stdin=source, stdout=log, check=True)
+        log.write(b"END\n")
+    assert lines_of(here / "log") == [*map(as_line, answers[1:]), "END"]
+
+
+def test_stdout_may_not_be_the_input(here):
+    before, source = here.contents(), here / "in.txt"
+    for name in (source, "-"):
+        words = command("batch", here.model, "--input", name, "--output", "-")
+        with source.open() as stdin, source.open("a") as stdout:
+            done = subprocess.run(words, stdin=stdin, stdout=stdout, stderr=subprocess.PIPE)
+        assert done.returncode == 2 and b"both the input and the output" in done.stderr
+    assert here.contents() == before
+
+
+def test_piped_json_lines_may_start_with_bad_rows(here, answers):
+    args = ["batch", here.model, "--max-tokens", 6, "--input", "-", "--output", here / "out"]
+    spillway(*args, stdin='null\nmpt": "a"}\n' + (here / "in.jsonl").read_text(), status=3)
+    assert [row.get("output") for row in read_jsonl(here / "out")] == [None, None, *answers]
+
+
 def test_openai_lines_get_openai_answers(here, answers):
     from openai.types import Completion
 
@@ -166,6 +192,44 @@ def test_no_file_of_the_users_is_overwritten(here):
     here.refusal("in.txt", "notes.txt", "--overwrite", "--max-memory", "cpu=1KB")
 
 
+def test_error_lists_and_traces_replace_only_the_jobs_own(here):
+    (here / "out.txt.errors.jsonl").write_text("mine")
+    assert "out.txt.errors.jsonl exists" in here.refusal("in.txt", "out.txt")
+    traced = ("in.txt", "new.txt", "--trace", here / "trace.json")
+    here.run(*traced)
+    here.run(*traced)
+    (here / "trace.json").write_text("mine")
+    assert "--trace" in here.refusal(*traced)
+    assert "--trace" in here.refusal("in.txt", "other.txt", *traced[2:])
+
+
+def test_an_output_linked_to_a_new_file_resumes(here):
+    (here / "link.txt").symlink_to("out.txt")
+    here.run("in.txt", "link.txt")
+    assert "rows/s" not in here.run("in.txt", "link.txt").stderr
+
+
+def test_a_resumed_job_cuts_where_its_first_run_did(here):
+    rows = [{"prompt": [5] * length, "max_tokens": 200} for length in (3, 150)]
+    write_jsonl(here / "rows.jsonl", rows)
+    job = ("rows.jsonl", "out.jsonl", "--truncate", "--ignore-eos", "--dtype", "float32")
+    saved = plan(here.model, "--dtype", "float32")
+
+    def with_cache(slots):
+        saved["pipelines"][0]["cache_slots"] = slots
+        return "--plan", write_json(here / "plan.json", saved)
+
+    here.run(*job, *with_cache(100))
+    first = read_jsonl(here / "out.jsonl")
+    assert [row["output"]["usage"]["total_tokens"] for row in first] == [101, 101]
+    (here / "out.jsonl").unlink()
+    with contextlib.closing(sqlite3.connect(here / "out.jsonl.job")) as state, state:
+        state.execute("DELETE FROM finished")  # as if killed before any row was finished
+    assert re.search("need 100 tokens .* holds 80", here.refusal(*job, *with_cache(80)))
+    here.run(*job)
+    assert read_jsonl(here / "out.jsonl") == first
+
+
 def test_input_fields_are_never_overwritten(here, answers):
     rows = [{"prompt": LINES[0], "output": "gold"}, {"error": "mine"}]
     write_jsonl(here / "gold.jsonl", rows)
@@ -189,7 +253,10 @@ def test_a_second_run_names_what_changed(here):
 
     (here.model / "generation_config.json").write_text('{"num_beams": 2}')
     os.utime(here.model / "model.safetensors", (0, 0))
+    config = json.loads((here.model / "config.json").read_text())
+    write_json(here.model / "config.json", {**config, "max_position_embeddings": 99})
     message = here.refusal(*files)
+    assert re.search(f"--max-context .* was {CONTEXT} and is now 99", message)
     assert "generation_config.json changed" in message and "weight files" in message
 
 

@@ -74,8 +74,8 @@ TEST_F(SavedJob, HasOneOwnerAndNoSharedMemory) {
 }
 
 TEST_F(SavedJob, OfAnotherVersionIsRefused) {
-  Database(state_path).execute("PRAGMA user_version = 2");
-  EXPECT_THAT([&] { JobState(state_path).record(); }, is_refused("format version 2"));
+  Database(state_path).execute("PRAGMA user_version = 99");
+  EXPECT_THAT([&] { JobState(state_path).record(); }, is_refused("format version 99"));
 }
 
 TEST_F(JobFiles, AnotherFileUnderTheStatesNameIsLeftAlone) {
