@@ -7,6 +7,9 @@
 namespace spillway {
 namespace {
 
+// The gain from drafts depends on the text, and their memory is spent before that is known.
+constexpr double draft_markup = 1.4;
+
 enum Axis { concurrency_axis, flight_axis, tokens_axis, ring_axis, draft_axis };
 
 // The coordinator's tables grow with the slots.
@@ -116,8 +119,8 @@ Trial Sizer::attempt(const Sizing& sizing) {
     return holding.weights.disk > 0 || (holding.weights.cpu > 0 && holding.weights.gpu > 0) ||
            holding.streamed.total() > 0;
   });
-  trial.cost.seconds =
-      (trial.timing.seconds + trial.timing.extra_loading) * (offloads ? offload_markup : 1);
+  trial.cost.seconds = (trial.timing.seconds + trial.timing.extra_loading) *
+                       (offloads ? offload_markup : 1) * (drafts ? draft_markup : 1);
   return trial;
 }
 
