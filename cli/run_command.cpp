@@ -103,7 +103,7 @@ void warn_of_cuts(const Request& request, const Answer& answer) {
   if (answer.prompt_truncated) warn("the prompt was cut to {} tokens", answer.prompt_tokens.size());
   const auto cut = std::ranges::find(answer.completions, std::optional(FinishReason::length),
                                      &Completion::finish_reason);
-  if (cut != answer.completions.end() && !request.max_tokens) {
+  if (cut != answer.completions.end() && std::ssize(cut->tokens) != request.max_tokens) {
     warn("the answer was cut at its length limit, after {} tokens", cut->tokens.size());
   }
 }

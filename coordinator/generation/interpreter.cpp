@@ -82,7 +82,9 @@ Settings Interpreter::settings(const Request& request) const {
       request.num_beams.value_or(request.temperature > 0 ? 1 : defaults.num_beams.value_or(1));
   if (settings.max_tokens == 0) settings.beams = 1;
   if (settings.beams > 1 && settings.sampling.temperature > 0) {
-    refuse("beam search cannot sample: set `num_beams` to 1 or `temperature` to 0");
+    refuse(
+        "the checkpoint's generation settings ask for beam search that samples, which is not "
+        "implemented; choose with `num_beams` (--num-beams) or `temperature` (--temperature)");
   }
   if (settings.beams > 1 && settings.answers > settings.beams) {
     refuse("`n` ({}) is above `num_beams` ({})", settings.answers, settings.beams);
@@ -132,14 +134,18 @@ void Interpreter::add_sentences(const Request& request, const Direction& directi
     refuse("the text has {} sentences, and one request may translate {}", sentences.size(),
            max_searches / prepared.settings.answers);
   }
-  const char* done = text.data();
+  std::size_t done = 0;
   for (const std::string_view sentence : sentences) {
     add_part(tokenizer().encode(direction.instruction + std::string(sentence), direction.encoding),
              request, direction, prepared);
-    prepared.parts.back().lead.assign(done, sentence.data());
-    done = sentence.data() + sentence.size();
+    Part& part = prepared.parts.back();
+    const std::size_t start = sentence.data() - text.data();
+    part.lead = text.substr(done, start - done);
+    if (request.min_tokens)
+      part.min_tokens = static_cast<int>(divide_up(*request.min_tokens, std::ssize(sentences)));
+    done = start + sentence.size();
   }
-  prepared.ending = text.substr(done - text.data());
+  prepared.ending = text.substr(done);
 }
 
 std::vector<Token> Interpreter::encode(const Request& request, const Direction& direction) const {

@@ -83,6 +83,11 @@ void Languages::use_tokens(const Request& request, Direction& direction) const {
   } else if (!tuned_for_a_pair && std::holds_alternative<std::string>(request.prompt)) {
     refuse_missing("source_lang", "--from", codes_);
   }
+  // Within one language the model does something else, such as summarise, and needs the whole text.
+  if (std::holds_alternative<std::string>(request.prompt)) {
+    direction.translates =
+        std::ranges::count(tokenizer_->encode("", direction.encoding), *target) == 0;
+  }
 }
 
 void Languages::use_marian_tag(const Request& request, Direction& direction) const {
@@ -117,6 +122,7 @@ void Languages::use_instruction(const Request& request, Direction& direction) co
       prefixes.find({request.source_lang.value_or(""), request.target_lang.value_or("")});
   if (found == prefixes.end()) {
     std::vector<std::string> pairs;
+    pairs.reserve(prefixes.size());
     for (const auto& [pair, prefix] : prefixes) pairs.push_back(pair.first + " to " + pair.second);
     refuse("`source_lang` and `target_lang` must be one of this model's pairs: {}",
            fmt::join(pairs, ", "));

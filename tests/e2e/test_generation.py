@@ -294,7 +294,7 @@ def test_sentences_are_translated_apart_and_joined(
     folder = tiny_model("m2m100")
     options = ("--from", language, "--to", "fr", "--min-tokens", 6, "--logit-bias", '{"2": 100}')
     rows = [{"prompt": text} for text in (join(sentences, breaks), *sentences, "", " ", "\t")]
-    whole, *parts = run(folder, rows, tmp_path, *options)
+    whole, *parts = run(folder, [rows[0] | {"min_tokens": 18}, *rows[1:]], tmp_path, *options)
     texts = [part["text"] for part in parts[:3]]
     spaced = [gap or " " * texts[0][-1].isascii() for gap in breaks]
     assert whole["text"] == join(texts, spaced)
@@ -302,3 +302,27 @@ def test_sentences_are_translated_apart_and_joined(
     assert [(blank["text"], blank["token_ids"]) for blank in parts[3:]] == [("", [])] * 3
     (unsplit,) = run(folder, rows[:1], tmp_path, *options, "--no-sentence-split")
     assert len(unsplit["token_ids"]) == 7
+
+
+def test_a_text_is_not_split_for_an_answer_in_its_own_language(tiny_model, tmp_path):
+    folder, text = tiny_model("mbart"), "Hi Sam. The train is late."
+    row = {"prompt": text, "source_lang": "en_XX", "target_lang": "en_XX", "max_tokens": 2}
+    (output,) = run(folder, [row], tmp_path)
+    assert output["prompt_token_ids"] == tokenizer_of(folder, src_lang="en_XX")(text)["input_ids"]
+
+
+def test_a_checkpoint_that_samples_with_beams_needs_a_choice(tiny_model, tmp_path):
+    both = {"do_sample": True, "num_beams": 3}
+    folder = variant(tiny_model("gpt2"), tmp_path / "model", generation=both)
+    message = spillway("run", folder, "Hi", status=2).stderr
+    assert "checkpoint" in message and "--num-beams" in message
+    rows = [{"prompt": "Hi", "num_beams": 3}, {"prompt": "Hi", "temperature": 1}]
+    assert len(run(folder, rows, tmp_path, "--max-tokens", 2)) == 2
+
+
+def test_run_says_when_an_answer_is_cut_short_of_max_tokens(tiny_model):
+    def warns(max_tokens):
+        args = ("run", tiny_model("gpt2"), "Hi", "--ignore-eos", "--max-tokens", max_tokens)
+        return "cut" in spillway(*args).stderr.split("loaded")[-1]
+
+    assert warns(CONTEXT + 1) and not warns(5)

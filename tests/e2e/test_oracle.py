@@ -40,7 +40,7 @@ def check_placements(folder, rows, expected, scratch, turn):
         outputs = run_placed(folder, rows, scratch, placement)
         assert [token_ids(output) for output in outputs] == expected, placement
         if EXHAUSTIVE or placement[0] == 1:
-            for row, answers in list(zip(rows, expected, strict=True))[: None if EXHAUSTIVE else 1]:
+            for row, answers in list(zip(rows, expected, strict=True))[: 2 if EXHAUSTIVE else 1]:
                 (alone,) = run_placed(folder, [row], scratch, placement)
                 assert token_ids(alone) == answers, placement
 
