@@ -91,6 +91,7 @@ TEST(Pick, ListsTheBestTokensInOrderWithTheLowerFirstInATie) {
   for (float& logit : logits) logit = std::round(logit * 4) / 4;
   for (const int count : {1, 7, 1000}) {
     std::vector<Token> listed;
+    listed.reserve(count);
     const Choice choice = choose_from(logits, {.logprobs = count});
     for (const auto& [token, logprob] : choice.top) listed.push_back(token);
     EXPECT_THAT(listed, testing::ElementsAreArray(ranked(logits).data(), count));
