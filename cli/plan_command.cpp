@@ -39,6 +39,24 @@ Model model_to_plan(const std::string& name) {
   return model;
 }
 
+// A default length gives way to the model's context, but one that was asked for must not.
+void check_lengths(const Model& model, const PlanOptions& options, const Workload& workload) {
+  for (const auto& [option, tokens] : {std::pair("--prompt-tokens", options.prompt_tokens),
+                                       std::pair("--answer-tokens", options.answer_tokens)}) {
+    if (tokens > model.context) {
+      refuse("{} {} is more than the {} positions of {}", option, tokens, model.context,
+             model.name);
+    }
+  }
+  const int answer = std::max<int>(options.answer_tokens, 1);
+  if (!model.has_encoder() && answer > model.context - workload.prompt_tokens) {
+    refuse(
+        "a prompt of {} tokens and an answer of {} are more than the {} positions of {}; lower "
+        "--prompt-tokens or --answer-tokens",
+        workload.prompt_tokens, answer, model.context, model.name);
+  }
+}
+
 Workload workload_to_plan(const Model& model, const PlanOptions& options) {
   const std::int64_t requests = options.requests > 0 ? options.requests : Workload().requests;
   Workload workload = estimate_workload(model, nullptr, std::span(&options.defaults, 1), requests);
@@ -46,6 +64,7 @@ Workload workload_to_plan(const Model& model, const PlanOptions& options) {
     workload.prompt_tokens = workload.longest_prompt = options.prompt_tokens;
   if (options.answer_tokens > 0)
     workload.answer_tokens = workload.longest_answer = options.answer_tokens;
+  check_lengths(model, options, workload);
   return workload;
 }
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "planner/caches.h"
 #include "planner/search/search.h"
 
 namespace spillway {
@@ -44,9 +45,9 @@ class Planner {
   Plan plan() const {
     std::vector<Rank> ranks(cluster_.size());
     std::iota(ranks.begin(), ranks.end(), 0);
-    Proposal best = propose({{ranks, cluster_}}, rules_.effort);
+    const Proposal best = propose({{ranks, cluster_}}, rules_.effort);
     if (const auto replicated = best_replicated(); replicated && replicated->cost < best.cost) {
-      best = *replicated;
+      if (auto plan = with_room_for_tables(*replicated)) return std::move(*plan);
     }
     if (best.cost.missing > 0) {
       refuse("{} does not fit{}, with room for a prompt of {} tokens and an answer of {}:{}",
@@ -55,6 +56,11 @@ class Planner {
              workload_.longest_answer,
              describe(best.replicas[0].solution.trial.shortfalls, cluster_));
     }
+    return plan_of(best);
+  }
+
+ private:
+  Plan plan_of(const Proposal& proposal) const {
     Plan plan{.type = rules_.precision.type,
               .quantization = rules_.precision.quantization,
               .speculate = rules_.speculate};
@@ -63,11 +69,20 @@ class Planner {
                             .threads = device.threads,
                             .tiers = std::vector(sized_.singles.size(), Tier::absent)});
     }
-    for (const Replica& replica : best.replicas) add_pipeline(plan, replica, best.workload);
+    for (const Replica& replica : proposal.replicas) add_pipeline(plan, replica, proposal.workload);
     return plan;
   }
 
- private:
+  // Replicas are solved apart, but rank 0 holds the cache tables of them all.
+  std::optional<Plan> with_room_for_tables(const Proposal& proposal) const {
+    if (proposal.cost.missing > 0) return std::nullopt;
+    Plan plan = plan_of(proposal);
+    const std::vector needed(plan.pipelines.size(),
+                             least_pipeline(sized_.model, workload_).cache_slots);
+    if (!shrink_caches_to_fit(plan, needed, sized_.model, cluster_)) return std::nullopt;
+    return plan;
+  }
+
   bool may_draft() const {
     return rules_.speculate && workload_.requests == 1 && workload_.sequences == 1 &&
            rules_.precision.quantization != Quantization::int4;

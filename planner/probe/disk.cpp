@@ -63,6 +63,18 @@ bool make_private(const fs::path& folder) {
          status.st_uid == ::geteuid() && ::chmod(folder.c_str(), S_IRWXU) == 0;
 }
 
+// The offload store marks the folders that it reuses or removes. Nothing else will make room.
+Bytes bytes_of_copies(const fs::path& folder) {
+  std::error_code error;
+  if (!fs::exists(folder / ".spillway-offload", error)) return 0;
+  Bytes bytes = 0;
+  for (const auto& file : fs::directory_iterator(folder, error)) {
+    const auto size = static_cast<Bytes>(file.file_size(error));
+    if (!error) bytes += size;
+  }
+  return bytes;
+}
+
 // With several reads at once, as the pager makes them.
 double reading_speed(const File& file) {
   using Clock = std::chrono::steady_clock;
@@ -110,12 +122,7 @@ Bytes room_in(const fs::path& folder) {
   std::error_code error;
   Bytes room = static_cast<Bytes>(fs::space(folder, error).available);
   if (error) return 0;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    std::error_code not_a_file;
-    const auto size = entry->file_size(not_a_file);
-    if (!not_a_file) room += static_cast<Bytes>(size);
-  }
+  for (const auto& entry : fs::directory_iterator(folder, error)) room += bytes_of_copies(entry);
   return room;
 }
 

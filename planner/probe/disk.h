@@ -11,7 +11,7 @@ namespace spillway {
 // nothing is named and the machine has no such disk.
 std::filesystem::path choose_offload_folder(const std::filesystem::path& named);
 
-// Free space, and what the folder already holds.
+// Free space, and the copies of weights that earlier runs left in the folder.
 Bytes room_in(const std::filesystem::path& folder);
 
 // The same for two paths of this host on one file system.

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "planner/caches.h"
 
 namespace spillway {
 namespace {
@@ -144,6 +145,9 @@ Assessment assess(const Model& model, const Cluster& cluster, const Workload& wo
     assessment.next_token = std::max(assessment.next_token, timing.next_token);
     assessment.concurrency =
         std::min(workload.requests, assessment.concurrency + timing.concurrency);
+  }
+  for (const Pipeline& pipeline : plan.pipelines) {
+    assessment.ranks.front().memory.cache.cpu += cache_table_bytes(pipeline);
   }
   assessment.shortfalls = ledger.shortfalls();
   assessment.requests_per_second = workload.requests / assessment.seconds;

@@ -3,8 +3,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/log.h"
+#include "planner/caches.h"
 #include "planner/report/phrases.h"
 #include "planner/report/report.h"
+#include "planner/search/sizing.h"
 
 namespace spillway {
 namespace {
@@ -53,6 +56,15 @@ Json rank_json(const Report& report, Rank rank) {
     offloaded[name_of(plan.tiers[id])].push_back(report.model.weights[id].names[0]);
   }
   return json;
+}
+
+// Room for the longest request, and for guesses if the plan drafts. The rest is spare.
+int needed_cache_slots(const Report& report, const Pipeline& pipeline) {
+  const bool drafts = std::ranges::any_of(pipeline.stages, [&](const Stage& stage) {
+    return !report.plan.ranks[stage.rank].stand_ins.empty();
+  });
+  const int longest = least_pipeline(report.model, report.workload).cache_slots;
+  return std::min(pipeline.cache_slots, longest + (drafts ? 2 * draft_tree_rows : 0));
 }
 
 Json predicted_json(const Report& report) {
@@ -136,16 +148,30 @@ class PlanReader {
       read_offloaded(saved["ranks"][rank], rank);
       read_stand_ins(saved["ranks"][rank], plan_.ranks[rank]);
     }
+    give_up_spare_cache();
     return std::move(plan_);
   }
 
  private:
+  // The cache took whatever memory was free on the day that the plan was made.
+  void give_up_spare_cache() {
+    const int saved = plan_.pipelines.front().cache_slots;
+    const bool fits = shrink_caches_to_fit(plan_, needed_slots_, model_, cluster_);
+    if (const int left = plan_.pipelines.front().cache_slots; fits && left < saved) {
+      note("the saved plan's cache shrinks from {} to {} tokens to fit the budget", saved, left);
+    }
+  }
+
   void read_pipeline(const Json& saved) {
     Pipeline& pipeline = plan_.pipelines.emplace_back();
     pipeline.steps_in_flight = read_number(saved, "steps_in_flight", 1, 1 << 16);
     pipeline.step_tokens = read_number(saved, "step_tokens", 1);
     pipeline.logit_rows = read_number(saved, "logit_rows", 1);
     pipeline.cache_slots = read_number(saved, "cache_slots", 1);
+    const int needed = saved.contains("needed_cache_slots")
+                           ? read_number(saved, "needed_cache_slots", 1)
+                           : pipeline.cache_slots;
+    needed_slots_.push_back(std::min(needed, pipeline.cache_slots));
   }
 
   void read_rank(const Json& saved) {
@@ -221,6 +247,7 @@ class PlanReader {
   const Model& model_;
   const Cluster& cluster_;
   Plan plan_;
+  std::vector<int> needed_slots_;  // by pipeline
   std::map<std::string, WeightId> ids_;
   std::map<Rank, int> pipeline_of_rank_;
   std::map<std::pair<int, WeightId>, Rank> owners_;
@@ -247,7 +274,8 @@ std::string report_json(const Report& report) {
     json["pipelines"].push_back({{"steps_in_flight", pipeline.steps_in_flight},
                                  {"step_tokens", pipeline.step_tokens},
                                  {"logit_rows", pipeline.logit_rows},
-                                 {"cache_slots", pipeline.cache_slots}});
+                                 {"cache_slots", pipeline.cache_slots},
+                                 {"needed_cache_slots", needed_cache_slots(report, pipeline)}});
   }
   json["stages"] = stages_json(report);
   for (Rank rank = 0; rank < cluster.size(); ++rank)

@@ -6,6 +6,8 @@
 #include <set>
 #include <tuple>
 
+#include "planner/caches.h"
+
 namespace spillway {
 namespace {
 
@@ -99,6 +101,11 @@ class Packer {
     if (share_ != HostShare::equal || !pair.ranks[0].is_gpu()) {
       pair.nodes[0].cpu = problem_.cluster.node_of(rank).cpu;
       pair.nodes[0].disk = problem_.cluster.node_of(rank).disk;
+    }
+    // Only the real rank 0's node pays for the coordinator's table.
+    if (problem_.cluster.ranks[rank].node != problem_.cluster.ranks.front().node) {
+      pair.nodes[0].cpu +=
+          cache_table_bytes(least_pipeline(problem_.sized.model, problem_.workload));
     }
     pair.nodes.push_back({.host = 1, .cpu = endless, .disk = endless});
     RankDevice& other = pair.ranks.emplace_back(pair.ranks[0]);

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/size.h"
+#include "planner/caches.h"
 
 namespace spillway {
 namespace {
@@ -39,6 +40,7 @@ class TierChooser {
     for (std::size_t node = 0; node < cluster.nodes.size(); ++node) {
       room_[node] = cluster.nodes[node].cpu;
     }
+    room_[cluster.ranks.front().node] -= cache_table_bytes(pipeline);
     for (int i = 0; i < std::ssize(holdings_); ++i) {
       const Load& load = layout.loads[i];
       const MemoryUse fixed = memory_use(sized, layout, load, {}, pipeline);
@@ -207,6 +209,7 @@ void Ledger::add(Rank rank, const MemoryUse& use) {
 
 void Ledger::add(const SizedModel& sized, const Layout& layout, std::span<const Holding> holdings,
                  const Pipeline& pipeline) {
+  nodes_[cluster_.ranks.front().node].used.cpu += cache_table_bytes(pipeline);
   for (std::size_t i = 0; i < holdings.size(); ++i) {
     add(layout.loads[i].rank, memory_use(sized, layout, layout.loads[i], holdings[i], pipeline));
   }

@@ -122,6 +122,17 @@ def test_the_plan_shows_the_budget_as_it_was_understood(tiny_model):
         )
 
 
+def test_lengths_beyond_the_context_are_refused_with_both_counts(tiny_model):
+    model = tiny_model("gpt2")
+    context = json.loads((model / "config.json").read_text())["n_positions"]
+    for option in ("--prompt-tokens", "--answer-tokens"):
+        error = spillway("plan", model, option, 5000, status=2).stderr
+        assert f"{option} 5000 is more than the {context} positions" in error
+    lengths = ("--prompt-tokens", context - 8, "--answer-tokens")
+    assert plan(model, *lengths, 8)["workload"]["answer_tokens"] == 8
+    assert "an answer of 9" in spillway("plan", model, *lengths, 9, status=2).stderr
+
+
 def test_the_page_stands_alone_and_shows_names_as_text(tiny_model, tmp_path):
     name = '<img src="http://x/">'
     cluster = {"nodes": [{"name": name, "gpus": ["1GB"], "cpu": "1GB"}]}

@@ -186,6 +186,12 @@ Memory held_bytes(const Model& model, const Plan& plan, Rank rank) {
   return memory;
 }
 
+Bytes table_bytes(const Plan& plan) {
+  Bytes bytes = 0;
+  for (const Pipeline& pipeline : plan.pipelines) bytes += Bytes{80} * pipeline.cache_slots;
+  return bytes;
+}
+
 std::vector<std::string> faults_of(const Plan& plan, const Model& model, const Cluster& cluster,
                                    const Workload& workload, const PlanRules& rules) {
   std::vector<std::string> faults;
@@ -208,6 +214,7 @@ std::vector<std::string> faults_of(const Plan& plan, const Model& model, const C
     }
   }
   std::vector<Memory> nodes(cluster.nodes.size());
+  nodes[cluster.ranks[0].node].cpu = table_bytes(plan);
   for (Rank rank = 0; rank < cluster.size(); ++rank) {
     const Memory held = held_bytes(model, plan, rank);
     Memory& node = nodes[cluster.ranks[rank].node];

@@ -26,6 +26,8 @@ int layers_on(const Plan& plan, const Model& model, Rank rank);
 
 // What a worker holds for its part of a plan.
 Memory held_bytes(const Model& model, const Plan& plan, Rank rank);
+// What the coordinator holds beside rank 0's worker.
+Bytes table_bytes(const Plan& plan);
 
 // Every way in which the plan is not one that workers can run within the rules.
 std::vector<std::string> faults_of(const Plan& plan, const Model& model, const Cluster& cluster,

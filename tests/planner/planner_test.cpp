@@ -210,6 +210,17 @@ TEST(Planner, ReplicatesAModelThatFitsMoreThanOnceUnlessOneRequestIsWaiting) {
   EXPECT_EQ(checked_plan(model, cluster, one_request).pipelines.size(), 1);
 }
 
+TEST(Planner, ChargesRankZeroForTheCacheTablesOfPipelinesThatRunElsewhere) {
+  const Model model = llama(8, 1024);
+  for (const auto& memories : {std::vector{mib, roomy}, std::vector{mib, roomy, roomy, roomy}}) {
+    const Cluster cluster = cpu_nodes(memories, 0);
+    const Plan plan = checked_plan(model, cluster, {.requests = 3000});
+    EXPECT_EQ(plan.pipelines.size(), memories.size() - 1);
+    EXPECT_THAT(assess(model, cluster, {}, plan).ranks[0].memory.on(Tier::cpu),
+                testing::AllOf(testing::Gt(mib * 9 / 10), testing::Le(mib)));
+  }
+}
+
 TEST(Planner, LapsTheRingSoThatOneRequestKeepsEveryDiskReading) {
   const Model model = llama(32, 2048);
   const Bytes memory = model_bytes(model) / 8;

@@ -94,6 +94,18 @@ TEST_F(Probe, TheDefaultOffloadFolderIsPrivateAndNeverInMemory) {
   }
 }
 
+TEST_F(Probe, CountsEarlierCopiesAsRoomButNotOtherFiles) {
+  // Sparse files, so large that other writers to this disk cannot blur the sum.
+  constexpr Bytes size = 512 * gib;
+  write("offload/ours/.spillway-offload", "");
+  const Bytes before = room_in(root / "offload");
+  for (const char* file : {"ours/a", "ours/b", "theirs/a"}) {
+    write(fs::path("offload") / file, "");
+    fs::resize_file(root / "offload" / file, size);
+  }
+  EXPECT_NEAR(room_in(root / "offload") - before, 2 * size, 0.25 * size);
+}
+
 RankFindings rank_on(const char* host, std::vector<MemoryLimit> limits,
                      std::vector<int> cores = {0, 1, 2, 3}) {
   return {.host = host, .limits = std::move(limits), .cores = std::move(cores)};

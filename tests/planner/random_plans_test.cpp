@@ -1,4 +1,5 @@
 #include "cases.h"
+#include "planner/caches.h"
 #include "planner/search/search.h"
 
 namespace spillway {
@@ -96,6 +97,7 @@ TEST(RandomPlans, AreFoundWhenBudgetsFitAPlantedPlanToTheByte) {
       drawn.cluster.ranks[load.rank].gpu_memory = use.on(Tier::gpu);
       drawn.cluster.nodes[load.device.node].cpu += use.on(Tier::cpu);
     }
+    drawn.cluster.nodes[0].cpu += cache_table_bytes(least_pipeline(drawn.model, drawn.workload));
     const std::optional<Plan> plan = plan_if_any(drawn);
     EXPECT_TRUE(plan) << "seed " << seed;
     if (!plan) continue;
