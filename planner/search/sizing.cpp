@@ -142,10 +142,17 @@ Trial Sizer::best_near(Sizing start) {
   for (std::size_t axis = 0; axis < start.size(); ++axis) {
     start[axis] = std::min<int>(start[axis], choices_[axis].size() - 1);
   }
-  // Costs have cliffs, where a layer leaves memory, so each axis is tried from end to end.
   Trial current = attempt(start);
-  for (std::size_t axis = 0, settled = 0; settled < start.size();
-       axis = (axis + 1) % start.size()) {
+  do {
+    settle_each_axis(current);
+  } while (trade_requests_for_tokens(current));
+  return current.cost < best.cost ? current : best;
+}
+
+// Costs have cliffs, where a layer leaves memory, so each axis is tried from end to end.
+void Sizer::settle_each_axis(Trial& current) {
+  for (std::size_t axis = 0, settled = 0; settled < choices_.size();
+       axis = (axis + 1) % choices_.size()) {
     const Sizing from = current.sizing;
     for (Sizing next = from;
          const int step : std::views::iota(0, static_cast<int>(choices_[axis].size()))) {
@@ -156,7 +163,23 @@ Trial Sizer::best_near(Sizing start) {
     }
     settled = current.sizing == from ? settled + 1 : 1;
   }
-  return current.cost < best.cost ? current : best;
+}
+
+// The cache and the steps compete for memory. Once it is full, one grows only as the other shrinks.
+bool Sizer::trade_requests_for_tokens(Trial& current) {
+  constexpr std::pair<int, int> trades[] = {{-1, 1}, {-2, 1}, {-3, 1}, {1, -1}, {1, -2}};
+  const Sizing from = current.sizing;
+  for (const auto& [requests, tokens] : trades) {
+    Sizing next = from;
+    const auto shift = [&](Axis axis, int steps) {
+      next[axis] += steps;
+      return next[axis] >= 0 && next[axis] < std::ssize(choices_[axis]);
+    };
+    if (!shift(concurrency_axis, requests) || !shift(tokens_axis, tokens)) continue;
+    Trial trial = attempt(next);
+    if (trial.cost < current.cost) current = std::move(trial);
+  }
+  return current.sizing != from;
 }
 
 Pipeline with_spare_memory(const Problem& problem, const Layout& layout, const Trial& trial) {

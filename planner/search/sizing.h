@@ -51,13 +51,15 @@ class Sizer {
 
   Trial smallest() { return attempt({}); }
   Trial best_of_all();
-  // The best that changing one size at a time reaches from `start`; much quicker.
+  // The best that changing one or two sizes at a time reaches from `start`; much quicker.
   Trial best_near(Sizing start);
 
   std::int64_t trials() const { return trials_; }
 
  private:
   Trial attempt(const Sizing& sizing);
+  void settle_each_axis(Trial& current);
+  bool trade_requests_for_tokens(Trial& current);
 
   const Problem& problem_;
   const Layout& layout_;

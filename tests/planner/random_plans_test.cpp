@@ -1,3 +1,5 @@
+#include <set>
+
 #include "cases.h"
 #include "planner/caches.h"
 #include "planner/search/search.h"
@@ -56,7 +58,9 @@ TEST(RandomPlans, PlaceEveryTensorWithinBudgetsTiesAndNoSplitModules) {
 
 TEST(RandomPlans, AreWithinOnePercentOfBruteForceAndFoundWheneverItFindsOne) {
   double worst = 1;
-  for (int seed = 0; seed < case_count(120); ++seed) {
+  std::set seeds = {1193};  // needs fewer requests at once and larger steps in one move
+  for (int seed = 0; seed < case_count(120); ++seed) seeds.insert(seed);
+  for (const int seed : seeds) {
     std::mt19937 random(seed);
     const Case drawn = random_case(random, 4, 3);
     const SizedModel sized(drawn.model, drawn.rules.precision);
