@@ -91,6 +91,7 @@ class Spillway:
             *(BINARY, "batch", trial.checkpoint.folder, "--dtype", "bfloat16"),
             *("--input", source, "--output", trial.output, "--overwrite"),
             *("--offload-dir", trial.scratch / "offload"),
+            *("--speculate", "off"),  # random weights repeat themselves, which flatters guesses
             *("--max-tokens", trial.work.answer_tokens, "--min-tokens", trial.work.answer_tokens),
             *("--num-beams", trial.work.beams, "--temperature", 0, "--no-repeat-ngram-size", 0),
         ]

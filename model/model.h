@@ -54,10 +54,12 @@ struct Weight {
 
   std::int64_t count() const { return rows * columns; }
   DType held_type(DType run_type) const { return use == Use::small ? DType::float32 : run_type; }
-  // Only matrices are quantised, and the head, whose errors nothing averages out, never to int4.
+  // Only matrices are quantised. Nothing averages out the head's errors (in int8 they raise GPT-2's
+  // perplexity by a sixth), so it is quantised only for drafts, and never to int4.
   Precision held(Precision run) const {
     if (use != Use::matrix) return held_type(run.type);
-    return is_head && run.quantized() ? Precision(run.type, Quantization::int8) : run;
+    return is_head ? Precision(run.type, run.for_drafts ? Quantization::int8 : Quantization::none)
+                   : run;
   }
   Bytes bytes(Precision run) const { return rows * held(run).row_bytes(columns); }
 };

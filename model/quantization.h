@@ -48,6 +48,7 @@ struct Precision {
 
   DType type;
   Quantization quantization;
+  bool for_drafts = false;
 };
 
 // Writes Precision::row_bytes. A NaN or an infinity makes its group's scale one too.

@@ -23,7 +23,11 @@ constexpr Bytes disk_alignment = 4 * kib;
 Bytes resident_bytes(const Weight& weight, Precision precision);
 
 // What RankPlan::stand_ins are held in, and so what to ask resident_bytes for them.
-constexpr Precision stand_in_precision(Precision run) { return {run.type, Quantization::int4}; }
+constexpr Precision stand_in_precision(Precision run) {
+  Precision precision(run.type, Quantization::int4);
+  precision.for_drafts = true;
+  return precision;
+}
 
 // The smallest RankPlan::page_bytes that can carry this matrix, which is paged by whole tiles.
 Bytes least_page_bytes(const Weight& weight, Precision precision);
