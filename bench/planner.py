@@ -80,9 +80,7 @@ def predicted_seconds(launch: list[str], work: Work) -> float:
 
 def run(set_up: SetUp, scratch: Path) -> Outcome:
     trial = Trial(random_safetensors(set_up.shape), set_up.work, set_up.budget, scratch)
-    # Random weights loop, which drafts from the prompt would guess.
-    options = (*set_up.spillway.options, "--speculate", "off")
-    (launch,) = replace(set_up.spillway, options=options).launches(trial)
+    (launch,) = set_up.spillway.launches(trial)
     # Speeds that were cached while the machine was busy would spoil the prediction.
     os.environ["XDG_CACHE_HOME"] = str(scratch / set_up.name)
     predicted = predicted_seconds(launch.command, set_up.work)
