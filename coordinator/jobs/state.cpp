@@ -6,7 +6,7 @@ namespace spillway {
 namespace {
 
 constexpr int application_id = 0x53504c57;  // "SPLW"
-constexpr int format_version = 2;
+constexpr int format_version = 1;
 
 constexpr auto fresh_tables = R"(
   DROP TABLE IF EXISTS job;
