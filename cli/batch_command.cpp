@@ -100,13 +100,6 @@ Workload workload_of(const Job& job, const OpenModel& opened) {
   return workload;
 }
 
-// All that a RequestPreparer reads of a plan.
-Plan plan_with(Room room) {
-  Plan plan;
-  plan.pipelines.push_back({.step_tokens = room.step_tokens, .cache_slots = room.cache_slots});
-  return plan;
-}
-
 // What the unfinished rows need in order to end where they would have in the job's first run.
 Room room_to_resume(const Job& job, const OpenModel& opened) {
   const auto first = job.room();

@@ -72,7 +72,8 @@ ExitStatus execute(const ServeOptions& options, Transport& transport) {
   on_rank_0(transport, [&] { workload = serving_workload(opened, options); });
   const Placement placement = place_model(transport, model, options.placement, workload);
   on_rank_0(transport, [&] {
-    door->batches().require_same_settings(model, placement.plan.precision(), options.defaults_json);
+    door->batches().require_resumable(model, opened.tokenizer.get(), placement.plan,
+                                      options.defaults, options.defaults_json);
   });
 
   return run_cluster(transport, opened, placement, [&](Engine& engine) {

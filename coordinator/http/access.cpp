@@ -50,9 +50,12 @@ void Access::check_origin(const HttpRequest& head) const {
   }
 }
 
+bool Access::has_key(const HttpRequest& head) const {
+  return key_.empty() || same_secret(bearer_token(head.header("authorization")), key_);
+}
+
 void Access::check_key(const HttpRequest& head, std::string_view offered) const {
-  if (key_.empty() || same_secret(offered, key_)) return;
-  if (!same_secret(bearer_token(head.header("authorization")), key_)) {
+  if (!has_key(head) && !same_secret(offered, key_)) {
     throw HttpError(401, "the API key is missing or wrong; send `Authorization: Bearer KEY`");
   }
 }

@@ -17,6 +17,9 @@ class Access {
   // 403 for a request that a web page from elsewhere made.
   void check_origin(const HttpRequest& head) const;
 
+  // Whether the Authorization header has the key, or none is needed.
+  bool has_key(const HttpRequest& head) const;
+
   // 401 unless the key is in the Authorization header, or is `offered` in some other way.
   void check_key(const HttpRequest& head, std::string_view offered = {}) const;
 

@@ -1,11 +1,14 @@
 #include "coordinator/http/batch_queue.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "coordinator/http/ids.h"
+#include "coordinator/jobs/changes.h"
 
 namespace spillway {
 namespace {
@@ -33,17 +36,21 @@ Json counts_json(const JobProgress& progress) {
 
 // Returns the id of a file of the rows that failed, or of the others; null if there are none. The
 // id follows from the batch's, so that doing this again after a crash adds no second file.
-Json store_rows(FileStore& files, const std::string& batch_id, const Job& job, bool failed) {
+Json store_rows(FileStore& files, const std::string& batch_id, const JobState& state, bool failed) {
   const char* kind = failed ? "error" : "output";
   FileStore::Draft draft(files, fmt::format("file-{}-{}", batch_id.substr(id_prefix.size()), kind));
   std::string lines;
-  job.visit_finished([&](const FinishedRow& row) {
-    if (row.failed() == failed) (lines += row.text) += '\n';
+  for (auto saved = state.rows_from(0); const auto row = saved.next();) {
+    if (row->failed() == failed) (lines += row->text) += '\n';
     if (std::ssize(lines) > mib) draft.append(std::exchange(lines, {}));
-  });
+  }
   draft.append(lines);
   if (draft.size() == 0) return nullptr;
   return draft.keep(fmt::format("{}_{}.jsonl", batch_id, kind), "batch_output").at("id");
+}
+
+bool holds(Room room, Room wanted) {
+  return room.cache_slots >= wanted.cache_slots && room.step_tokens >= wanted.step_tokens;
 }
 
 }  // namespace
@@ -53,22 +60,39 @@ BatchQueue::BatchQueue(const std::filesystem::path& folder, FileStore& files)
       catalog_(folder / "batches", "batch"),
       settings_path_(folder / "settings.json") {}
 
-void BatchQueue::require_same_settings(const Model& model, Precision precision,
-                                       const std::string& defaults_json) {
-  const Json settings = {{"model", model.name},
-                         {"checkpoint", model.checkpoint_fingerprint},
-                         {"--dtype", name_of(precision.type)},
-                         {"--quantize", name_of(precision.quantization)},
-                         {"request defaults", defaults_json}};
-  if (unfinished().empty()) return write_record(settings_path_, settings);
+void BatchQueue::require_resumable(const Model& model, const Tokenizer* tokenizer, const Plan& plan,
+                                   const Request& defaults, const std::string& defaults_json) {
+  Settings settings =
+      settings_of({.defaults = defaults, .defaults_json = defaults_json}, {}, model);
+  settings["--dtype"] = name_of(plan.precision().type);
+  settings["--quantize"] = name_of(plan.precision().quantization);
+  const Json batches = unfinished();
+  if (batches.empty())
+    return write_record(settings_path_, {{"model", model.name}, {"settings", settings}});
+
   const Json before = read_record(settings_path_);
-  for (const char* name : {"checkpoint", "--dtype", "--quantize", "request defaults"}) {
-    if (before.at(name) == settings.at(name)) continue;
+  const auto refuse_because = [&](std::string_view reason) {
     refuse(
-        "{} holds unfinished batches for {} with {} {}, which is now {}; start the server as "
-        "before, or choose another --state-dir",
-        settings_path_.parent_path().string(), before.at("model").get<std::string>(), name,
-        before.at(name).get<std::string>(), settings.at(name).get<std::string>());
+        "{} holds unfinished batches for {}, but {}; start the server as before, or choose another "
+        "--state-dir",
+        settings_path_.parent_path().string(), before.at("model").get<std::string>(), reason);
+  };
+  const auto changes = changed_settings(before.at("settings").get<Settings>(), settings);
+  if (!changes.empty()) refuse_because(fmt::format("{}", fmt::join(changes, "; ")));
+
+  const Room planned = least_room(plan);
+  for (const Json& batch : batches) {
+    if (batch.at("status") != "in_progress") continue;
+    const std::string id = batch.at("id");
+    const auto record = JobState(Job::state_path(output_of(id))).record();
+    if (!record || !record->room || holds(planned, *record->room)) continue;
+    const Room needed =
+        Job(spec_of(id, defaults, defaults_json), model)
+            .room_needed(RequestPreparer(model, tokenizer, plan_with(*record->room)));
+    if (holds(planned, needed)) continue;
+    refuse_because(fmt::format(
+        "their rows need {} tokens in the cache and {} in a step, and this plan holds {} and {}",
+        needed.cache_slots, needed.step_tokens, planned.cache_slots, planned.step_tokens));
   }
 }
 
@@ -109,6 +133,7 @@ Json BatchQueue::cancel(std::string_view id) {
     const bool has_started = is_running || batch["status"] != "validating";
     set_status(batch, has_started ? "cancelling" : "cancelled");
     running_.cancelled = running_.cancelled || is_running;
+    created_.notify_one();  // in case it is paused
   }));
 }
 
@@ -148,25 +173,32 @@ void BatchQueue::work(const Served& served, const std::stop_token& stop) {
       // failing.
       warn("{} is paused for {} s: {}", id, retry_delay.count(), error.what());
       lock.lock();
-      created_.wait_for(lock, stop, retry_delay, [] { return false; });
+      const bool was_cancelled = batch.at("status") == "cancelling";
+      created_.wait_for(lock, stop, retry_delay,
+                        [&] { return running_.cancelled != was_cancelled; });
     }
   }
+}
+
+JobSpec BatchQueue::spec_of(const std::string& id, const Request& defaults,
+                            const std::string& defaults_json) const {
+  const Json batch = catalog_.get(id);
+  return {.input = files_.path_of(batch.at("input_file_id").get<std::string>()),
+          .output = output_of(id),
+          .defaults = defaults,
+          .defaults_json = defaults_json,
+          .openai_only = true,
+          .only_url = batch.at("endpoint").get<std::string>()};
 }
 
 // Null if the input is refused, which fails the batch.
 std::unique_ptr<Job> BatchQueue::open_job(const std::string& id, const Served& served) {
   const std::string file_id = catalog_.get(id).at("input_file_id");
   const std::string input = files_.path_of(file_id).string();
-  std::filesystem::create_directories(workplace(id));
   try {
-    return std::make_unique<Job>(JobSpec{.input = input,
-                                         .output = workplace(id) / "output.jsonl",
-                                         .defaults = served.defaults,
-                                         .defaults_json = served.defaults_json,
-                                         .openai_only = true},
-                                 served.model);
+    return std::make_unique<Job>(spec_of(id, served.defaults, served.defaults_json), served.model);
   } catch (const Refusal& refusal) {
-    if (catalog_.get(id).at("status") == "in_progress") throw;  // the input was good before
+    if (catalog_.get(id).contains("in_progress_at")) throw;  // it may have finished rows
     std::string reason = refusal.what();
     if (const auto at = reason.find(input); at != std::string::npos) {
       reason.replace(at, input.size(), file_id);
@@ -182,34 +214,45 @@ std::unique_ptr<Job> BatchQueue::open_job(const std::string& id, const Served& s
 }
 
 void BatchQueue::run(const std::string& id, const Served& served, const std::stop_token& stop) {
+  std::filesystem::create_directories(workplace(id));
+  if (catalog_.get(id).at("status") == "cancelling") return publish(id);
   std::unique_ptr<Job> job = open_job(id, served);
   if (!job) return;
   catalog_.update(id, [&](Json& batch) {
     if (batch["status"] == "validating") set_status(batch, "in_progress");
     batch["request_counts"] = counts_json(job->progress());
   });
+  // Rows end where they would have when the batch began, whatever this run's plan holds.
+  const Room room = job->room().value_or(least_room(served.plan));
+  job->set_room(room);
+  const RequestPreparer preparer(served.model, served.tokenizer, plan_with(room));
   bool cancelled = false;
-  job->run(served.engine, served.preparer, served.plan.precision(), [&] {
+  job->run(served.engine, preparer, served.plan.precision(), [&] {
     const std::scoped_lock lock(mutex_);
     running_.progress = job->progress();
     cancelled = running_.cancelled;
     return cancelled || stop.stop_requested();
   });
   if (!cancelled && !job->progress().complete()) return;
-  publish(id, *job);
   job.reset();
-  std::filesystem::remove_all(workplace(id));
+  publish(id);
 }
 
-void BatchQueue::publish(const std::string& id, const Job& job) {
-  const Json output = store_rows(files_, id, job, false);
-  const Json errors = store_rows(files_, id, job, true);
+// Reads the state itself, so that a batch that can no longer run still yields its finished rows.
+void BatchQueue::publish(const std::string& id) {
+  Json results = Json::object();
+  if (const JobState state(Job::state_path(output_of(id))); const auto record = state.record()) {
+    JobProgress progress = state.count(JobState::Keep::all_rows);
+    progress.rows = record->rows;
+    results["request_counts"] = counts_json(progress);
+    results["output_file_id"] = store_rows(files_, id, state, false);
+    results["error_file_id"] = store_rows(files_, id, state, true);
+  }
   catalog_.update(id, [&](Json& batch) {
     set_status(batch, batch["status"] == "cancelling" ? "cancelled" : "completed");
-    batch["request_counts"] = counts_json(job.progress());
-    batch["output_file_id"] = output;
-    batch["error_file_id"] = errors;
+    batch.update(results);
   });
+  std::filesystem::remove_all(workplace(id));
 }
 
 Json BatchQueue::unfinished() const {

@@ -21,9 +21,10 @@ class BatchQueue {
  public:
   BatchQueue(const std::filesystem::path& folder, FileStore& files);
 
-  // Refuses to go on with unfinished batches under another model, type or defaults.
-  void require_same_settings(const Model& model, Precision precision,
-                             const std::string& defaults_json);
+  // Refuses to go on with unfinished batches if their answers would change: under another model,
+  // precision, context or defaults, or a plan that would cut them shorter.
+  void require_resumable(const Model& model, const Tokenizer* tokenizer, const Plan& plan,
+                         const Request& defaults, const std::string& defaults_json);
   void start(const Served& served);
   // Leaves unfinished batches for the next start.
   void stop();
@@ -47,9 +48,14 @@ class BatchQueue {
 
   void work(const Served& served, const std::stop_token& stop);
   std::filesystem::path workplace(const std::string& id) const { return catalog_.folder() / id; }
+  std::filesystem::path output_of(const std::string& id) const {
+    return workplace(id) / "output.jsonl";
+  }
+  JobSpec spec_of(const std::string& id, const Request& defaults,
+                  const std::string& defaults_json) const;
   std::unique_ptr<Job> open_job(const std::string& id, const Served& served);
   void run(const std::string& id, const Served& served, const std::stop_token& stop);
-  void publish(const std::string& id, const Job& job);
+  void publish(const std::string& id);
   Json unfinished() const;
   Json with_progress(Json batch) const;
   void forget_oldest();

@@ -64,7 +64,8 @@ Intake Router::admit(const HttpRequest& head) {
               [route, handle = std::move(body.handle)](const auto& request, const auto& exchange) {
                 handle({request, *match(route->path, request.path), exchange});
               },
-          .quick = route->quick};
+          .quick = route->quick,
+          .keyless = !access_.has_key(head)};
 }
 
 HttpReply Router::describe(const HttpRequest& head, const HttpError& error) {

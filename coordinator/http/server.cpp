@@ -51,6 +51,7 @@ struct Shared {
   std::unordered_set<std::shared_ptr<Connection>> connections;
   std::deque<std::shared_ptr<Connection>> streams_to_write;
   Bytes buffered = 0;
+  Bytes keyless = 0;
   std::atomic<int> replying = 0;
 
   bool buffers_full() const { return buffered > limits.buffered_bytes; }
@@ -200,6 +201,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const Bytes now =
         phase_ == Phase::closed ? 0 : body + std::ssize(queued_) + std::ssize(sending_);
     shared_.buffered += now - std::exchange(buffered_, now);
+    const Bytes keyless = intake_.keyless ? body : 0;
+    shared_.keyless += keyless - std::exchange(keyless_, keyless);
   }
 
   // Receiving.
@@ -277,6 +280,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
     check_body_size(received_);
     count_buffers();
     if (shared_.buffers_full()) throw HttpError(429, "the server's buffers are full");
+    if (intake_.keyless && shared_.keyless > shared_.limits.keyless_bytes) {
+      throw HttpError(429, "too many bodies without a key; send `Authorization: Bearer KEY`");
+    }
   }
 
   void consume(std::string piece) {
@@ -435,6 +441,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     ErrorCode ignored;
     std::ignore = socket_.shutdown(Tcp::socket::shutdown_send, ignored);
     input_.clear();
+    std::string().swap(parser_->get().body());  // of a rejected request, and no longer counted
     enter(Phase::lingering);
     receive();
   }
@@ -446,6 +453,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Phase phase_ = Phase::head;
   Clock::time_point waiting_since_;
   Bytes buffered_ = 0;  // this connection's part of the shared count
+  Bytes keyless_ = 0;   // likewise
 
   std::array<char, 8 * kib> block_;
   std::string input_;

@@ -18,6 +18,8 @@ struct Intake {
   std::function<void(const HttpRequest&, const std::shared_ptr<Exchange>&)> handle;
   // Cheap enough for the network thread, where it never waits behind other requests.
   bool quick = false;
+  // The head lacks the key, so anybody may be sending this body.
+  bool keyless = false;
 };
 
 // Called on the network thread.
@@ -34,6 +36,7 @@ struct ServerLimits {
   Bytes head_bytes = 16 * kib;
   std::size_t connections = 4096;
   Bytes buffered_bytes = 256 * mib;  // of bodies and unsent replies, over all connections
+  Bytes keyless_bytes = 16 * mib;    // the part of those that keyless bodies may take
   // How long a client may take to send a head, or to send or accept 64 KiB of a body.
   std::chrono::milliseconds patience{30'000};
   // The same while connections or buffers are at their limit, so that slow clients make room.

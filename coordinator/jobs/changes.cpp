@@ -39,22 +39,6 @@ std::string value_of(const Settings& settings, const std::string& name) {
   return found == settings.end() ? "unset" : found->second;
 }
 
-std::vector<std::string> changed_settings(const Settings& before, const Settings& now,
-                                          bool retrying) {
-  Settings either = before;
-  either.insert(now.begin(), now.end());
-  std::vector<std::string> changes;
-  for (const auto& [name, ignored] : either) {
-    const std::string was = value_of(before, name);
-    const std::string is = value_of(now, name);
-    if (was == is || (retrying && name == "--truncate" && was == "unset")) continue;
-    // The values of other settings are hashes.
-    changes.push_back(name.starts_with("--") ? fmt::format("{} was {} and is now {}", name, was, is)
-                                             : name + " changed");
-  }
-  return changes;
-}
-
 std::optional<std::string> changed_input(const JobRecord& before, const JobRecord& now,
                                          const Input& input, const JobState& state, bool retrying) {
   if (before.rows != now.rows) {
@@ -92,6 +76,22 @@ Settings settings_of(const JobSpec& spec, const RowFormat& format, const Model& 
   add_request_flags(spec.defaults_json, settings);
   add_configs_and_tokenizer(model.folder, settings);
   return settings;
+}
+
+std::vector<std::string> changed_settings(const Settings& before, const Settings& now,
+                                          bool retrying) {
+  Settings either = before;
+  either.insert(now.begin(), now.end());
+  std::vector<std::string> changes;
+  for (const auto& [name, ignored] : either) {
+    const std::string was = value_of(before, name);
+    const std::string is = value_of(now, name);
+    if (was == is || (retrying && name == "--truncate" && was == "unset")) continue;
+    // The values of other settings are hashes.
+    changes.push_back(name.starts_with("--") ? fmt::format("{} was {} and is now {}", name, was, is)
+                                             : name + " changed");
+  }
+  return changes;
 }
 
 void refuse_changes(const JobSpec& spec, const JobRecord& before, const JobRecord& now,

@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "coordinator/jobs/input.h"
 #include "coordinator/jobs/row_format.h"
@@ -13,6 +15,10 @@
 namespace spillway {
 
 Settings settings_of(const JobSpec& spec, const RowFormat& format, const Model& model);
+
+// A phrase for each difference.
+std::vector<std::string> changed_settings(const Settings& before, const Settings& now,
+                                          bool retrying = false);
 
 // Names what differs between the job as it was begun and as it is asked for now. A retry may
 // correct the lines that failed and turn on truncation, since neither touches an answered row.

@@ -82,6 +82,12 @@ class UnfinishedRows {
 
 }  // namespace
 
+Plan plan_with(Room room) {
+  Plan plan;
+  plan.pipelines.push_back({.step_tokens = room.step_tokens, .cache_slots = room.cache_slots});
+  return plan;
+}
+
 struct Job::Parts {
   Parts(JobSpec given, const Model& model)
       : spec(with_checked_paths(std::move(given))),
@@ -95,6 +101,7 @@ struct Job::Parts {
                .settings = settings_of(spec, survey.format, model)},
         output(spec.output) {
     if (!spec.overwrite) take_up_earlier_runs();
+    survey.format.only_url = spec.only_url;
     survey.format.model = model.name;
     survey.format.created = record.created;
     progress = state.count(kept);

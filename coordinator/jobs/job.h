@@ -21,6 +21,7 @@ struct JobSpec {
   std::string defaults_json = "{}";  // the same as request fields, which a resumed job must match
   std::string output_key = "output";
   bool openai_only = false;  // every row must be a line of OpenAI's Batch format
+  std::string only_url;      // if set, such a line fails unless it has this url
   bool overwrite = false;
   bool retry_failed = false;
   // Once asked to stop, how long rows that have started may take to finish.
@@ -58,6 +59,9 @@ struct InputSample {
   std::vector<Request> largest;            // the longest prompts and the longest answers
   std::vector<std::string> unread_fields;  // copied to the output, and otherwise ignored
 };
+
+// All that a RequestPreparer reads of a plan.
+Plan plan_with(Room room);
 
 // A file of requests and the file of their answers, row for row. Finished rows are kept in a
 // database beside the output, so a Job made again from the same spec carries on, however the last

@@ -47,7 +47,8 @@ bool is_openai_line(const Json& fields, Kind kind) {
   return kind == Kind::mostly_openai || (fields.contains("custom_id") && fields.contains("body"));
 }
 
-void read_openai_line(const Json& fields, const Request& defaults, ParsedRow& row) {
+void read_openai_line(const Json& fields, const std::string& only_url, const Request& defaults,
+                      ParsedRow& row) {
   row.shape = Shape::openai;
   const Json id = fields.value("custom_id", Json());
   if (!id.is_string() && !id.is_number_integer()) refuse("custom_id must be a string");
@@ -55,6 +56,8 @@ void read_openai_line(const Json& fields, const Request& defaults, ParsedRow& ro
   if (fields.value("method", Json("POST")) != "POST") refuse("method must be \"POST\"");
   const Json url = fields.value("url", Json());
   if (!url.is_string()) refuse("url must be a string such as \"/v1/chat/completions\"");
+  if (!only_url.empty() && url != only_url)
+    refuse("url must be the batch's endpoint, {}", only_url);
   const auto body = fields.find("body");
   if (body == fields.end() || !body->is_object()) refuse("body must be an object");
 
@@ -78,7 +81,8 @@ void read_object(const Json& fields, const Request& defaults, ParsedRow& row) {
   row.requests.push_back(std::move(request));
 }
 
-void read_requests(Kind kind, Request defaults, ParsedRow& row) {
+void read_requests(const RowFormat& format, Request defaults, ParsedRow& row) {
+  const Kind kind = format.kind;
   if (row.source.too_long()) {
     if (row.shape == Shape::text_as_object) row.shape = Shape::error_only;
     refuse("the line is longer than the limit of {}", format_size(max_line_bytes));
@@ -91,7 +95,7 @@ void read_requests(Kind kind, Request defaults, ParsedRow& row) {
   }
   const Json fields = parse_object(row.source.text);
   if (is_openai_line(fields, kind)) {
-    read_openai_line(fields, defaults, row);
+    read_openai_line(fields, format.only_url, defaults, row);
   } else {
     read_object(fields, defaults, row);
   }
@@ -178,7 +182,7 @@ ParsedRow RowFormat::parse(Row source) const {
   Request unseeded = defaults;
   unseeded.seed.reset();
   try {
-    read_requests(kind, std::move(unseeded), row);
+    read_requests(*this, std::move(unseeded), row);
   } catch (const Refusal& refusal) {
     row.error = {RequestError::Kind::invalid, refusal.what()};
   }

@@ -46,6 +46,7 @@ struct RowFormat {
   Request defaults;
   std::string output_key = "output";
   std::string error_key = "error";
+  std::string only_url;      // empty if OpenAI's lines may have any
   std::string model;         // for OpenAI's bodies
   std::int64_t created = 0;  // likewise
 

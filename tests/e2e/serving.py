@@ -15,7 +15,8 @@ class TestedServer(Server):
 
     def __init__(self, model, state_dir, *args, ranks=2, env=None):
         # Left to itself, the planner keeps a tiny model on one rank.
-        options = ("--state-dir", state_dir, "--device-map", "balanced", "--dtype", "float32")
+        placing = () if "--plan" in args else ("--device-map", "balanced", "--dtype", "float32")
+        options = ("--state-dir", state_dir, *placing)
         super().__init__(command("serve", model, *options, *args, ranks=ranks), env)
         headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)

@@ -2,13 +2,14 @@
 
 import json
 import random
+import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
-from harness import spillway
+from harness import plan, spillway, write_json
 from serving import serve
 
 from bench.server import wait_for
@@ -76,6 +77,14 @@ def test_a_batch_gives_the_interactive_answers_and_sets_bad_rows_apart(server):
     [error] = lines(server, batch.error_file_id)
     assert error["custom_id"] == "2" and "suffix" in json.dumps(error)
     assert next(iter(server.openai.batches.list())) == batch
+
+
+def test_a_row_for_another_endpoint_fails(server):
+    body = {"messages": [{"role": "user", "content": "A"}], "max_tokens": 1}
+    row = {"custom_id": "0", "url": "/v1/chat/completions", "body": body}
+    batch = ended(server, server.start_batch_file(json.dumps(row).encode()))
+    [error] = lines(server, batch.error_file_id)
+    assert "endpoint, /v1/completions" in error["error"]["message"]
 
 
 def test_a_file_that_is_no_batch_fails_with_the_reason(server):
@@ -148,3 +157,41 @@ def test_a_batch_outlives_the_server_with_each_row_once(tiny_model, tmp_path):
         answers = texts(server, batch)
         assert [index for index, _ in answers] == list(range(len(rows)))
         assert all(text == server.complete(**rows[i]) for i, text in answers[::50])
+
+
+def test_a_resumed_batch_keeps_its_settings_its_cuts_and_its_rows(tiny_model, tmp_path):
+    model, state = shutil.copytree(tiny_model("qwen2"), tmp_path / "model"), tmp_path / "state"
+    saved = plan(model, "--dtype", "float32")
+
+    def with_cache(slots):
+        saved["pipelines"][0]["cache_slots"] = slots
+        return "--plan", write_json(tmp_path / "plan.json", saved)
+
+    def refusal(*args):
+        return spillway("serve", model, "--port", 0, "--state-dir", state, *args, status=2).stderr
+
+    with serve(model, state, *with_cache(100), ranks=1) as server:
+        batch = server.start_batch(bodies(20_000, tokens=200))
+        under_way(server, batch)
+
+    assert "need 100 tokens in the cache" in refusal(*with_cache(80))
+    assert "is now 128" in refusal("--dtype", "float32", "--max-context", 128)
+    added = write_json(model / "added_tokens.json", {})
+    assert "added_tokens.json changed" in refusal(*with_cache(100))
+    added.unlink()
+
+    with serve(model, state, *with_cache(400), ranks=1) as server:
+        resumed = under_way(server, batch).request_counts.completed
+        seen = under_way(server, batch, beyond=resumed).request_counts.completed
+
+    # Without its input the batch cannot go on, but cancelling still yields what it finished.
+    for path in state.rglob(f"{batch.input_file_id}*"):
+        if path.stat().st_size > 100_000:
+            path.write_text("{}")
+    with serve(model, state, *with_cache(400), ranks=1) as server:
+        wait_for(lambda: "is paused" in server.log())
+        server.openai.batches.cancel(batch.id)
+        batch = ended(server, batch)
+        rows = lines(server, batch.output_file_id)
+    assert batch.status == "cancelled" and len(rows) == batch.request_counts.completed >= seen
+    assert {row["response"]["body"]["usage"]["total_tokens"] for row in rows} == {101}

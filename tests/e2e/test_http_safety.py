@@ -1,7 +1,9 @@
 """Limits, clients that misbehave, and the server's start and end."""
 
+import contextlib
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -79,6 +81,28 @@ def test_limits_are_refused_with_their_status(server):
             server.openai.post("/completions", content=content, cast_to=object)
     assert server.http.get("/nothing").status_code == 404
     assert server.http.get("/v1/completions").headers["Allow"] == "POST"
+
+
+def test_bodies_without_a_key_leave_room_for_those_with_one(tiny_model, tmp_path):
+    size, env = 4 << 20, {"SPILLWAY_API_KEY": "secret"}
+    with serve(tiny_model("qwen2"), tmp_path, ranks=1, env=env) as server:
+        with contextlib.ExitStack() as stack:
+            length = f"Content-Length: {size}"
+            clients = [
+                stack.enter_context(send(server, "/translate", {}, length)) for _ in range(5)
+            ]
+            for client in clients:
+                client.sendall(bytes(size - 10))
+            refused, _, _ = select.select(clients, [], [], 20)
+            assert refused[0].recv(12) == b"HTTP/1.1 429"
+            padded = json.dumps(LONG).ljust(size)
+            assert server.http.post("/v1/completions", content=padded).status_code == 200
+        wait_for(
+            lambda: (
+                httpx.post(f"{server.url}/translate", content=padded, trust_env=False).status_code
+                == 401
+            )
+        )
 
 
 def test_an_abandoned_upload_leaves_nothing(server, state):
