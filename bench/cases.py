@@ -37,6 +37,8 @@ BUDGET = 7 * GIB
 SENTENCES = Work(128, 25, 25)
 IN_MEMORY_PEERS = (TRANSFORMERS.at(8, 32), CTRANSLATE2.at(8, 32))
 TWICE_BOTH = {"transformers": 2.0, "ctranslate2": 2.0}
+# Too little memory for a replica on each rank, which the planner would prefer.
+ONE_COPY = ("--threads", "1", "--max-memory", "cpu=1700MiB")
 
 
 def _pipeline(name: str, shape: Shape, work: Work) -> Case:
@@ -46,7 +48,7 @@ def _pipeline(name: str, shape: Shape, work: Work) -> Case:
         shape,
         work,
         (Spillway("one-core", core_count=1),),
-        Spillway(shares=(0.5, 0.5), core_count=2, options=("--device-map", "balanced")),
+        Spillway(shares=(0.5, 0.5), core_count=2, options=ONE_COPY),
         ratios={"one-core": 1.85},
     )
 

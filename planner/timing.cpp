@@ -230,7 +230,11 @@ StepTiming time_with_drafts(const Clock& clock, const StepShape& plain) {
 }  // namespace
 
 std::int64_t typical_slots(const Workload& workload) {
-  return workload.prompt_tokens + std::int64_t{workload.sequences} * workload.answer_tokens;
+  // With the decoder's start and forced tokens, and a margin for a sample's error: one request that
+  // misses its wave reads the paged weights for a whole wave of its own.
+  const std::int64_t slots =
+      workload.prompt_tokens + 2 + std::int64_t{workload.sequences} * workload.answer_tokens;
+  return slots + slots / 32;
 }
 
 Timing predict_timing(const SizedModel& sized, const Cluster& cluster, const Workload& workload,

@@ -93,8 +93,10 @@ Trial Sizer::attempt(const Sizing& sizing) {
         std::min<std::int64_t>(divide_up(requests, pipeline.steps_in_flight) * workload.sequences,
                                pipeline.step_tokens / 4);
   }
-  pipeline.cache_slots =
-      std::max<std::int64_t>(pipeline.cache_slots, requests * typical_slots(workload));
+  if (requests > 1) {
+    pipeline.cache_slots =
+        std::max<std::int64_t>(pipeline.cache_slots, requests * typical_slots(workload));
+  }
 
   const bool drafts = choice(draft_axis) != 0;
   if (drafts) {

@@ -13,7 +13,8 @@
 namespace spillway {
 namespace {
 
-constexpr Bytes largest_page = 8 * mib;
+// With room for an unaligned start, so that rows whose size is a power of two fill it.
+constexpr Bytes largest_page = 16 * mib + disk_alignment;
 constexpr Bytes ample_ring = 64 * mib;
 
 // At least two pages. A page carries rows of one matrix, so a larger one would go part empty.

@@ -203,10 +203,12 @@ void TunedKernels::multiply(const Product& product) {
   const Inputs inputs = inputs_of(product);
   const std::int64_t rows = product.input.rows;
   const std::int64_t panels = divide_up(product.weights.rows, panel_width);
-  // Rows are shared out only when there are too few panels to keep every thread busy.
+  // Rows are shared out only when the panels are too few to go round the threads evenly.
+  const std::int64_t threads = pool_.size();
+  const std::int64_t even = panels < 4 * threads ? threads / std::gcd(panels, threads) : 1;
   const std::int64_t bands =
       std::max(divide_up(rows, product.weights.arranged ? cached_rows : most_rows),
-               std::min(divide_up(rows, 8 * tile_height), divide_up(2 * pool_.size() - 1, panels)));
+               std::min(divide_up(rows, 8 * tile_height), even));
   pool_.run(bands * panels, [&](std::int64_t index, int thread) {
     const std::int64_t band = index / panels;
     const std::int64_t first_row = rows * band / bands;
