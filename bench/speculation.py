@@ -83,6 +83,7 @@ class Setting:
             answer_tokens=len(answer["token_ids"]),
             beams=1,
             batch_size=1,
+            mode="",
             threads=len(cores()),
             weight_budget=self.budget,
             output=str(self.output),
