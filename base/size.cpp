@@ -1,17 +1,20 @@
 #include "base/size.h"
 
+#include <bit>
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <memory>
 
 #include "base/error.h"
 
 namespace spillway {
 
 Bytes parse_size(std::string_view text) {
-  const char* const end = text.data() + text.size();
+  const char* const start = std::to_address(text.begin());
+  const char* const end = start + text.size();
   double number = 0;
-  const auto [rest, error] = std::from_chars(text.data(), end, number, std::chars_format::fixed);
+  const auto [rest, error] = std::from_chars(start, end, number, std::chars_format::fixed);
   std::string unit;
   for (const unsigned char letter : std::string_view(rest, end)) {
     if (letter != ' ') unit += static_cast<char>(std::tolower(letter));
@@ -31,10 +34,9 @@ Bytes parse_size(std::string_view text) {
 
 std::string format_size(Bytes bytes) {
   if (bytes < kib) return fmt::format("{} B", bytes);
-  double scaled = static_cast<double>(bytes) / kib;
-  std::string_view prefixes = "KMGTPE";
-  for (; scaled >= 1024; scaled /= 1024) prefixes.remove_prefix(1);
-  return fmt::format("{:.{}f} {}iB", scaled, scaled < 10 ? 2 : 1, prefixes[0]);
+  const int power = (std::bit_width(static_cast<std::uint64_t>(bytes)) - 1) / 10;
+  const double scaled = std::ldexp(static_cast<double>(bytes), -10 * power);
+  return fmt::format("{:.{}f} {}iB", scaled, scaled < 10 ? 2 : 1, "KMGTPE"[power - 1]);
 }
 
 }  // namespace spillway

@@ -13,7 +13,7 @@ Agenda::Agenda(const Model& model, const Pipeline& pipeline, Rank rank) {
   }
 }
 
-void Agenda::add(Step step) {
+void Agenda::add(Step&& step) {
   const std::int64_t id = step.id;
   const bool encodes =
       steps_.try_emplace(id, std::move(step)).first->second.layout.encoder.rows() > 0;

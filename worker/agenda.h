@@ -31,7 +31,7 @@ class Agenda {
   Agenda(const Model& model, const Pipeline& pipeline, Rank rank);
 
   // In either order, since they come from different ranks.
-  void add(Step step);
+  void add(Step&& step);
   void add(Activations activations);
 
   bool empty() const { return tasks_.empty(); }

@@ -104,6 +104,7 @@ std::vector<float> run(
   Transport& coordinator = *transports[0];
   std::latch loaded(how.ranks);
   std::vector<std::jthread> workers;
+  workers.reserve(how.ranks);
   for (const auto& transport : transports) {
     workers.emplace_back([&] {
       ThreadPool pool(how.threads);

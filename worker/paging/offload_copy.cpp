@@ -32,7 +32,7 @@ Checksums checksums_of(std::span<const std::byte> rows, std::int64_t first_row, 
 }
 
 // The copy gets its name only once it is whole.
-const fs::path& write_if_missing(const Weight& weight, Precision held, const fs::path& path) {
+fs::path write_if_missing(const Weight& weight, Precision held, const fs::path& path) {
   if (OffloadCopy::exists(weight, held, path)) return path;
   const File draft(fs::path(path) += ".part", O_WRONLY | O_CREAT, 0600);
   lock(draft);  // another rank or run may be making the same copy
