@@ -3,26 +3,26 @@
 import argparse
 import json
 import os
+import shlex
 import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from bench import machine, report
+from bench import machine, report, results
 from bench.cases import CASES, Case
 from bench.checkpoints import random_safetensors
-from bench.contenders import Contender, Peer
-from bench.contest import Contest, run_case
+from bench.contenders import Contender, Peer, Spillway
+from bench.contest import Rules, run_case
+from bench.results import Contest
 from bench.shapes import QWEN_05B, Shape
 from bench.store import GIB, BenchError, root
-
-RESULTS_VERSION = 1
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "./dev bench",
         description=__doc__,
-        epilog="cases:\n" + "\n".join(f"  {report.heading(case)}" for case in CASES),
+        epilog="cases:\n" + "\n".join(f"  {case.heading()}" for case in CASES),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -32,13 +32,21 @@ def parse_options() -> argparse.Namespace:
     add("--layers", type=int, metavar="N", help="in place of the shape's number")
     add("--budget", type=float, metavar="GIB", help="in place of a paged case's budget")
     add("--batch-size", type=int, metavar="N", help="for peers, in place of the case's sizes")
+    add("--repeats", type=int, default=1, metavar="N", help="runs of each; the fastest counts")
+    add("--options", type=shlex.split, default=[], metavar="'...'", help="more for Spillway")
+    add("--offload-dir", type=Path, metavar="DIR", help="keeps Spillway's copies between runs")
     add("--tiny", action="store_true", help="shrink everything, only to see that it runs")
     add("--same-ceilings", action="store_true", help="reuse the last ones measured")
-    add("--json", type=Path, metavar="FILE", help="also save the results")
+    add(
+        "--json",
+        type=Path,
+        metavar="FILE",
+        help="add the results to this file, and compare with it",
+    )
     options = parser.parse_args()
     if unknown := set(options.cases) - {"ceilings", *(case.name for case in CASES)}:
         parser.error(f"no case is called {', '.join(sorted(unknown))}; --help lists them")
-    names = {contender.name for case in CASES for contender in (case.subject, *case.rivals)}
+    names = {contender.name for case in CASES for contender in case.contenders()}
     options.only = set(options.only.split(",")) if options.only else names
     if not options.only <= names:
         parser.error(f"--only takes {', '.join(sorted(names))}")
@@ -65,30 +73,31 @@ def adjusted(case: Case, options: argparse.Namespace) -> Case:
 
 
 def contenders_of(case: Case, options: argparse.Namespace) -> list[Contender]:
-    everyone: list[Contender] = [case.subject, *case.rivals]
-    return [
-        each.at(options.batch_size) if options.batch_size and isinstance(each, Peer) else each
-        for each in everyone
-        if each.name in options.only
-    ]
+    def tuned(each: Contender) -> Contender:
+        if isinstance(each, Spillway):
+            kept = None if case.from_launch else options.offload_dir
+            return replace(each, options=(*each.options, *options.options), offload=kept)
+        if isinstance(each, Peer) and options.batch_size:
+            return each.at(options.batch_size)
+        return each
+
+    return [tuned(each) for each in case.contenders() if each.name in options.only]
 
 
 def find_ceilings(reuse: bool) -> machine.Ceilings:
-    saved = root() / "ceilings.json"
+    saved = root() / "speeds.json"
     if not (reuse and saved.exists()):
         files = list(root().glob("*/*.safetensors")) or random_safetensors(QWEN_05B).weight_files()
         saved.write_text(json.dumps(asdict(machine.measure_ceilings(files))))
     return machine.Ceilings(**json.loads(saved.read_text()))
 
 
-def save(path: Path, ceilings: machine.Ceilings, contests: list[Contest]) -> None:
-    results = {
-        "version": RESULTS_VERSION,
-        "machine": machine.describe(),
-        "ceilings": asdict(ceilings),
-        "contests": [asdict(contest) for contest in contests],
-    }
-    path.write_text(json.dumps(results, indent=2) + "\n")
+def completed(case: Case, contest: Contest, earlier: Contest | None) -> Contest:
+    """With the earlier results of the contenders that were left out this time."""
+    kept = [replace(it, earlier=True) for it in earlier.results] if earlier else []
+    by_name = {result.contender: result for result in [*kept, *contest.results]}
+    in_order = [by_name[each.name] for each in case.contenders() if each.name in by_name]
+    return replace(contest, results=in_order)
 
 
 def main() -> int:
@@ -96,22 +105,25 @@ def main() -> int:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # bench.gpu is for those
     by_name = {case.name: case for case in CASES}
     chosen = [by_name[name] for name in options.cases or by_name if name != "ceilings"]
+    saved = results.load(options.json) if options.json and options.json.exists() else []
+    contests = {contest.heading: contest for contest in saved}
     ceilings = find_ceilings(options.same_ceilings)
     print(f"{machine.describe()}: {ceilings}\n", flush=True)
-    contests: list[Contest] = []
+    rules = Rules(hold_memory=not options.tiny, repeats=options.repeats)
     sound = True
     for case in (adjusted(case, options) for case in chosen):
+        heading = case.heading()
         try:
-            contest = run_case(case, contenders_of(case, options), ceilings, not options.tiny)
+            contest = run_case(case, contenders_of(case, options), ceilings, rules)
         except BenchError as error:
-            print(f"## {report.heading(case)}\n\nNot run: {error}\n", flush=True)
+            print(f"## {heading}\n\nNot run: {error}\n", flush=True)
             sound = False
             continue
-        print(report.table(contest), flush=True)
         sound = sound and not any(result.error for result in contest.results)
-        contests.append(contest)
+        contests[heading] = completed(case, contest, contests.get(heading))
+        print(report.table(case, contests[heading]), flush=True)
         if options.json:
-            save(options.json, ceilings, contests)
+            results.save(options.json, list(contests.values()))
     return 0 if sound else 1
 
 

@@ -79,21 +79,16 @@ def from_hub(name: str) -> Checkpoint:
     tensors = {
         tensor: dims
         for file in folder.glob("*.safetensors")
-        for tensor, (dims, _) in read_header(file).items()
+        for tensor, dims in _read_shapes(file).items()
     }
     config = json.loads((folder / "config.json").read_text())
     return Checkpoint(name.replace("/", "--"), folder, config, tensors)
 
 
-def read_header(file: Path) -> dict[str, tuple[tuple[int, ...], int]]:
-    """Each tensor's shape, and its offset in the safetensors file."""
+def _read_shapes(file: Path) -> Tensors:
     with file.open("rb") as stream:
         header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
-        start = stream.tell()
-    header.pop("__metadata__", None)
-    return {
-        name: (tuple(it["shape"]), start + it["data_offsets"][0]) for name, it in header.items()
-    }
+    return {name: tuple(it["shape"]) for name, it in header.items() if name != "__metadata__"}
 
 
 def _pool() -> Any:
@@ -132,7 +127,9 @@ def _header(tensors: Tensors) -> bytes:
     return len(text).to_bytes(8, "little") + text
 
 
-class _Weights:
+class SeededWeights:
+    """Gives the same bfloat16 numbers whenever the same tensors are asked for in order."""
+
     def __init__(self) -> None:
         self._pool = _bfloat16(_pool())
         self._next = 0
@@ -149,7 +146,7 @@ class _Weights:
 
 
 def _write_shards(folder: Path, tensors: Tensors) -> None:
-    weights, shards = _Weights(), _split(tensors)
+    weights, shards = SeededWeights(), _split(tensors)
     files: dict[str, str] = {}
     for number, shard in enumerate(shards, 1):
         file = f"model-{number:05}-of-{len(shards):05}.safetensors"

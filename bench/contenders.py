@@ -4,17 +4,20 @@ import importlib.util
 import itertools
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
 from bench.checkpoints import Checkpoint, count_numbers
 from bench.machine import cores
-from bench.peers import Job
-from bench.store import GIB, REPOSITORY, BenchError, check_space, stored
+from bench.memory import evict
+from bench.peers import Conversion, Job
+from bench.store import GIB, REPOSITORY, BenchError, check_space, has_space, root, say, stored
 from bench.work import NUMBER_BYTES, Work, sizes_of
 
 BINARY = Path(os.environ.get("SPILLWAY_BINARY", REPOSITORY / "build" / "spillway"))
@@ -51,11 +54,16 @@ class Launch:
     variant: str = ""
     memory_allowed: int | None = None
     writes_answers: bool = True
+    reset: Callable[[], object] = lambda: None  # before each run
 
 
 class Contender(Protocol):
     @property
     def name(self) -> str: ...
+
+    @property
+    def quantized(self) -> bool:
+        """Whether it multiplies in int8."""
 
     def launches(self, trial: Trial) -> list[Launch]:
         """Prepares what is not timed. Each launch is run, and the fastest counts."""
@@ -67,30 +75,38 @@ class Spillway:
     shares: tuple[float, ...] = (1,)  # of the budget, by rank; ranks given the same one share it
     core_count: int | None = None  # of all ranks together
     options: tuple[str, ...] = ()
+    quantized: bool = False
+    offload: Path | None = None  # a folder that outlives the case
+    cold: bool = False  # it starts with an empty offload folder
 
     def launches(self, trial: Trial) -> list[Launch]:
         source = trial.scratch / "in.jsonl"
         source.write_text("".join(json.dumps({"prompt": ids}) + "\n" for ids in trial.prompts()))
-        ranks = len(self.shares)
+        ranks, offload = len(self.shares), self.offload or trial.scratch / "offload"
         command: list[object] = ["taskset", "-c", ",".join(map(str, cores()[: self.core_count]))]
         if ranks > 1:
             command += ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
         for share in self.shares:
-            rank = [*self._rank(trial, source), *self.options]
+            rank = [*self._rank(trial, source), "--offload-dir", offload, *self.options]
+            rank += ["--quantize", "int8"] if self.quantized else []
             if trial.budget:
                 rank += ["--max-memory", f"cpu={int(share * trial.budget)}"]
             command += rank if ranks == 1 else ["-np", 1, *rank, ":"]
         words = [str(word) for word in (command[:-1] if ranks > 1 else command)]
         allowed = trial.budget + ranks * FIXED_FOOTPRINT if trial.budget else None
-        copies = [path for path in (trial.scratch / "offload").rglob("*") if path.is_file()]
-        return [Launch(words, trial.checkpoint.weight_files() + copies, memory_allowed=allowed)]
+
+        def reset() -> None:
+            if self.cold:
+                shutil.rmtree(offload, ignore_errors=True)
+            evict(path for path in offload.rglob("*") if path.is_file())
+
+        return [Launch(words, trial.checkpoint.weight_files(), memory_allowed=allowed, reset=reset)]
 
     @staticmethod
     def _rank(trial: Trial, source: Path) -> list[object]:
         return [
             *(BINARY, "batch", trial.checkpoint.folder, "--dtype", "bfloat16"),
             *("--input", source, "--output", trial.output, "--overwrite"),
-            *("--offload-dir", trial.scratch / "offload"),
             *("--speculate", "off"),  # random weights repeat themselves, which flatters guesses
             *("--max-tokens", trial.work.answer_tokens, "--min-tokens", trial.work.answer_tokens),
             *("--num-beams", trial.work.beams, "--temperature", 0, "--no-repeat-ngram-size", 0),
@@ -103,6 +119,8 @@ class Peer:
     module: str  # in bench.peers
     package: str
     converts: bool = False  # it needs the checkpoint in a format of its own
+    seeded: bool = False  # it converts from the seed of the random weights, not from their files
+    quantized: bool = False
     batch_sizes: tuple[int, ...] = (1,)
     modes: tuple[str, ...] = ("",)  # each is tried with each batch size
 
@@ -112,13 +130,13 @@ class Peer:
     def launches(self, trial: Trial) -> list[Launch]:
         if not importlib.util.find_spec(self.package):
             raise BenchError("not installed; see tools/requirements-bench.txt")
-        folder = self._model_folder(trial.checkpoint)
+        folder = self._model_folder(trial)
         files = list(folder.iterdir()) if self.converts else trial.checkpoint.weight_files()
         launches: list[Launch] = []
         sizes = sorted({min(size, trial.work.requests) for size in self.batch_sizes})
         for size, mode in itertools.product(sizes, self.modes):
             job = Job(
-                model=str(folder),
+                model=folder,
                 prompts=sorted(trial.prompts(), key=len, reverse=True),
                 answer_tokens=trial.work.answer_tokens,
                 beams=trial.work.beams,
@@ -126,28 +144,40 @@ class Peer:
                 mode=mode,
                 threads=len(cores()),
                 weight_budget=_room_for_weights(trial, size),
-                output=str(trial.output),
+                output=trial.output,
+                quantized=self.quantized,
             )
-            job_file = trial.scratch / f"job-{len(launches)}.json"
-            job_file.write_text(json.dumps(asdict(job)))
+            command = self.command(job, trial.scratch / f"job-{len(launches)}")
             variant = ", ".join(filter(None, [f"batches of {size}" if size > 1 else "", mode]))
-            launches.append(Launch(self._command("run", job_file), files, variant))
+            launches.append(Launch(command, files, variant))
         return launches
 
-    def _command(self, *words: object) -> list[str]:
-        return [sys.executable, "-m", f"bench.peers.{self.module}", *map(str, words)]
+    def command(self, job: Job | Conversion, job_file: Path) -> list[str]:
+        job_file.write_bytes(pickle.dumps(job))
+        return [sys.executable, "-m", f"bench.peers.{self.module}", str(job_file)]
 
-    def _model_folder(self, checkpoint: Checkpoint) -> Path:
+    def _model_folder(self, trial: Trial) -> Path:
+        checkpoint = trial.checkpoint
+
         def convert(folder: Path) -> None:
-            command = self._command("convert", checkpoint.folder, folder)
+            job = Conversion(checkpoint, folder, self.quantized)
+            command = self.command(job, trial.scratch / "conversion")
             done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
             if done.returncode != 0:
                 raise BenchError(f"could not convert the model\n{done.stderr[-1500:]}")
 
         if not self.converts:
             return checkpoint.folder
-        size = NUMBER_BYTES * count_numbers(checkpoint.tensors)
-        return stored(f"{checkpoint.name}-for-{self.name}", size, convert)
+        name = f"{checkpoint.name}-for-{self.name}"
+        size = (1 if self.quantized else NUMBER_BYTES) * count_numbers(checkpoint.tensors)
+        if self.seeded and trial.budget and not (root() / name).exists() and not has_space(size):
+            # Such a peer runs last, and the next case writes the checkpoint again.
+            say(f"the disk has room for one form of {checkpoint.name}; replacing it by {name}")
+            shutil.rmtree(checkpoint.folder)
+            (trial.scratch / name).mkdir()
+            convert(trial.scratch / name)
+            return trial.scratch / name
+        return stored(name, size, convert)
 
 
 def _room_for_weights(trial: Trial, batch_size: int) -> int | None:
@@ -166,6 +196,7 @@ class Copy:
     """Copies the checkpoint's file, which is the yardstick for converting it."""
 
     name: str = "copy"
+    quantized: bool = False
 
     def launches(self, trial: Trial) -> list[Launch]:
         (file,) = trial.checkpoint.weight_files()
@@ -178,6 +209,6 @@ class Copy:
 TRANSFORMERS = Peer("transformers", "with_transformers", "transformers")
 ACCELERATE = Peer("accelerate", "with_transformers", "accelerate")
 CTRANSLATE2 = Peer("ctranslate2", "with_ctranslate2", "ctranslate2", converts=True)
-LLAMA_CPP = Peer("llama.cpp", "with_llama_cpp", "llama_cpp", converts=True)
+LLAMA_CPP = Peer("llama.cpp", "with_llama_cpp", "llama_cpp", converts=True, seeded=True)
 # Which attention is faster depends on the prompts; that is noise where the disk sets the pace.
 LLAMA_CPP_TUNED = replace(LLAMA_CPP, modes=("flash attention", "plain attention"))

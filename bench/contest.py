@@ -1,38 +1,22 @@
 """Runs one case: every contender on the same cores, inputs and real memory."""
 
 import contextlib
-import tempfile
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from bench import checkpoints, memory
 from bench.cases import Case
 from bench.contenders import Contender, Launch, Trial
 from bench.machine import Bystanders, Ceilings, disk_speed
-from bench.store import GIB, BenchError, root, say
-from bench.timing import Timing, time_command
-from bench.work import Floor, floor_of
-
-# Beyond the budget, for libraries and the system.
-HEADROOM = GIB
+from bench.results import Contest, Result
+from bench.store import GIB, BenchError, say, scratch_folder
+from bench.timing import time_command
+from bench.work import floor_of
 
 
 @dataclass(frozen=True)
-class Result:
-    contender: str
-    variant: str = ""
-    timing: Timing | None = None
-    seconds: float | None = None  # the part of the timing that the case is about
-    error: str = ""
-    warning: str = ""
-
-
-@dataclass(frozen=True)
-class Contest:
-    case: Case
-    ceilings: Ceilings
-    floor: Floor
-    results: list[Result]
+class Rules:
+    hold_memory: bool
+    repeats: int  # of each launch; the fastest counts
 
 
 def _checkpoint_of(case: Case) -> checkpoints.Checkpoint:
@@ -43,8 +27,8 @@ def _checkpoint_of(case: Case) -> checkpoints.Checkpoint:
 
 
 def _run(case: Case, trial: Trial, name: str, launch: Launch) -> Result:
-    say(f"{case.name}: {name} {launch.variant}".strip())
     trial.output.unlink(missing_ok=True)
+    launch.reset()
     (memory.evict if case.budget else memory.preload)(launch.weight_files)
     bystanders = Bystanders()
     try:
@@ -54,31 +38,33 @@ def _run(case: Case, trial: Trial, name: str, launch: Launch) -> Result:
     except BenchError as error:
         return Result(name, launch.variant, error=str(error))
     seconds = timing.working + (timing.loading if case.from_launch else 0)
-    result = Result(name, launch.variant, timing, seconds, warning=bystanders.warning())
+    say(f"{case.name}: {', '.join(filter(None, [name, launch.variant]))}: {seconds:.2f} s")
+    result = Result(name, launch.variant, seconds, timing.loading, timing.peak_memory)
     if launch.memory_allowed and timing.peak_memory > launch.memory_allowed:
         return replace(result, error=f"over its {launch.memory_allowed / GIB:.2f} GiB of memory")
-    return result
+    return replace(result, warning=bystanders.warning())
 
 
-def _best(case: Case, trial: Trial, contender: Contender, hold_memory: bool) -> Result:
+def _best(case: Case, trial: Trial, contender: Contender, rules: Rules) -> Result:
     try:
-        launches = contender.launches(trial)
+        launches = contender.launches(trial) * rules.repeats
     except BenchError as error:
         return Result(contender.name, error=str(error))
     with contextlib.ExitStack() as held:
-        if case.budget and hold_memory:
-            held.enter_context(memory.only_available(case.budget + HEADROOM))
+        if case.budget and rules.hold_memory:
+            held.enter_context(memory.only_available(case.budget))
         results = [_run(case, trial, contender.name, launch) for launch in launches]
     return min(results, key=lambda result: result.seconds or float("inf"))
 
 
-def run_case(
-    case: Case, contenders: list[Contender], ceilings: Ceilings, hold_memory: bool
-) -> Contest:
+def run_case(case: Case, contenders: list[Contender], ceilings: Ceilings, rules: Rules) -> Contest:
     checkpoint = _checkpoint_of(case)
     if case.budget:
         ceilings = replace(ceilings, disk=disk_speed(checkpoint.weight_files()))
-    with tempfile.TemporaryDirectory(dir=root(), prefix="scratch-") as scratch:
-        trial = Trial(checkpoint, case.work, case.budget, Path(scratch))
-        results = [_best(case, trial, contender, hold_memory) for contender in contenders]
-    return Contest(case, ceilings, floor_of(checkpoint, case.work, case.budget, ceilings), results)
+    with scratch_folder() as scratch:
+        trial = Trial(checkpoint, case.work, case.budget, scratch)
+        results = [_best(case, trial, contender, rules) for contender in contenders]
+    floor, int8_floor = (
+        floor_of(checkpoint, case.work, case.budget, ceilings, int8) for int8 in (False, True)
+    )
+    return Contest(case.name, case.heading(), ceilings, floor, int8_floor, results)

@@ -19,13 +19,14 @@ from bench.store import GIB, REPOSITORY, say
 @dataclass(frozen=True)
 class Ceilings:
     flops: float  # a second, in bfloat16 or float32, whichever is faster
+    int8_ops: float
     memory: float  # bytes a second
     disk: float
 
     def __str__(self) -> str:
         return (
-            f"{self.flops / 1e9:,.0f} GFLOP/s, {self.memory / 1e9:.1f} GB/s from memory, "
-            f"{self.disk / 1e9:.2f} GB/s from disk"
+            f"{self.flops / 1e9:,.0f} GFLOP/s, {self.int8_ops / 1e9:,.0f} GOP/s in int8, "
+            f"{self.memory / 1e9:.1f} GB/s from memory, {self.disk / 1e9:.2f} GB/s from disk"
         )
 
 
@@ -43,10 +44,13 @@ def measure_ceilings(files: list[Path]) -> Ceilings:
     bystanders = Bystanders()
     # In a process of its own, so that torch's memory and threads are gone before any timing.
     probe = [sys.executable, "-m", "bench.machine"]
-    flops, memory = json.loads(subprocess.check_output(probe, cwd=REPOSITORY))
+    huge_pages = os.environ | {"THP_MEM_ALLOC_ENABLE": "1"}
+    flops, int8_ops, memory = json.loads(
+        subprocess.check_output(probe, cwd=REPOSITORY, env=huge_pages)
+    )
     if warning := bystanders.warning():
         say(f"the ceilings are too low: {warning}")
-    return Ceilings(flops, memory, disk_speed(files))
+    return Ceilings(flops, int8_ops, memory, disk_speed(files))
 
 
 def _least_seconds(action: Callable[[], object], tries: int) -> float:
@@ -58,24 +62,36 @@ def _least_seconds(action: Callable[[], object], tries: int) -> float:
     return min(once() for _ in range(tries))
 
 
-def _processor_speeds() -> tuple[float, float]:
+def _processor_speeds() -> tuple[float, float, float]:
     """oneDNN at its best: weights repacked beforehand and, for memory, too large to cache."""
     import torch
 
     torch.set_num_threads(len(cores()))
-    one_dnn = torch.ops.mkldnn
-    dtype = torch.bfloat16 if one_dnn._is_mkldnn_bf16_supported() else torch.float32
+    floats, integers, width = torch.ops.mkldnn, torch.ops.onednn, 4096
+    dtype = torch.bfloat16 if floats._is_mkldnn_bf16_supported() else torch.float32
 
-    def product_seconds(rows: int, outputs: int, tries: int) -> float:
-        weight = torch.randn(4096, dtype=dtype).repeat(outputs, 1)
-        weight = one_dnn._reorder_linear_weight(weight, rows)
-        inputs = torch.randn(rows, 4096, dtype=dtype)
-        return _least_seconds(
-            lambda: one_dnn._linear_pointwise(inputs, weight, None, "none", [], ""), tries
+    def float_product(rows: int, outputs: int) -> Callable[[], object]:
+        weight = torch.randn(width, dtype=dtype).repeat(outputs, 1)
+        weight = floats._reorder_linear_weight(weight, rows)
+        inputs = torch.randn(rows, width, dtype=dtype)
+        return lambda: floats._linear_pointwise(inputs, weight, None, "none", [], "")
+
+    def int8_product(rows: int, outputs: int) -> Callable[[], object]:
+        weight = torch.randint(-127, 128, (width,), dtype=torch.int8).repeat(outputs, 1)
+        weight = integers.qlinear_prepack(weight, [rows, width])
+        inputs = torch.randint(256, (rows, width), dtype=torch.uint8)
+        scales, zeros = torch.ones(outputs), torch.zeros(outputs, dtype=torch.int64)
+        return lambda: integers.qlinear_pointwise(
+            inputs, 1.0, 0, weight, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
 
-    flops = max(2 * rows * 4096 * 8192 / product_seconds(rows, 8192, 12) for rows in (256, 512))
-    return flops, GIB / product_seconds(1, GIB // 4096 // dtype.itemsize, 20)
+    def speed(product: Callable[[int, int], Callable[[], object]]) -> float:
+        seconds = min(_least_seconds(product(rows, 8192), 12) / rows for rows in (256, 512, 1024))
+        return 2 * width * 8192 / seconds
+
+    one_row = _least_seconds(float_product(1, GIB // width // dtype.itemsize), 20)
+    plain_read = _least_seconds(torch.ones(GIB // 4).sum, 20)
+    return speed(float_product), speed(int8_product), GIB / min(one_row, plain_read)
 
 
 def disk_speed(files: list[Path]) -> float:

@@ -9,6 +9,9 @@ from pathlib import Path
 
 from bench.store import GIB, BenchError
 
+# Beyond a budget, for libraries and the system.
+HEADROOM = GIB
+
 
 def _field(file: str, name: str) -> int:
     found = re.search(rf"^{name}:\s*(\d+) kB", Path(file).read_text(), re.MULTILINE)
@@ -16,9 +19,9 @@ def _field(file: str, name: str) -> int:
 
 
 @contextlib.contextmanager
-def only_available(size: int) -> Iterator[None]:
-    """Holds the rest of the machine's memory as ballast."""
-    available = _field("/proc/meminfo", "MemAvailable")
+def only_available(budget: int) -> Iterator[None]:
+    """Holds all of the machine's memory as ballast but the budget and the headroom."""
+    available, size = _field("/proc/meminfo", "MemAvailable"), budget + HEADROOM
     if available <= size:
         raise BenchError(f"this needs {size / GIB:.1f} GiB, and {available / GIB:.1f} are free")
     # With swap, only locked pages stay out of the contenders' reach.

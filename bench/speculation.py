@@ -13,7 +13,6 @@ from typing import Any
 
 from bench import checkpoints, memory
 from bench.contenders import BINARY
-from bench.contest import HEADROOM
 from bench.machine import cores
 from bench.peers import Job
 from bench.store import BenchError, root
@@ -91,7 +90,7 @@ class Setting:
         job_file = self.scratch / "job.json"
         job_file.write_text(json.dumps(asdict(job)))
         peer = [sys.executable, "-m", "bench.peers.with_transformers", "run", job_file]
-        with memory.only_available(self.budget + HEADROOM):
+        with memory.only_available(self.budget):
             return self.seconds([*peer])
 
 

@@ -1,15 +1,16 @@
 """The folder, outside the repository, that keeps checkpoints from one run to the next."""
 
+import contextlib
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 GIB = 1 << 30
-SPARE_DISK = 10 * GIB
+SPARE_DISK = 4 * GIB
 VERSION = 1  # of what is stored
 
 
@@ -28,9 +29,20 @@ def root() -> Path:
     return folder
 
 
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """On the checkpoints' disk, since the system's temporary folder may be in memory."""
+    with tempfile.TemporaryDirectory(dir=root(), prefix="scratch-") as folder:
+        yield Path(folder)
+
+
+def has_space(size: int) -> bool:
+    return shutil.disk_usage(root()).free >= size + min(size, SPARE_DISK)
+
+
 def check_space(purpose: str, size: int) -> None:
-    free = shutil.disk_usage(root()).free
-    if free < size + min(size, SPARE_DISK):
+    if not has_space(size):
+        free = shutil.disk_usage(root()).free
         raise BenchError(
             f"{purpose} needs {size / GIB:.1f} GiB and some to spare, but {root()} "
             f"has {free / GIB:.1f} GiB free; delete something there, or pass --layers"
@@ -43,8 +55,8 @@ def stored(name: str, size: int, fill: Callable[[Path], None]) -> Path:
     if not folder.exists():
         check_space(name, size)
         say(f"writing {folder} ({size / GIB:.1f} GiB)")
-        with tempfile.TemporaryDirectory(dir=root(), prefix="partial-") as scratch:
-            partial = Path(scratch) / name
+        with scratch_folder() as scratch:
+            partial = scratch / name
             partial.mkdir()
             fill(partial)
             partial.rename(folder)

@@ -3,12 +3,13 @@
 import math
 import random
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 
 from bench.checkpoints import Checkpoint
 from bench.machine import Ceilings
 
-NUMBER_BYTES = 2  # every case runs in bfloat16
+NUMBER_BYTES = 2  # of bfloat16
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,11 @@ class Work:
     answer_tokens: int  # exactly, since the end token is held back
     beams: int = 1
     mixed: bool = True  # prompts are from 60% to 140% of the average
+
+    def __str__(self) -> str:
+        search = f"{self.beams} beams" if self.beams > 1 else "greedy"
+        lengths = f"{self.prompt_tokens} tokens in, {self.answer_tokens} out"
+        return f"{self.requests} x {lengths}, {search}"
 
     def prompts(self, vocabulary: int) -> list[list[int]]:
         """Token ids, clear of the special ones at either end of the vocabulary."""
@@ -35,6 +41,7 @@ class Sizes:
 
     source: int = 0  # once for each source token: the encoder, and cross-attention's k and v
     decoder: int = 0
+    last_layer: int = 0  # the decoder's, but for k and v: of a prompt, only the end needs these
     head: int = 0
     encoder_keys: int = 0
     decoder_keys: int = 0
@@ -43,6 +50,7 @@ class Sizes:
 
 def sizes_of(checkpoint: Checkpoint) -> Sizes:
     totals = dict.fromkeys(Sizes.__annotations__, 0)
+    layers = cache_writers = 0
     for name, dims in checkpoint.tensors.items():
         if len(dims) != 2 or re.search("embed_positions|relative_attention_bias", name):
             continue
@@ -56,7 +64,9 @@ def sizes_of(checkpoint: Checkpoint) -> Sizes:
         if key:
             kind = "encoder" if encoder else "cross" if cross else "decoder"
             totals[f"{kind}_keys"] += dims[0]
-    return Sizes(**totals)
+        if key and not (encoder or cross):
+            layers, cache_writers = layers + 1, cache_writers + 2 * math.prod(dims)
+    return Sizes(**totals | {"last_layer": (totals["decoder"] - cache_writers) // layers})
 
 
 @dataclass(frozen=True)
@@ -64,40 +74,67 @@ class Floor:
     seconds: float
     bound: str  # which ceiling accounts for most of it
 
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s, mostly {self.bound}"
 
-def floor_of(checkpoint: Checkpoint, work: Work, budget: int | None, ceilings: Ceilings) -> Floor:
-    """Reading the prompts, then the steps of the answers, each at the slowest of three ceilings.
 
-    All requests share each step, and the whole budget holds the weights that the steps reuse.
+@dataclass(frozen=True)
+class Pass:
+    """One pass over some weights."""
+
+    products: float  # multiplications by a weight
+    attention: float  # and by a key or a value, which are never quantised
+    memory: float  # bytes read from it
+    disk: float
+
+    def floor(self, ceilings: Ceilings, int8: bool) -> Floor:
+        speed = ceilings.int8_ops if int8 else ceilings.flops
+        return Floor(
+            *max(
+                (2 * (self.products / speed + self.attention / ceilings.flops), "compute"),
+                (self.memory / ceilings.memory, "memory"),
+                (self.disk / ceilings.disk, "disk"),
+            )
+        )
+
+
+def passes_of(checkpoint: Checkpoint, work: Work, budget: float, weight_bytes: int) -> list[Pass]:
+    """The least that any engine must do: one pass for all prompts, and one for each step.
+
+    The budget holds the cache and the weights that every step reuses, and only then an encoder's.
+    Embeddings that are only looked up cost nothing.
     """
     sizes = sizes_of(checkpoint)
     lengths = [len(prompt) for prompt in work.prompts(checkpoint.config["vocab_size"])]
     tokens, pairs = sum(lengths), sum(length**2 for length in lengths)
-    step_weights = NUMBER_BYTES * (sizes.decoder + sizes.head)
-    step_disk = max(0, step_weights - budget) if budget else 0
+    step_weights = sizes.decoder + sizes.head
+    prompt_keys = sizes.cross_keys or sizes.decoder_keys
 
-    def phase(count: int, products: float, memory: float, disk: float) -> Floor:
-        seconds, bound = max(
-            (2 * products / ceilings.flops, "compute"),
-            (memory / ceilings.memory, "memory"),
-            (disk / ceilings.disk, "disk"),
-        )
-        return Floor(count * seconds, bound)
+    def step(answered: int) -> Pass:
+        beams = work.beams if answered else 1
+        # Beams share the prompt's keys and values, and at best all of them.
+        cached = 2 * (tokens * prompt_keys + work.requests * answered * sizes.decoder_keys)
+        read = weight_bytes * step_weights + NUMBER_BYTES * cached
+        products = beams * work.requests * step_weights
+        return Pass(products, beams * cached, read, max(0, read - budget))
 
+    steps = [step(answered) for answered in range(work.answer_tokens)]
     if sizes.source:
-        weights = NUMBER_BYTES * sizes.source
-        spare = max(0, budget - step_weights) if budget else weights
-        products = tokens * sizes.source + 2 * pairs * sizes.encoder_keys
-        prompts = phase(1, products, weights, max(0, weights - spare))
-        steps, prompt_keys = work.answer_tokens, sizes.cross_keys
-    else:
-        products = tokens * sizes.decoder + work.requests * sizes.head + pairs * sizes.decoder_keys
-        prompts = phase(1, products, step_weights, step_disk)
-        steps, prompt_keys = work.answer_tokens - 1, sizes.decoder_keys
+        read = weight_bytes * sizes.source
+        spare = max(0, budget - steps[0].memory)
+        attention = 2 * pairs * sizes.encoder_keys
+        return [Pass(tokens * sizes.source, attention, read, max(0, read - spare)), *steps]
+    read = weight_bytes * step_weights
+    products = steps[0].products + (tokens - work.requests) * (sizes.decoder - sizes.last_layer)
+    return [Pass(products, pairs * sizes.decoder_keys, read, max(0, read - budget)), *steps[1:]]
 
-    # Keys and values at the average step. Beams share the prompt's, and at best all of them.
-    cached = 2 * (tokens * prompt_keys + work.requests * steps / 2 * sizes.decoder_keys)
-    step_products = work.beams * (work.requests * (sizes.decoder + sizes.head) + cached)
-    answers = phase(steps, step_products, step_weights + NUMBER_BYTES * cached, step_disk)
-    longer = max(prompts, answers, key=lambda part: part.seconds)
-    return Floor(prompts.seconds + answers.seconds, longer.bound)
+
+def floor_of(
+    checkpoint: Checkpoint, work: Work, budget: int | None, ceilings: Ceilings, int8: bool = False
+) -> Floor:
+    """Each pass at the slowest of the three ceilings."""
+    seconds: dict[str, float] = defaultdict(float)
+    for each in passes_of(checkpoint, work, budget or math.inf, 1 if int8 else NUMBER_BYTES):
+        floor = each.floor(ceilings, int8)
+        seconds[floor.bound] += floor.seconds
+    return Floor(sum(seconds.values()), max(seconds, key=seconds.__getitem__))

@@ -1,17 +1,20 @@
-"""Each peer is a program: `run JOB.json`, and `convert FROM TO` if it has a format of its own."""
+"""Each peer is a program that takes one file: a pickled Job, or a pickled Conversion."""
 
 import json
+import pickle
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+
+from bench.checkpoints import Checkpoint
 
 Batch = list[list[int]]
 
 
 @dataclass(frozen=True)
 class Job:
-    model: str
+    model: Path
     prompts: Batch  # longest first, so that batches need little padding
     answer_tokens: int
     beams: int
@@ -19,7 +22,15 @@ class Job:
     mode: str
     threads: int
     weight_budget: int | None  # None if the model is to be in memory
-    output: str
+    output: Path
+    quantized: bool = False
+
+
+@dataclass(frozen=True)
+class Conversion:
+    checkpoint: Checkpoint
+    folder: Path
+    quantized: bool
 
 
 # Answers each prompt of a batch with that many tokens.
@@ -27,17 +38,16 @@ Generate = Callable[[Batch, int], Batch]
 
 
 def main(
-    load: Callable[[Job], Generate], convert: Callable[[Path, Path], None] | None = None
+    load: Callable[[Job], Generate], convert: Callable[[Conversion], None] | None = None
 ) -> None:
-    verb, *paths = sys.argv[1:]
-    if verb == "convert" and convert:
-        return convert(*map(Path, paths))
-    job = Job(**json.loads(Path(paths[0]).read_text()))
+    job = pickle.loads(Path(sys.argv[1]).read_bytes())
+    if isinstance(job, Conversion) and convert:
+        return convert(job)
     generate = load(job)
     if job.weight_budget is None and job.answer_tokens > 1:
         generate([job.prompts[0][:8]], 2)  # lazy loading and set-up do not count as work
     print("peer: loaded", file=sys.stderr, flush=True)
-    with open(job.output, "w") as output:
+    with job.output.open("w") as output:
         for first in range(0, len(job.prompts), job.batch_size):
             for tokens in generate(job.prompts[first : first + job.batch_size], job.answer_tokens):
                 answer = {"token_ids": tokens, "usage": {"completion_tokens": len(tokens)}}

@@ -1,12 +1,10 @@
-"""CTranslate2 in float32, its only unquantised type on a processor."""
+"""CTranslate2 in int8, or in float32, its only unquantised type on a processor."""
 
-import json
-from pathlib import Path
 from typing import Any
 
 import ctranslate2
 
-from bench.peers import Batch, Generate, Job, main
+from bench.peers import Batch, Conversion, Generate, Job, main
 
 
 class NumberedTokenizer:
@@ -29,16 +27,18 @@ class NumberedTokenizer:
         return str(token)
 
 
-def convert(checkpoint: Path, folder: Path) -> None:
-    tokenizer = NumberedTokenizer(json.loads((checkpoint / "config.json").read_text()))
-    converter = ctranslate2.converters.TransformersConverter(str(checkpoint))
+def convert(job: Conversion) -> None:
+    tokenizer = NumberedTokenizer(job.checkpoint.config)
+    converter = ctranslate2.converters.TransformersConverter(str(job.checkpoint.folder))
     converter.load_tokenizer = lambda *_, **__: tokenizer
-    converter.convert(str(folder), quantization="bfloat16", force=True)
+    stored_as = "int8_float32" if job.quantized else "bfloat16"
+    converter.convert(str(job.folder), quantization=stored_as, force=True)
 
 
 def load(job: Job) -> Generate:
+    kind = "int8_float32" if job.quantized else "float32"
     translator = ctranslate2.Translator(
-        job.model, compute_type="float32", intra_threads=job.threads
+        str(job.model), compute_type=kind, intra_threads=job.threads
     )
 
     def generate(batch: Batch, answer_tokens: int) -> Batch:

@@ -1,22 +1,20 @@
-"""llama.cpp in bfloat16, greedy, with the prompts of a batch as parallel sequences."""
+"""llama.cpp in bfloat16 or Q8_0, greedy, with the prompts of a batch as parallel sequences."""
 
-import json
-from pathlib import Path
+import math
+from typing import Any
 
 import gguf
 import llama_cpp as llama
 import numpy as np
 
-from bench.checkpoints import read_header
-from bench.peers import Batch, Generate, Job, main
+from bench.checkpoints import SeededWeights
+from bench.peers import Batch, Conversion, Generate, Job, main
+
+Kind = gguf.GGMLQuantizationType
 
 
-def convert(checkpoint: Path, folder: Path) -> None:
-    """Leaves out the reordering of Llama's q and k rows, which changes no timing."""
-    config = json.loads((checkpoint / "config.json").read_text())
-    family, layers = config["model_type"], config["num_hidden_layers"]
-    writer = gguf.GGUFWriter(folder / "model.gguf", family)
-    writer.add_block_count(layers)
+def describe(config: dict[str, Any], writer: Any) -> None:
+    writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
@@ -26,24 +24,42 @@ def convert(checkpoint: Path, folder: Path) -> None:
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_vocab_size(config["vocab_size"])
     writer.add_tokenizer_model("none")
+
+
+def encoded(bfloat16: Any, kind: Any) -> Any:
+    if kind == Kind.BF16:
+        return bfloat16
+    return gguf.quantize(gguf.dequantize(bfloat16, Kind.BF16), kind)
+
+
+def convert(job: Conversion) -> None:
+    """Draws a random checkpoint's weights again, so the disk need not hold both forms at once.
+
+    Leaves out the reordering of Llama's q and k rows, which changes no timing.
+    """
+    config, tensors = job.checkpoint.config, job.checkpoint.tensors
+    family, layers = config["model_type"], config["num_hidden_layers"]
+    writer = gguf.GGUFWriter(job.folder / "model.gguf", family)
+    describe(config, writer)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], layers)
-    for file in sorted(checkpoint.glob("*.safetensors")):
-        for name, (dims, offset) in read_header(file).items():
-            bits = np.memmap(file, np.uint16, "r", offset, dims)
-            new_name = names.get_name(name, try_suffixes=(".weight", ".bias"))
-            if len(dims) == 1:
-                writer.add_tensor(new_name, (bits.astype(np.uint32) << 16).view(np.float32))
-            else:
-                writer.add_tensor(new_name, bits, raw_dtype=gguf.GGMLQuantizationType.BF16)
+    kinds = {1: Kind.F32, 2: Kind.Q8_0 if job.quantized else Kind.BF16}  # by dimensions
+    for name, dims in tensors.items():
+        kind, new_name = kinds[len(dims)], names.get_name(name, (".weight", ".bias"))
+        shape = gguf.quant_shape_to_byte_shape(dims, kind)
+        writer.add_tensor_info(new_name, shape, np.dtype(np.uint8), math.prod(shape), kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
+    writer.write_ti_data_to_file()
+    weights = SeededWeights()
+    for name, dims in tensors.items():
+        data = np.frombuffer(b"".join(weights.pieces(name, math.prod(dims))), np.uint8)
+        writer.write_tensor_data(encoded(data.reshape(*dims[:-1], -1), kinds[len(dims)]))
     writer.close()
 
 
 def load(job: Job) -> Generate:
     llama.llama_backend_init()
-    path = str(Path(job.model) / "model.gguf").encode()
+    path = str(job.model / "model.gguf").encode()
     model = llama.llama_model_load_from_file(path, llama.llama_model_default_params())
     vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
     settings = llama.llama_context_default_params()

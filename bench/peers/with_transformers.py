@@ -1,6 +1,5 @@
 """transformers in bfloat16; given a budget, accelerate pages the rest from the checkpoint."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,9 +15,9 @@ def load(job: Job) -> Generate:
         placement = {
             "device_map": "auto",
             "max_memory": {"cpu": job.weight_budget},
-            "offload_folder": str(Path(job.output).with_name("accelerate")),
+            "offload_folder": str(job.output.with_name("accelerate")),
         }
-    return generator(load_model(job.model, **placement), job.beams, "cpu")
+    return generator(load_model(str(job.model), **placement), job.beams, "cpu")
 
 
 def load_model(folder: str, **placement: Any) -> Any:

@@ -31,13 +31,17 @@ def test_shapes_have_the_published_size(shape, parameters):
 def test_floors_agree_with_sums_done_by_token():
     shape = shapes.M2M100_12B
     model = checkpoints.Checkpoint("", None, shape.config(), shape.tensors())
-    ceilings = Ceilings(flops=1e12, memory=50e9, disk=4e9)
+    ceilings = Ceilings(flops=1e12, int8_ops=2e12, memory=50e9, disk=4e9)
     # A source token costs 11.3 GFLOP and a decoded one 12.3; their weights are as many bytes.
     many = floor_of(model, Work(512, 25, 25, mixed=False), 7 * GIB, ceilings)
     assert many.seconds == pytest.approx(512 * 25 * (11.3 + 12.3) / 1000, rel=0.01)
     one = floor_of(model, Work(1, 25, 25), 7 * GIB, ceilings)
     assert one.seconds == pytest.approx((11.3e9 + 25 * (12.3e9 - 7 * GIB)) / 4e9, rel=0.01)
     assert (many.bound, one.bound) == ("compute", "disk")
+    # In int8 the decoder fits the budget, and what is left holds part of the encoder.
+    int8 = floor_of(model, Work(1, 25, 25), 7 * GIB, ceilings, int8=True)
+    paged_once = (11.3e9 + 12.3e9) / 2 - 7 * GIB
+    assert int8.seconds == pytest.approx(paged_once / 4e9 + 25 * 12.3e9 / 2 / 50e9, rel=0.01)
 
 
 def test_peak_memory_counts_children_and_what_they_have_freed(tmp_path):
@@ -49,7 +53,9 @@ def test_peak_memory_counts_children_and_what_they_have_freed(tmp_path):
 def test_paged_cases_run_inside_their_budgets(tmp_path):
     store = tmp_path / "bench-v1"
     store.mkdir()
-    (store / "ceilings.json").write_text('{"flops": 1e12, "memory": 5e10, "disk": 4e9}')
+    (store / "speeds.json").write_text(
+        '{"flops": 1e12, "int8_ops": 2e12, "memory": 5e10, "disk": 4e9}'
+    )
     words = [sys.executable, "-m", "bench", "12b-two-ranks", "13b-batch", "--tiny"]
     words += ["--only", "spillway", "--same-ceilings", "--json", tmp_path / "results.json"]
     subprocess.run(words, cwd=ROOT, env={**os.environ, "SPILLWAY_CACHE": str(tmp_path)}, check=True)
