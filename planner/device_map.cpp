@@ -1,6 +1,7 @@
 #include "planner/device_map.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>

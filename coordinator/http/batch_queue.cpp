@@ -1,6 +1,7 @@
 #include "coordinator/http/batch_queue.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

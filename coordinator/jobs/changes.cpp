@@ -1,6 +1,7 @@
 #include "coordinator/jobs/changes.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <xxhash.h>
 
 #include <algorithm>

@@ -1,6 +1,7 @@
 #include "planner/probe/speed_cache.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <chrono>

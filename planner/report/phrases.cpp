@@ -1,6 +1,7 @@
 #include "planner/report/phrases.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
