@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
+#include <random>
 #include <system_error>
 
 #include "base/error.h"
@@ -90,17 +90,17 @@ std::string read_file(const std::filesystem::path& path) {
 }
 
 void write_file_atomically(const std::filesystem::path& path, std::string_view contents) {
-  const File draft(fmt::format("{}.{}.part", path.string(), ::getpid()),
-                   O_WRONLY | O_CREAT | O_TRUNC);
-  draft.write(0, std::as_bytes(std::span(contents)));
-  draft.sync();
-  std::filesystem::rename(draft.path(), path);
-}
-
-std::filesystem::path user_cache_folder() {
-  if (const char* cache = std::getenv("XDG_CACHE_HOME"); cache && *cache) return cache;
-  if (const char* home = std::getenv("HOME")) return std::filesystem::path(home) / ".cache";
-  refuse("neither XDG_CACHE_HOME nor HOME is set, so there is no cache folder");
+  // Not the process id, which threads share, and which repeats across the hosts of a shared disk.
+  const File draft(fmt::format("{}.{:08x}.part", path.string(), std::random_device()()),
+                   O_WRONLY | O_CREAT | O_EXCL);
+  try {
+    draft.write(0, std::as_bytes(std::span(contents)));
+    draft.sync();
+    std::filesystem::rename(draft.path(), path);
+  } catch (...) {
+    ::unlink(draft.path().c_str());
+    throw;
+  }
 }
 
 }  // namespace spillway

@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include <string_view>
 #include "base/types.h"
 
 namespace spillway {
@@ -45,7 +46,9 @@ std::string read_file(const std::filesystem::path& path);
 // Readers see the old contents or all of the new, whenever the writer dies.
 void write_file_atomically(const std::filesystem::path& path, std::string_view contents);
 
-// $XDG_CACHE_HOME or ~/.cache.
-std::filesystem::path user_cache_folder();
+// What a clone made without Git LFS holds in place of a large file.
+inline bool is_lfs_pointer(std::string_view contents) {
+  return contents.starts_with("version https://git-lfs");
+}
 
 }  // namespace spillway

@@ -12,6 +12,7 @@
 #include "planner/budget.h"
 #include "planner/probe/cores.h"
 #include "planner/probe/disk.h"
+#include "planner/probe/offload_folder.h"
 #include "worker/device_check.h"
 
 namespace spillway {

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/disk.h"
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"

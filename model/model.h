@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -48,10 +47,9 @@ struct Weight {
   // Fills one row of a weight that no checkpoint need hold. Such a weight is `small`.
   std::function<void(std::int64_t row, std::span<float> values)> compute;
   bool persistent = true;  // if not, it is computed whatever the checkpoint holds
-
-  std::vector<std::int64_t> checkpoint_shape() const;
   bool is_head = false;
 
+  std::vector<std::int64_t> checkpoint_shape() const;
   std::int64_t count() const { return rows * columns; }
   DType held_type(DType run_type) const { return use == Use::small ? DType::float32 : run_type; }
   // Only matrices are quantised. Nothing averages out the head's errors (in int8 they raise GPT-2's
@@ -90,9 +88,8 @@ struct Model {
   // The name from which transformers restores the tied names that a checkpoint leaves out, if any.
   std::string tie_source;
 
-  // Of the architecture alone, and of that with the names, sizes and times of the weight files.
-  std::string shape_fingerprint;
-  std::string checkpoint_fingerprint;
+  std::string shape_fingerprint;       // of the architecture alone
+  std::string checkpoint_fingerprint;  // of the config and the weight files
 
   bool has_encoder() const { return encoder_blocks > 0; }
 };
@@ -110,15 +107,5 @@ Model describe_config(std::string_view config_json);
 // Bytes by the name of every module, parameter and buffer, "" for the whole, as accelerate's
 // compute_module_sizes counts them: all in `type`, and a tied tensor under its first name only.
 std::map<std::string, Bytes> module_sizes(const Model& model, DType type);
-
-// Writes rows [first, first + count) of a stored or computed weight to `into`, row-major, as
-// `type`. Uses a few MiB whatever the count, and may be called from several threads. A weight
-// stored transposed is read fastest a thousand rows or more at a time.
-void read_rows(const Weight& weight, std::int64_t first, std::int64_t count, DType type,
-               std::byte* into);
-
-// The same, quantising them if `held` says so.
-void read_held_rows(const Weight& weight, std::int64_t first, std::int64_t count, Precision held,
-                    std::byte* into);
 
 }  // namespace spillway

@@ -1,3 +1,5 @@
+#include "model/read_rows.h"
+
 #include <fcntl.h>
 
 #include <algorithm>
@@ -6,7 +8,6 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "model/model.h"
 
 namespace spillway {
 namespace {

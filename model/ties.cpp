@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/log.h"
+#include "model/read_rows.h"
 
 namespace spillway {
 namespace {

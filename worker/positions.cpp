@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "model/read_rows.h"
 #include "worker/kernels/kernels.h"
 
 namespace spillway {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "model/model.h"
+#include "model/read_rows.h"
 #include "planner/footprint.h"
 
 namespace spillway {

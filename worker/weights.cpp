@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "model/read_rows.h"
 #include "planner/footprint.h"
 #include "worker/row_bands.h"
 

@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/disk.h"
+#include "base/environment.h"
 #include "base/error.h"
 
 namespace spillway {
@@ -33,9 +33,9 @@ fs::path make_private_folder(const fs::path& state_dir) {
 }
 
 fs::path user_state_folder() {
-  if (const char* state = std::getenv("XDG_STATE_HOME"); state && *state) return state;
-  if (const char* home = std::getenv("HOME")) return fs::path(home) / ".local" / "state";
-  refuse("neither XDG_STATE_HOME nor HOME is set; choose a --state-dir");
+  fs::path folder = user_folder("XDG_STATE_HOME", ".local/state");
+  if (folder.empty()) refuse("neither XDG_STATE_HOME nor HOME is set; choose a --state-dir");
+  return folder;
 }
 
 }  // namespace

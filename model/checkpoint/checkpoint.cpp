@@ -45,7 +45,7 @@ std::vector<Entry> read_entries(const fs::path& path) {
   if (!fs::is_regular_file(path)) refuse("the file is missing");
   if (fs::is_empty(path)) refuse("the file is empty");
   const MappedFile file(File(path, O_RDONLY));
-  if (file.bytes().starts_with("version https://git-lfs")) {
+  if (is_lfs_pointer(file.bytes())) {
     refuse("it is a Git LFS pointer, not the weights; run `git lfs pull` in its folder");
   }
   return path.extension() == ".safetensors" ? parse_safetensors(file.bytes())

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "model/checkpoint/safetensors.h"
+#include "model/read_rows.h"
 
 namespace spillway {
 namespace {

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <exception>
 
+#include "base/environment.h"
 #include "base/error.h"
 
 namespace spillway {
@@ -64,13 +65,6 @@ struct Transfer {
 };
 
 }  // namespace
-
-std::string first_variable(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    if (const char* value = std::getenv(name); value && *value) return value;
-  }
-  return {};
-}
 
 struct HubClient::Handles {
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl{curl_easy_init(), curl_easy_cleanup};

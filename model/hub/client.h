@@ -10,9 +10,6 @@
 
 namespace spillway {
 
-// The first of these environment variables that is set and not empty; otherwise empty.
-std::string first_variable(std::initializer_list<const char*> names);
-
 // HTTP to the Hub. The token goes to the endpoint only, never to a host that it redirects to.
 class HubClient {
  public:

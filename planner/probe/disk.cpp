@@ -1,9 +1,7 @@
 #include "planner/probe/disk.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -32,49 +30,6 @@ struct alignas(disk_alignment) Chunk {
   std::array<std::uint64_t, 4 * mib / 8> words;
 };
 
-bool is_local_disk(const fs::path& folder) {
-  constexpr unsigned lustre = 0x0BD00BD0;
-  constexpr unsigned gpfs = 0x47504653;
-  constexpr unsigned beegfs = 0x19830326;
-  constexpr unsigned elsewhere[] = {TMPFS_MAGIC,
-                                    RAMFS_MAGIC,
-                                    NFS_SUPER_MAGIC,
-                                    CIFS_SUPER_MAGIC,
-                                    SMB2_SUPER_MAGIC,
-                                    CEPH_SUPER_MAGIC,
-                                    FUSE_SUPER_MAGIC,
-                                    AFS_SUPER_MAGIC,
-                                    lustre,
-                                    gpfs,
-                                    beegfs};
-  struct statfs status{};
-  return ::statfs(folder.c_str(), &status) == 0 &&
-         std::ranges::count(elsewhere, static_cast<unsigned>(status.f_type)) == 0;
-}
-
-// Anybody may have made this name in a shared folder first, so its owner and mode are checked.
-bool make_private(const fs::path& folder) {
-  std::error_code ignored;
-  fs::create_directories(folder.parent_path(), ignored);
-  if (!is_local_disk(folder.parent_path())) return false;
-  ::mkdir(folder.c_str(), S_IRWXU);
-  struct stat status{};
-  return ::lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
-         status.st_uid == ::geteuid() && ::chmod(folder.c_str(), S_IRWXU) == 0;
-}
-
-// The offload store marks the folders that it reuses or removes. Nothing else will make room.
-Bytes bytes_of_copies(const fs::path& folder) {
-  std::error_code error;
-  if (!fs::exists(folder / ".spillway-offload", error)) return 0;
-  Bytes bytes = 0;
-  for (const auto& file : fs::directory_iterator(folder, error)) {
-    const auto size = static_cast<Bytes>(file.file_size(error));
-    if (!error) bytes += size;
-  }
-  return bytes;
-}
-
 // With several reads at once, as the pager makes them.
 double reading_speed(const File& file) {
   using Clock = std::chrono::steady_clock;
@@ -97,34 +52,6 @@ double reading_speed(const File& file) {
 }
 
 }  // namespace
-
-fs::path choose_offload_folder(const fs::path& named) {
-  if (!named.empty()) {
-    std::error_code error;
-    fs::create_directories(named, error);
-    if (error) refuse("cannot use --offload-dir {}: {}", named.string(), error.message());
-    return named;
-  }
-  std::vector<fs::path> candidates;
-  if (std::getenv("XDG_CACHE_HOME") || std::getenv("HOME")) {
-    candidates.push_back(user_cache_folder() / "spillway" / "offload");
-  }
-  for (const char* shared :
-       std::initializer_list<const char*>{std::getenv("TMPDIR"), "/var/tmp", "/tmp"}) {
-    if (shared && *shared)
-      candidates.push_back(fs::path(shared) / fmt::format("spillway-{}", ::geteuid()));
-  }
-  const auto chosen = std::ranges::find_if(candidates, make_private);
-  return chosen == candidates.end() ? fs::path() : *chosen;
-}
-
-Bytes room_in(const fs::path& folder) {
-  std::error_code error;
-  Bytes room = static_cast<Bytes>(fs::space(folder, error).available);
-  if (error) return 0;
-  for (const auto& entry : fs::directory_iterator(folder, error)) room += bytes_of_copies(entry);
-  return room;
-}
 
 std::string file_system_of(const fs::path& path) {
   struct stat status{};

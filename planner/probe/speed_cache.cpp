@@ -7,6 +7,7 @@
 #include <chrono>
 #include <fstream>
 
+#include "base/environment.h"
 #include "base/file.h"
 #include "base/log.h"
 

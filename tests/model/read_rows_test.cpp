@@ -1,10 +1,11 @@
+#include "model/read_rows.h"
+
 #include <gmock/gmock.h>
 #include <unistd.h>
 
 #include <random>
 
 #include "base/file.h"
-#include "model/model.h"
 
 namespace spillway {
 namespace {

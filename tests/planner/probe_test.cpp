@@ -6,6 +6,7 @@
 
 #include "planner/probe/allocation.h"
 #include "planner/probe/disk.h"
+#include "planner/probe/offload_folder.h"
 #include "planner/probe/speed_cache.h"
 
 namespace spillway {

@@ -44,7 +44,7 @@ std::string Recipe::read(std::string_view file) const {
     refuse("{} is larger than {}", file, format_size(max_file_size));
   }
   std::string bytes = read_file(folder_ / file);
-  if (bytes.starts_with("version https://git-lfs")) {
+  if (is_lfs_pointer(bytes)) {
     refuse("{} is a Git LFS pointer; run `git lfs pull` there", file);
   }
   return bytes;

@@ -8,6 +8,7 @@
 
 #include "base/disk.h"
 #include "base/log.h"
+#include "model/read_rows.h"
 #include "planner/footprint.h"
 #include "worker/row_bands.h"
 

@@ -9,6 +9,7 @@
 
 #include "base/disk.h"
 #include "base/log.h"
+#include "planner/probe/offload_folder.h"
 
 namespace spillway {
 namespace {
@@ -16,38 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int format_version = 1;
-
-// Marks a folder as ours to remove. Runs hold a shared lock on it, and its time is their start.
-constexpr const char* marker_name = ".spillway-offload";
-
-struct Kept {
-  fs::file_time_type last_used;
-  fs::path folder;
-  Bytes bytes = 0;
-};
-
-// Other runs add and remove files meanwhile, so whatever cannot be looked at counts as nothing.
-std::vector<Kept> list_kept(const fs::path& offload_folder) {
-  std::vector<Kept> all;
-  std::error_code error;
-  for (const auto& folder : fs::directory_iterator(offload_folder, error)) {
-    Kept kept{fs::last_write_time(folder.path() / marker_name, error), folder.path()};
-    if (error) continue;
-    for (const auto& file : fs::directory_iterator(folder, error)) {
-      const auto size = static_cast<Bytes>(file.file_size(error));
-      kept.bytes += error ? 0 : size;
-    }
-    all.push_back(kept);
-  }
-  std::ranges::sort(all, {}, &Kept::last_used);
-  return all;
-}
-
-Bytes total_bytes(const std::vector<Kept>& all) {
-  Bytes total = 0;
-  for (const Kept& kept : all) total += kept.bytes;
-  return total;
-}
 
 // A fingerprint only samples the weights. No edit or replacement keeps a file's inode and ctime.
 std::uint64_t identity_of(const Model& model) {
@@ -73,7 +42,7 @@ File claim(const fs::path& folder) {
     refuse("cannot use the offload folder {}: {}; name another with --offload-dir", folder.string(),
            error.message());
   }
-  File marker(folder / marker_name, O_RDWR | O_CREAT, 0600);
+  File marker(folder / offload_marker, O_RDWR | O_CREAT, 0600);
   ::flock(marker.descriptor(), LOCK_SH);
   if (!fs::exists(marker.path())) return claim(folder);  // it was being removed
   ::futimens(marker.descriptor(), nullptr);
@@ -83,10 +52,10 @@ File claim(const fs::path& folder) {
 }  // namespace
 
 void trim_offload_folder(const fs::path& offload_folder, Bytes most) {
-  const std::vector<Kept> all = list_kept(offload_folder);
+  const std::vector<KeptCopies> all = list_kept_copies(offload_folder);
   Bytes total = total_bytes(all);
   for (auto kept = all.begin(); kept != all.end() && total > most; ++kept) try {
-      const File marker(kept->folder / marker_name, O_RDWR);
+      const File marker(kept->folder / offload_marker, O_RDWR);
       if (!try_lock(marker)) continue;
       fs::remove_all(kept->folder);
       total -= kept->bytes;
@@ -118,9 +87,7 @@ OffloadStore::OffloadStore(const Model& model, std::span<const WeightId> matrice
     }
   }
   if (needed > 0) {
-    const Bytes room =
-        static_cast<Bytes>(fs::space(folder).available) + total_bytes(list_kept(offload_folder));
-    trim_offload_folder(offload_folder, room / 2 - needed);
+    trim_offload_folder(offload_folder, room_in(offload_folder) / 2 - needed);
     require_free_space(folder, needed);
   }
   if (needed > gib) {

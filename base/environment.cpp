@@ -1,0 +1,28 @@
+#include "base/environment.h"
+
+#include <cstdlib>
+
+#include "base/error.h"
+
+namespace spillway {
+
+std::string first_variable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (const char* value = std::getenv(name); value && *value) return value;
+  }
+  return {};
+}
+
+std::filesystem::path user_folder(const char* variable, const std::filesystem::path& usual) {
+  if (const std::string named = first_variable({variable}); !named.empty()) return named;
+  const std::filesystem::path home = first_variable({"HOME"});
+  return home.empty() ? home : home / usual;
+}
+
+std::filesystem::path user_cache_folder() {
+  std::filesystem::path folder = user_folder("XDG_CACHE_HOME", ".cache");
+  if (folder.empty()) refuse("neither XDG_CACHE_HOME nor HOME is set, so there is no cache folder");
+  return folder;
+}
+
+}  // namespace spillway
