@@ -1,6 +1,6 @@
 #include "transport/transport.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/utsname.h>
 
 #include <cstdlib>

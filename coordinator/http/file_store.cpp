@@ -1,7 +1,7 @@
 #include "coordinator/http/file_store.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 

@@ -1,6 +1,6 @@
 #include "coordinator/http/ids.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <chrono>
 #include <random>

@@ -1,6 +1,6 @@
 #include "planner/probe/limits.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,6 +1,6 @@
 #include "planner/search/tiers.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

@@ -1,6 +1,6 @@
 #include "transport/mpi/launcher.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
