@@ -19,7 +19,7 @@
 
 namespace spillway {
 
-// Interactive requests go first; every few of them take one batch request along.
+// Interactive requests go first; every few of them leave their place to a batch request.
 enum class Priority { interactive, batch };
 
 using Ticket = std::uint64_t;

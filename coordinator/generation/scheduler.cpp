@@ -8,8 +8,8 @@
 namespace spillway {
 namespace {
 
-// One patient task turns urgent for this many urgent ones, so that none starves.
-constexpr int urgent_per_promotion = 4;
+// Of this many urgent places that fall free, one goes to a patient task, so that none starves.
+constexpr int departures_per_promotion = 5;
 
 // A chunk of a prompt this long is bound by arithmetic, so the stages gain by overlapping on it.
 constexpr int least_chunk = 128;
@@ -26,16 +26,15 @@ Scheduler::TaskId Scheduler::add(std::unique_ptr<Search> search, std::uint64_t o
   const TaskId id = turn.arrival;
   waiting_.emplace(turn, Entry{id, owner, Task(std::move(search), cache_)});
   turns_.emplace(id, turn);
-  if (urgent && ++urgent_arrivals_ % urgent_per_promotion == 0) promote_one();
   return id;
 }
 
-void Scheduler::promote_one() {
+void Scheduler::promote_one(Turn vacancy) {
   for (Line* line : {&running_, &waiting_}) {
     const auto first_patient = line->lower_bound({.patient = true});
     if (first_patient == line->end()) continue;
     auto node = line->extract(first_patient);
-    turns_[node.mapped().id] = node.key() = {.arrival = arrivals_++};
+    turns_[node.mapped().id] = node.key() = vacancy;
     line->insert(std::move(node));
     return;
   }
@@ -47,6 +46,9 @@ void Scheduler::remove(TaskId id) {
   if (auto node = running_.extract(turn.mapped())) {
     speculator_.drop(node.mapped().task);
     node.mapped().task.release();
+    if (!node.key().patient && ++urgent_departures_ % departures_per_promotion == 0) {
+      vacancies_.push_back(node.key());
+    }
   }
   waiting_.erase(turn.mapped());
 }
@@ -71,6 +73,7 @@ int Scheduler::expected_answer(const Task& task) const {
 }
 
 void Scheduler::admit() {
+  for (const Turn vacancy : std::exchange(vacancies_, {})) promote_one(vacancy);
   if (waiting_.empty()) return;
   // Urgent tasks also have a budget among themselves, since they can push the others out.
   struct Budget {

@@ -85,7 +85,7 @@ class Scheduler {
     std::vector<int> questions;
   };
 
-  void promote_one();
+  void promote_one(Turn vacancy);
   int expected_answer(const Task& task) const;
   void admit();
   bool start_speculating();
@@ -104,8 +104,9 @@ class Scheduler {
   std::unordered_map<TaskId, Turn> turns_;
   std::deque<Sent> in_flight_;
   std::uint64_t arrivals_ = 0;
-  std::uint64_t urgent_arrivals_ = 0;
-  double answer_scale_ = 1;  // recent answers' lengths over the first guesses at them
+  std::uint64_t urgent_departures_ = 0;
+  std::vector<Turn> vacancies_;  // kept for patient tasks
+  double answer_scale_ = 1;      // recent answers' lengths over the first guesses at them
   Counts counts_;
 };
 

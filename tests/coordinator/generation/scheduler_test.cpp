@@ -249,6 +249,19 @@ TEST(Scheduler, BatchRowsAreNotStarvedByEndlessInteractiveRequests) {
   EXPECT_TRUE(bench.answers.contains(patient));
 }
 
+TEST(Scheduler, BatchRowsGetEveryFifthTurnBehindAStandingBacklog) {
+  Bench bench({.step_tokens = 4, .cache_slots = 10});  // room for one at a time
+  constexpr Ticket backlog = 100;
+  for (int number = 0; number < 120; ++number) {
+    bench.submit(hash_request({number}, 8, false),
+                 bench.submitted < backlog ? Priority::interactive : Priority::batch);
+  }
+  bench.finish();
+  for (std::size_t turn = 1; turn < backlog; ++turn) {
+    EXPECT_EQ(bench.finish_order[turn] >= backlog, turn % 5 == 0) << turn;
+  }
+}
+
 TEST(Scheduler, ACancelledRequestFreesItsCacheAtOnce) {
   Bench bench({.steps_in_flight = 2, .step_tokens = 10, .cache_slots = 200});
   const Ticket ticket = bench.submit(hash_request(distinct_prompt(1, 100), 50, false));
