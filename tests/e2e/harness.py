@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -30,6 +31,16 @@ def spillway(*args, ranks=1, mpi_options=(), status=0, stdin="", env=None, timeo
     )
     assert done.returncode == status, f"exit status {done.returncode}\n{done.stderr}"
     return done
+
+
+def peak_memory(*args, env=None):
+    """In bytes. Through a small parent, because a child's peak starts at its parent's size."""
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    words = [sys.executable, "-c", script, *command(*args)]
+    return 1024 * int(subprocess.check_output(words, env={**os.environ, **(env or {})}))
 
 
 def write_jsonl(path, rows):

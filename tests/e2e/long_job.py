@@ -6,12 +6,14 @@ import random
 import signal
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
+import psutil
 from harness import write_jsonl
 
-# Several windows, so that output appears while most rows have yet to start.
+from bench.server import wait_for
+
+# Several windows, so that the input gate holds the job with rows both written and unread.
 ROWS = 24_000
 
 
@@ -32,13 +34,6 @@ def write_rows(path):
     return write_jsonl(path, rows)
 
 
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.01)
-
-
 def size_of(path):
     return path.stat().st_size if path.exists() else 0
 
@@ -53,6 +48,17 @@ def is_alive(pid):
 def send(pid, number):
     with contextlib.suppress(ProcessLookupError):
         os.kill(pid, number)
+
+
+@contextlib.contextmanager
+def paused(pid):
+    process = psutil.Process(pid)
+    process.suspend()
+    wait_for(lambda: process.status() == psutil.STATUS_STOPPED)
+    try:
+        yield
+    finally:
+        send(pid, signal.SIGCONT)
 
 
 class Run:
@@ -102,11 +108,7 @@ class Run:
                     return pid
         return None
 
-    def wait_for_rows(self, output):
-        wait_until(lambda: size_of(output) > 0 or self.ended())
-        assert not self.ended(), self.stderr
-
     def finish(self, seconds=120):
         """The exit status, once no process is left."""
-        wait_until(lambda: self.ended() and not self.processes(), seconds)
+        wait_for(lambda: self.ended() and not self.processes(), seconds)
         return self.process.returncode

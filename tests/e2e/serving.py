@@ -1,13 +1,16 @@
 """Servers for the HTTP tests."""
 
-import contextlib
 import json
 
 import httpx
 import openai
 from harness import command
+from long_job import paused
 
 from bench.server import Server
+
+# Thirteen million tokens, which outlast any test.
+ENDLESS = {"prompt": ["A"] * 400, "n": 128, "max_tokens": 255, "ignore_eos": True, "temperature": 1}
 
 
 class TestedServer(Server):
@@ -17,6 +20,8 @@ class TestedServer(Server):
         # Left to itself, the planner keeps a tiny model on one rank.
         placing = () if "--plan" in args else ("--device-map", "balanced", "--dtype", "float32")
         options = ("--state-dir", state_dir, *placing)
+        # However long a test stalls a rank for.
+        env = {"SPILLWAY_RANK_TIMEOUT": "3600", **(env or {})}
         super().__init__(command("serve", model, *options, *args, ranks=ranks), env)
         headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
@@ -45,16 +50,9 @@ class TestedServer(Server):
             input_file_id=file.id, endpoint="/v1/completions", completion_window="24h"
         )
 
-    @contextlib.contextmanager
     def stalled(self):
         """While the last rank is paused no request can finish, however small the model."""
-        last = self.ranks()[-1]
-        last.suspend()
-        try:
-            yield
-        finally:
-            if last.is_running():
-                last.resume()
+        return paused(self.ranks()[-1].pid)
 
 
 def serve(model, state_dir, *args, **options):

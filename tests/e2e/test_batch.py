@@ -8,6 +8,7 @@ import re
 import shutil
 import sqlite3
 import subprocess
+import time
 
 import pytest
 from harness import batch, command, plan, read_jsonl, spillway, write_json, write_jsonl
@@ -310,12 +311,16 @@ def test_the_summary_and_the_trace_cover_every_rank(here):
     assert {event["pid"] for event in events if event["ph"] == "X"} == named
 
 
-def test_a_terminal_gets_a_bar_through_mpirun(here):
+def test_a_terminal_gets_a_bar_through_mpirun(here, input_gate):
     files = ["--input", write_rows(here / "long.jsonl"), "--output", here / "out.jsonl"]
     screen, terminal = pty.openpty()
     words = command("batch", here.model, *files, ranks=2)
-    with subprocess.Popen(words, stdin=subprocess.DEVNULL, stderr=terminal):
+    env = os.environ | input_gate.env
+    with subprocess.Popen(words, stdin=subprocess.DEVNULL, stderr=terminal, env=env) as run:
         os.close(terminal)
+        input_gate.wait_for(run)
+        time.sleep(0.25)  # a shorter job gets no bar
+        input_gate.open()
         shown = b""
         with contextlib.suppress(OSError):  # how a terminal says that it was closed
             while chunk := os.read(screen, 4096):

@@ -7,15 +7,18 @@ import signal
 import socket
 import subprocess
 import time
-from pathlib import Path
 
 import namespaces
 import pytest
 from harness import command, spillway
-from long_job import ROWS, Run, is_alive, send, size_of, wait_until, write_rows
+from long_job import ROWS, Run, is_alive, paused, send, size_of, write_rows
+
+from bench.server import wait_for
 
 KILLS = int(os.environ.get("SPILLWAY_KILLS", 4))
 SOME_ROWS_FAILED = 3
+RANK_TIMEOUT = 3
+IMPATIENT = {"SPILLWAY_RANK_TIMEOUT": str(RANK_TIMEOUT)}
 
 
 class Job:
@@ -63,7 +66,7 @@ def kill_at_random(job, draw):
     ranks, written = draw.randint(1, 3), size_of(job.output)
     with job.start(ranks) as run:
         if draw.random() < 0.75:  # otherwise while it starts, plans or loads
-            wait_until(lambda: size_of(job.output) > written or run.ended())
+            wait_for(lambda: size_of(job.output) > written or run.ended())
         time.sleep(draw.uniform(0, 0.5))
         victim = run.pid_of_rank(draw.randint(0, ranks)) or run.process.pid
         if not run.ended():
@@ -85,10 +88,13 @@ def test_kills_at_random_moments_change_nothing(job):
     print(f"{kills} kills over {jobs} jobs of {ROWS} rows")
 
 
-def test_a_drained_job_resumes_past_a_torn_line(job):
-    with job.start(ranks=2) as run:
-        run.wait_for_rows(job.output)
-        run.process.send_signal(signal.SIGUSR1)
+def test_a_drained_job_resumes_past_a_torn_line(job, input_gate):
+    with job.start(ranks=2, env=input_gate.env) as run:
+        input_gate.wait_for(run.process)
+        with paused(run.pid_of_rank(1)):  # until mpirun has passed the signal on
+            input_gate.open()
+            run.process.send_signal(signal.SIGUSR1)
+            wait_for(lambda: "draining" in run.stderr or run.ended())
         assert run.finish() == 75, run.stderr
     assert job.is_partly_written()
     os.truncate(job.output, size_of(job.output) - 20)
@@ -98,58 +104,55 @@ def test_a_drained_job_resumes_past_a_torn_line(job):
 @pytest.mark.parametrize(
     "rank, blow", [(1, signal.SIGKILL), (0, signal.SIGSTOP), (1, signal.SIGSTOP)]
 )
-def test_a_dead_or_paused_rank_ends_the_run_by_name(job, rank, blow):
-    with job.start(ranks=3, env={"SPILLWAY_RANK_TIMEOUT": "3"}) as run:
-        run.wait_for_rows(job.output)
+def test_a_dead_or_paused_rank_ends_the_run_by_name(job, input_gate, rank, blow):
+    with job.start(ranks=3, env=input_gate.env | IMPATIENT) as run:
+        input_gate.wait_for(run.process)
         send(run.pid_of_rank(rank), blow)
+        input_gate.open()
         assert run.finish(seconds=30) not in (0, 2, SOME_ROWS_FAILED)
         assert f"rank {rank}" in run.stderr and socket.gethostname() in run.stderr
     assert job.is_partly_written()
 
 
-@pytest.fixture
-def slow_disk(tmp_path):
-    """An environment in which rank 1 takes 4 s over its first read of weights, and says so."""
-    library = tmp_path / "slow_disk.so"
-    source = Path(__file__).with_name("slow_disk.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
-    return {"LD_PRELOAD": str(library), "SPILLWAY_RANK_TIMEOUT": "3"}
+def test_a_slow_disk_is_not_taken_for_death(job, weights_gate, input_gate):
+    with job.start(ranks=2, env=weights_gate.env | input_gate.env | IMPATIENT) as run:
+        weights_gate.wait_for(run.process)
+        time.sleep(RANK_TIMEOUT + 1)
+        weights_gate.open()
+        input_gate.wait_for(run.process)
+    assert job.is_partly_written()
 
 
-def test_a_slow_disk_is_not_taken_for_death(job, slow_disk):
-    with job.start(ranks=2, env=slow_disk) as run:
-        run.wait_for_rows(job.output)
-        assert "the disk stalls" in run.stderr
-
-
-def test_a_rank_paused_while_it_loads_is_named(job, slow_disk):
-    with job.start(ranks=2, env=slow_disk) as run:
-        wait_until(lambda: "the disk stalls" in run.stderr)
+def test_a_rank_paused_while_it_loads_is_named(job, weights_gate):
+    with job.start(ranks=2, env=weights_gate.env | IMPATIENT) as run:
+        weights_gate.wait_for(run.process)
         send(run.pid_of_rank(1), signal.SIGSTOP)
         assert run.finish(seconds=30) == 1
         assert f"rank 1 on {socket.gethostname()}" in run.stderr
     assert not job.output.exists()
 
 
-def test_two_runs_cannot_share_a_job(job):
-    with job.start() as run:
-        run.wait_for_rows(job.output)
-        run.process.send_signal(signal.SIGSTOP)
+def test_two_runs_cannot_share_a_job(job, input_gate):
+    with job.start(env=input_gate.env) as run:
+        input_gate.wait_for(run.process)
         assert "another run" in spillway(*job.args, "--overwrite", status=2).stderr
-        run.process.send_signal(signal.SIGCONT)
+        input_gate.open()
         assert run.finish() == SOME_ROWS_FAILED
     assert job.is_whole()
 
 
 @pytest.mark.parametrize("changed", ["model/model.safetensors", "in.jsonl"])
-def test_a_file_changed_under_the_job_stops_it_and_spoils_no_row(job, tmp_path, changed):
+def test_a_file_changed_under_the_job_stops_it_and_spoils_no_row(
+    job, input_gate, tmp_path, changed
+):
     job.model = shutil.copytree(job.model, tmp_path / "model")
     job.source = shutil.copy(job.source, tmp_path / "in.jsonl")
     original = shutil.copy2(tmp_path / changed, tmp_path / "original")
-    with job.start() as run, open(tmp_path / changed, "r+b", buffering=0) as file:
-        run.wait_for_rows(job.output)
+    with job.start(env=input_gate.env) as run, open(tmp_path / changed, "r+b", buffering=0) as file:
+        input_gate.wait_for(run.process)
         file.seek(-5000, os.SEEK_END)
         file.write(bytes(5000))
+        input_gate.open()
         assert run.finish() == 1
         assert changed in run.stderr and "changed" in run.stderr
     assert job.is_partly_written()
@@ -184,11 +187,10 @@ class TestThreeHosts:
         with namespaces.Hosts(list(self.BUDGETS), tmp_path) as hosts:
             yield hosts
 
-    def start(self, hosts, job, names):
+    def start(self, hosts, job, names, env=None):
         options = ["--threads", 1, "--max-memory"]
-        return Run(
-            hosts.mpirun({name: [*job.args, *options, self.BUDGETS[name]] for name in names})
-        )
+        args = {name: [*job.args, *options, self.BUDGETS[name]] for name in names}
+        return Run(hosts.mpirun(args), env)
 
     def test_give_the_output_of_one_rank(self, hosts, job):
         with self.start(hosts, job, self.BUDGETS) as run:
@@ -198,12 +200,13 @@ class TestThreeHosts:
                 assert hosts.bytes_sent(name) > 1_000_000, "it passed on no activations"
         assert job.is_whole()
 
-    def test_end_in_time_when_a_link_is_cut_and_resume_on_two(self, hosts, job):
-        with self.start(hosts, job, self.BUDGETS) as run:
-            run.wait_for_rows(job.output)
+    def test_end_in_time_when_a_link_is_cut_and_resume_on_two(self, hosts, job, input_gate):
+        with self.start(hosts, job, self.BUDGETS, input_gate.env) as run:
+            input_gate.wait_for(run.process)
             hosts.cut("birch")
+            input_gate.open()
             cut_at = time.monotonic()
-            wait_until(lambda: run.ended() and not any(map(is_alive, hosts.processes())), 30)
+            wait_for(lambda: run.ended() and not any(map(is_alive, hosts.processes())), 30)
             print(f"every process had ended {time.monotonic() - cut_at:.1f} s after the cut")
             assert run.finish() == 1, run.stderr
             assert "rank 1 on birch" in run.stderr

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import socket
 import subprocess
 
 import pytest
@@ -101,8 +102,11 @@ def test_run_prints_the_text_that_batch_gives(tiny_model, tmp_path, ranks, beams
 
 def test_the_first_words_come_long_before_the_last():
     words = command("run", "openai-community/gpt2", "Once", "--max-tokens", 1000, "--ignore-eos")
-    with subprocess.Popen(words, stdout=subprocess.PIPE) as run:
-        first = run.stdout.read1()
+    # Unlike a pipe, this keeps the writes apart however late they are read.
+    ours, stdout = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with ours, subprocess.Popen(words, stdout=stdout) as run:
+        stdout.close()
+        first = ours.recv(1 << 16)
         run.kill()
     assert 0 < len(first) < 1000
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import torch
 from checkpoints import assert_same_tensors, read_tensors, resave
-from harness import command, spillway
+from harness import command, peak_memory, spillway
 from tiny_models import TINY_MODELS, load_reference
 
 
@@ -81,15 +81,6 @@ def test_a_killed_conversion_looks_like_no_model_and_can_be_repeated(tiny_model,
     spillway("convert", folder, "--output", output)
     assert len(read_tensors(output)["transformer.wte.weight"]) == 300_000
     assert not list(output.glob(".*"))
-
-
-def peak_memory(*args):
-    """In bytes. A child's count starts from its parent's, so a small shell stands between."""
-    script = '"$@" & while grep VmHWM /proc/$!/status; do sleep 0.02; done 2>/dev/null; wait $!'
-    done = subprocess.run(
-        ["sh", "-c", script, "sh", *command(*args)], capture_output=True, check=True
-    )
-    return 1024 * max(int(line.split()[1]) for line in done.stdout.splitlines())
 
 
 def test_memory_does_not_grow_with_a_tensor(tiny_model, tmp_path):

@@ -1,16 +1,18 @@
 """OpenAI's files and batches, through the `openai` package."""
 
+import contextlib
 import json
 import random
 import shutil
 import signal
-import threading
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
+from gates import ROWS_BEFORE_INPUT_GATE
 from harness import plan, spillway, write_json
-from serving import serve
+from serving import ENDLESS, serve
 
 from bench.server import wait_for
 
@@ -40,6 +42,13 @@ def ended(server, batch):
 
 def under_way(server, batch, beyond=0):
     return until(server, batch, lambda now: now.request_counts.completed > beyond)
+
+
+def committed_rows(state_dir):
+    """Of the one batch of a server that has ended."""
+    [path] = state_dir.rglob("*.job")
+    with contextlib.closing(sqlite3.connect(path)) as job:
+        return job.execute("SELECT count(*) FROM finished").fetchone()[0]
 
 
 def lines(server, file_id):
@@ -93,73 +102,73 @@ def test_a_file_that_is_no_batch_fails_with_the_reason(server):
     assert "spillway-state" not in batch.errors.data[0].message
 
 
-def test_interactive_requests_overtake_a_batch_and_cancelling_keeps_finished_rows(server):
-    rows = bodies(50_000)
-    batch, queued = server.start_batch(rows), server.start_batch(rows[:1])
-    under_way(server, batch)
-    assert server.get("/status")["waiting"] > 0
-    server.complete("A", max_tokens=3)
-    assert server.openai.batches.cancel(queued.id).status == "cancelled"
-    with pytest.raises(openai.BadRequestError, match="unfinished batch"):
-        server.openai.files.delete(batch.input_file_id)
+def test_requests_are_answered_during_a_batch_and_cancelling_keeps_finished_rows(
+    tiny_model, input_gate, tmp_path
+):
+    rows = bodies(2 * ROWS_BEFORE_INPUT_GATE, tokens=2)
+    with serve(tiny_model("qwen2"), tmp_path, env=input_gate.env) as server:
+        with server.stalled():
+            batch, queued = server.start_batch(rows), server.start_batch(rows[:1])
+            wait_for(lambda: server.get("/status")["waiting"] > 0)
+        server.complete("A", max_tokens=3)
+        input_gate.wait_for(server.process)
+        assert server.openai.batches.cancel(queued.id).status == "cancelled"
+        with pytest.raises(openai.BadRequestError, match="unfinished batch"):
+            server.openai.files.delete(batch.input_file_id)
 
-    assert server.openai.batches.cancel(batch.id).status == "cancelling"
-    batch = ended(server, batch)
-    answers = texts(server, batch)
-    assert batch.status == "cancelled"
-    assert 0 < len(answers) == batch.request_counts.completed < len(rows)
-    assert answers[-1][1] == server.complete(**rows[answers[-1][0]])
+        assert server.openai.batches.cancel(batch.id).status == "cancelling"
+        input_gate.open()
+        batch = ended(server, batch)
+        answers = texts(server, batch)
+        assert batch.status == "cancelled"
+        assert 0 < len(answers) == batch.request_counts.completed < len(rows)
+        assert answers[-1][1] == server.complete(**rows[answers[-1][0]])
 
 
-def test_a_full_queue_of_interactive_requests_does_not_starve_a_batch(tiny_model, tmp_path):
-    over = threading.Event()
-
-    def flood(seed):
-        draw = random.Random(seed)
-        while not over.is_set():
-            server.complete([draw.choices(range(400), k=200) for _ in range(50)], max_tokens=4)
-
-    # The cache holds fewer prompts than one of the six clients sends, so most always wait.
+def test_a_backlog_of_interactive_requests_does_not_starve_a_batch(tiny_model, tmp_path):
     with (
+        ThreadPoolExecutor() as pool,
         serve(tiny_model("qwen2"), tmp_path, "--max-memory", "cpu=10MiB", ranks=1) as server,
-        ThreadPoolExecutor(6) as pool,
     ):
-        assert server.get("/status")["cache_tokens"] < 50 * 200
-        floods = [pool.submit(flood, seed) for seed in range(6)]
-        try:
-            wait_for(lambda: server.get("/status")["waiting"] > 200)
-            assert ended(server, server.start_batch(bodies(20, tokens=4))).status == "completed"
-            assert not any(each.done() for each in floods)
-        finally:
-            over.set()
+        backlog = pool.submit(server.http.post, "/v1/completions", json=ENDLESS)
+        wait_for(lambda: server.get("/status")["running"])
+        assert ended(server, server.start_batch(bodies(20, tokens=4))).status == "completed"
+        assert server.get("/status")["waiting"] > 200 and not backlog.done()
 
 
-def test_a_batch_outlives_the_server_with_each_row_once(tiny_model, tmp_path):
-    model, rows = tiny_model("qwen2"), bodies(3000, tokens=16)
-    with serve(model, tmp_path) as server:
+def test_a_batch_outlives_the_server_with_each_row_once(tiny_model, input_gate, tmp_path):
+    model, count = tiny_model("qwen2"), 2 * ROWS_BEFORE_INPUT_GATE + 5000
+    rows = bodies(count, tokens=2)
+    with serve(model, tmp_path, env=input_gate.env) as server:
         batch = server.start_batch(rows)
-        seen = under_way(server, batch).request_counts.completed
-    assert seen < len(rows)
+        input_gate.wait_for(server.process)
+        seen = server.openai.batches.retrieve(batch.id).request_counts.completed
+    assert 0 < seen == committed_rows(tmp_path) < count
 
     other = ("serve", tiny_model("llama"), "--port", 0, "--state-dir", tmp_path)
     assert "unfinished batches" in spillway(*other, status=2).stderr
 
-    with serve(model, tmp_path, ranks=1) as server:
-        under_way(server, batch, beyond=seen)
+    input_gate.close()
+    with serve(model, tmp_path, ranks=1, env=input_gate.env) as server:
+        input_gate.wait_for(server.process)
         server.process.send_signal(signal.SIGTERM)
+        wait_for(lambda: server.get("/health")["status"] == "draining")
+        input_gate.open()
         assert server.process.wait(60) == 75
+    left = count - committed_rows(tmp_path)
+    assert 0 < left < count - seen
 
     with serve(model, tmp_path) as server:
         batch = ended(server, batch)
-        assert batch.request_counts.to_dict() == {"total": 3000, "completed": 3000, "failed": 0}
-        assert server.get("/status")["generated_tokens"] <= (len(rows) - seen) * 16
+        assert batch.request_counts.to_dict() == {"total": count, "completed": count, "failed": 0}
+        assert server.get("/status")["generated_tokens"] == left * 2
         assert len(list(server.openai.files.list())) == 2
         answers = texts(server, batch)
-        assert [index for index, _ in answers] == list(range(len(rows)))
-        assert all(text == server.complete(**rows[i]) for i, text in answers[::50])
+        assert [index for index, _ in answers] == list(range(count))
+        assert all(text == server.complete(**rows[i]) for i, text in answers[::500])
 
 
-def test_a_resumed_batch_keeps_its_settings_its_cuts_and_its_rows(tiny_model, tmp_path):
+def test_a_resumed_batch_keeps_its_settings_its_cuts_and_its_rows(tiny_model, input_gate, tmp_path):
     model, state = shutil.copytree(tiny_model("qwen2"), tmp_path / "model"), tmp_path / "state"
     saved = plan(model, "--dtype", "float32")
 
@@ -170,8 +179,8 @@ def test_a_resumed_batch_keeps_its_settings_its_cuts_and_its_rows(tiny_model, tm
     def refusal(*args):
         return spillway("serve", model, "--port", 0, "--state-dir", state, *args, status=2).stderr
 
-    with serve(model, state, *with_cache(100), ranks=1) as server:
-        batch = server.start_batch(bodies(20_000, tokens=200))
+    with serve(model, state, *with_cache(100), ranks=1, env=input_gate.env) as server:
+        batch = server.start_batch(bodies(2 * ROWS_BEFORE_INPUT_GATE, tokens=200))
         under_way(server, batch)
 
     assert "need 100 tokens in the cache" in refusal(*with_cache(80))
@@ -180,9 +189,9 @@ def test_a_resumed_batch_keeps_its_settings_its_cuts_and_its_rows(tiny_model, tm
     assert "added_tokens.json changed" in refusal(*with_cache(100))
     added.unlink()
 
-    with serve(model, state, *with_cache(400), ranks=1) as server:
-        resumed = under_way(server, batch).request_counts.completed
-        seen = under_way(server, batch, beyond=resumed).request_counts.completed
+    before = committed_rows(state)
+    with serve(model, state, *with_cache(400), ranks=1, env=input_gate.env) as server:
+        seen = under_way(server, batch, beyond=before).request_counts.completed
 
     # Without its input the batch cannot go on, but cancelling still yields what it finished.
     for path in state.rglob(f"{batch.input_file_id}*"):

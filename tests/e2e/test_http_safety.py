@@ -14,10 +14,11 @@ import httpx
 import openai
 import pytest
 from harness import spillway
-from serving import TestedServer, serve
+from serving import ENDLESS, TestedServer, serve
 
 from bench.server import wait_for
 
+LIMITS = "--max-concurrency", 4, "--max-context", 128
 LONG = {"prompt": "A", "max_tokens": 100, "ignore_eos": True}
 
 
@@ -28,7 +29,7 @@ def state(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(tiny_model, state):
-    with serve(tiny_model("qwen2"), state, "--max-concurrency", 4, "--max-context", 128) as server:
+    with serve(tiny_model("qwen2"), state, *LIMITS) as server:
         yield server
 
 
@@ -127,10 +128,11 @@ def test_a_full_queue_gets_429_and_clients_that_leave_free_it(server):
             client.close()
         left = 'route="/v1/completions",status="499"} 4'
         wait_for(lambda: left in server.http.get("/metrics").text)
-    await_requests(server, 0)
+        await_requests(server, 0)
     wait_for(lambda: server.get("/status")["cache_tokens_used"] == 0)
     assert server.get("/status")["generated_tokens"] - before <= 4 * 2
-    assert server.complete(["A"] * 4, max_tokens=1) is not None
+    whole_queue = {"prompt": ["A"] * 4, "max_tokens": 1}
+    wait_for(lambda: server.http.post("/v1/completions", json=whole_queue).is_success)
 
 
 def test_prompts_stay_out_of_the_log(server):
@@ -141,23 +143,25 @@ def test_prompts_stay_out_of_the_log(server):
     assert "confidential" not in server.log() + server.http.get("/metrics").text
 
 
-def test_schemathesis_finds_no_server_error(server, tmp_path):
+def test_schemathesis_finds_no_server_error(tiny_model, tmp_path):
     examples = os.environ.get("SPILLWAY_API_EXAMPLES")  # set it for the long run
     phases = "examples,coverage,fuzzing,stateful" if examples else "examples,fuzzing"
     checks = "not_a_server_error,response_schema_conformance,content_type_conformance"
     options = ["--checks", checks, "--max-examples", examples or "10", "--seed", "1", "--no-color"]
     options += ["--phases", phases, "--suppress-health-check", "all"]
-    run = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
-    done = subprocess.run([*run, *options], cwd=tmp_path, capture_output=True, text=True)
-    print(done.stdout[-3000:])
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert 'status="5' not in server.http.get("/metrics").text
+    with serve(tiny_model("qwen2"), tmp_path / "state", *LIMITS) as server:
+        run = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
+        done = subprocess.run([*run, *options], cwd=tmp_path, capture_output=True, text=True)
+        print(done.stdout[-3000:])
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert 'status="5' not in server.http.get("/metrics").text
 
 
 def test_health_answers_while_the_model_downloads(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent_hub:
         env = {"HF_ENDPOINT": f"http://127.0.0.1:{silent_hub.getsockname()[1]}"}
         env |= {"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0", "no_proxy": "127.0.0.1"}
+        env |= {"HF_HUB_DOWNLOAD_TIMEOUT": "3600"}
         with TestedServer("some/model", tmp_path / "state", env=env) as server:
             for path in ("/health", "/ping"):
                 reply = server.http.get(path)
@@ -179,17 +183,20 @@ def test_sigusr1_finishes_the_requests_under_way(tiny_model, tmp_path):
         assert server.process.wait(60) == 75
 
 
-def test_a_silent_rank_is_named_to_clients_and_ends_the_server(tiny_model, tmp_path):
-    env = {"SPILLWAY_RANK_TIMEOUT": "7"}
-    with (
-        ThreadPoolExecutor() as pool,
-        serve(tiny_model("qwen2"), tmp_path, env=env) as server,
-        server.stalled(),
-    ):
-        reply = pool.submit(server.http.post, "/v1/completions", json=LONG)
+def test_health_is_degraded_for_as_long_as_a_rank_is_silent(server):
+    with server.stalled():
         wait_for(lambda: server.get("/health")["ranks"][1]["status"] == "silent")
         assert server.http.get("/ping").status_code == 503
-        assert reply.result().status_code == 500 and "rank 1" in reply.result().text
-        assert server.process.wait(60) != 0
+    wait_for(lambda: server.http.get("/ping").is_success)
+
+
+def test_a_silent_rank_is_named_to_clients_and_ends_the_server(tiny_model, tmp_path):
+    env = {"SPILLWAY_RANK_TIMEOUT": "3"}
+    with ThreadPoolExecutor() as pool, serve(tiny_model("qwen2"), tmp_path, env=env) as server:
+        reply = pool.submit(server.http.post, "/v1/completions", json=ENDLESS)
+        wait_for(lambda: server.get("/status")["running"])
+        with server.stalled():
+            assert reply.result().status_code == 500 and "rank 1" in reply.result().text
+            assert server.process.wait(60) != 0
         with pytest.raises(httpx.TransportError):
             server.http.get("/health")

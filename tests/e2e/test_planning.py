@@ -4,12 +4,11 @@ import json
 import os
 import re
 import subprocess
-import sys
 
 import pytest
 import torch
 import transformers
-from harness import batch, command, plan, spillway, write_json, write_jsonl
+from harness import batch, command, peak_memory, plan, spillway, write_json, write_jsonl
 from safetensors.torch import save_file
 
 MIB = 1 << 20
@@ -38,26 +37,18 @@ def medium(tmp_path_factory):
     return folder
 
 
-def peak_memory(model, rows, folder, *options):
-    """Through a small parent, because a child's peak starts at its parent's size."""
-    job = command("batch", model, "--input", write_jsonl(folder / "in.jsonl", rows), *options)
-    script = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    job += ["--output", folder / "out.jsonl", "--overwrite", "--dtype", "float32"]
-    return 1024 * int(subprocess.check_output([sys.executable, "-c", script, *job]))
-
-
 @pytest.mark.parametrize("share", [0.25, 1.02])
 def test_memory_stays_in_budget_while_work_waits(share, medium, tiny_model, tmp_path):
-    libraries = peak_memory(
-        tiny_model("llama"), [ROW], tmp_path, "--max-memory", "cpu=12MiB", "--threads", 2
-    )
+    def peak_of(model, rows, budget):
+        files = "--input", write_jsonl(tmp_path / "in.jsonl", rows), "--output", tmp_path / "out"
+        options = "--overwrite", "--dtype", "float32", "--threads", 2, "--max-memory", budget
+        return peak_memory("batch", model, *files, *options, env={"XDG_CACHE_HOME": str(tmp_path)})
+
+    # The probes take memory, and run only until their results are cached.
+    libraries = min(peak_of(tiny_model("llama"), [ROW], "cpu=12MiB") for _ in range(2))
     budget = int(share * (medium / "model.safetensors").stat().st_size)
     rows = [ROW | {"prompt": [9 + row] * 200, "num_beams": 5} for row in range(8)]
-    peak = peak_memory(medium, rows, tmp_path, "--max-memory", f"cpu={budget}", "--threads", 2)
-    assert budget / 2 < peak - libraries <= budget
+    assert budget / 2 < peak_of(medium, rows, f"cpu={budget}") - libraries <= budget
 
 
 def test_every_budget_from_the_stated_minimum_up_gives_the_same_answer(medium, tmp_path):

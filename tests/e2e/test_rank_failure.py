@@ -9,7 +9,9 @@ import time
 
 import pytest
 from harness import SPILLWAY
-from long_job import Run, send, wait_until
+from long_job import Run, send
+
+from bench.server import wait_for
 
 TIMEOUT = 3
 
@@ -27,7 +29,7 @@ def stuck_run(model, folder):
         Run(words, {"SPILLWAY_RANK_TIMEOUT": str(TIMEOUT)}) as run,
     ):
         prompt.write(b"Hello")
-        wait_until(lambda: not select.select([prompt], [], [], 0)[0] or run.ended())
+        wait_for(lambda: not select.select([prompt], [], [], 0)[0] or run.ended())
         yield run, prompt.close
 
 

@@ -64,7 +64,7 @@ def test_drafts_change_no_answer(name, tiny_model, tmp_path):
     draft = ("--draft", with_noise(folder, tmp_path / "draft"))
     together, steps = run(folder, rows, tmp_path, *placement, *draft)
     assert together == expected
-    assert steps < TOKENS
+    assert steps < TOKENS  # whatever the clock says: the first guesses precede any timing
     spread = paged(folder, tmp_path, 2)
     assert run(folder, rows[:1], tmp_path, *spread, *draft, ranks=2)[0] == expected[:1]
 
