@@ -11,11 +11,12 @@ from pathlib import Path
 from bench import machine, report, results
 from bench.cases import CASES, Case
 from bench.checkpoints import random_safetensors
+from bench.console import BenchError
 from bench.contenders import Contender, Peer, Spillway
 from bench.contest import Rules, run_case
 from bench.results import Contest
 from bench.shapes import QWEN_05B, Shape
-from bench.store import GIB, BenchError, root
+from bench.store import GIB, root
 
 
 def parse_options() -> argparse.Namespace:

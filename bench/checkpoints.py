@@ -4,16 +4,18 @@ import argparse
 import json
 import math
 import os
-import sys
+import subprocess
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bench.console import run
+from bench.program import spillway
 from bench.shapes import SHAPES, Shape, Tensors
-from bench.store import BenchError, stored
+from bench.store import stored
 
 SHARD_BYTES = 5 * 10**9
 
@@ -72,8 +74,9 @@ def random_pickle(shape: Shape) -> Checkpoint:
 
 
 def from_hub(name: str) -> Checkpoint:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, utils
 
+    utils.disable_progress_bars()
     wanted = ["*.json", "*.safetensors", "*.model", "merges.txt"]
     folder = Path(snapshot_download(name, allow_patterns=wanted))
     tensors = {
@@ -83,6 +86,20 @@ def from_hub(name: str) -> Checkpoint:
     }
     config = json.loads((folder / "config.json").read_text())
     return Checkpoint(name.replace("/", "--"), folder, config, tensors)
+
+
+def in_bfloat16(checkpoint: Checkpoint) -> Checkpoint:
+    """So that no contender pages twice the bytes."""
+    size = 2 * count_numbers(checkpoint.tensors)
+    if sum(file.stat().st_size for file in checkpoint.weight_files()) < 1.5 * size:
+        return checkpoint
+
+    def fill(folder: Path) -> None:
+        convert = spillway("convert", checkpoint.folder, "--output", folder, "--dtype", "bfloat16")
+        subprocess.run(convert, check=True)
+
+    name = f"{checkpoint.name}-bfloat16"
+    return replace(checkpoint, name=name, folder=stored(name, size, fill))
 
 
 def _read_shapes(file: Path) -> Tensors:
@@ -164,17 +181,13 @@ def _write_shards(folder: Path, tensors: Tensors) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m bench.checkpoints", description=__doc__)
+    parser = argparse.ArgumentParser("./dev bench checkpoints", description=__doc__)
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("--layers", type=int, help="in place of the published number")
     options = parser.parse_args()
     shape = SHAPES[options.shape]
-    try:
-        checkpoint = random_safetensors(shape.with_layers(options.layers or shape.layers))
-    except BenchError as error:
-        sys.exit(f"bench: {error}")
-    print(checkpoint.folder)
+    print(random_safetensors(shape.with_layers(options.layers or shape.layers)).folder)
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

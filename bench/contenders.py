@@ -2,8 +2,6 @@
 
 import importlib.util
 import itertools
-import json
-import os
 import pickle
 import shutil
 import subprocess
@@ -14,16 +12,16 @@ from pathlib import Path
 from typing import Protocol
 
 from bench.checkpoints import Checkpoint, count_numbers
+from bench.console import BenchError, say
 from bench.machine import cores
 from bench.memory import evict
 from bench.peers import Conversion, Job
-from bench.store import GIB, REPOSITORY, BenchError, check_space, has_space, root, say, stored
+from bench.program import MPIRUN, Batch, flags, read_answers
+from bench.store import GIB, MIB, REPOSITORY, check_space, has_space, root, stored
 from bench.work import NUMBER_BYTES, Work, sizes_of
 
-BINARY = Path(os.environ.get("SPILLWAY_BINARY", REPOSITORY / "build" / "spillway"))
-
 # What the libraries of one rank may take beyond the budget.
-FIXED_FOOTPRINT = 400 << 20
+FIXED_FOOTPRINT = 400 * MIB
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,7 @@ class Trial:
         return self.work.prompts(self.checkpoint.config["vocab_size"])
 
     def check_answers(self) -> None:
-        rows = [json.loads(line) for line in self.output.read_text().splitlines()]
-        counts = [row["output"]["usage"]["completion_tokens"] for row in rows]
+        counts = [answer["usage"]["completion_tokens"] for answer in read_answers(self.output)]
         if counts != [self.work.answer_tokens] * self.work.requests:
             raise BenchError(f"it did other work than was asked: answers of {counts} tokens")
 
@@ -80,37 +77,36 @@ class Spillway:
     cold: bool = False  # it starts with an empty offload folder
 
     def launches(self, trial: Trial) -> list[Launch]:
-        source = trial.scratch / "in.jsonl"
-        source.write_text("".join(json.dumps({"prompt": ids}) + "\n" for ids in trial.prompts()))
-        ranks, offload = len(self.shares), self.offload or trial.scratch / "offload"
-        command: list[object] = ["taskset", "-c", ",".join(map(str, cores()[: self.core_count]))]
-        if ranks > 1:
-            command += ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-        for share in self.shares:
-            rank = [*self._rank(trial, source), "--offload-dir", offload, *self.options]
-            rank += ["--quantize", "int8"] if self.quantized else []
-            if trial.budget:
-                rank += ["--max-memory", f"cpu={int(share * trial.budget)}"]
-            command += rank if ranks == 1 else ["-np", 1, *rank, ":"]
-        words = [str(word) for word in (command[:-1] if ranks > 1 else command)]
-        allowed = trial.budget + ranks * FIXED_FOOTPRINT if trial.budget else None
+        batch = Batch(({"prompt": ids} for ids in trial.prompts()), trial.scratch)
+        offload = self.offload or trial.scratch / "offload"
+        options = [
+            *("--dtype", "bfloat16", "--offload-dir", offload, *self.options),
+            *("--speculate", "off"),  # random weights repeat themselves, which flatters guesses
+            *(("--quantize", "int8") if self.quantized else ()),
+            *flags(trial.work.fields()),
+        ]
+        command = self._launch(batch.command(trial.checkpoint.folder, *options), trial.budget)
+        allowed = trial.budget and trial.budget + len(self.shares) * FIXED_FOOTPRINT
 
         def reset() -> None:
             if self.cold:
                 shutil.rmtree(offload, ignore_errors=True)
             evict(path for path in offload.rglob("*") if path.is_file())
 
-        return [Launch(words, trial.checkpoint.weight_files(), memory_allowed=allowed, reset=reset)]
-
-    @staticmethod
-    def _rank(trial: Trial, source: Path) -> list[object]:
         return [
-            *(BINARY, "batch", trial.checkpoint.folder, "--dtype", "bfloat16"),
-            *("--input", source, "--output", trial.output, "--overwrite"),
-            *("--speculate", "off"),  # random weights repeat themselves, which flatters guesses
-            *("--max-tokens", trial.work.answer_tokens, "--min-tokens", trial.work.answer_tokens),
-            *("--num-beams", trial.work.beams, "--temperature", 0, "--no-repeat-ngram-size", 0),
+            Launch(command, trial.checkpoint.weight_files(), memory_allowed=allowed, reset=reset)
         ]
+
+    def _launch(self, command: list[str], budget: int | None) -> list[str]:
+        pinned = ["taskset", "-c", ",".join(map(str, cores()[: self.core_count]))]
+        ranks = [
+            [*command, "--max-memory", f"cpu={int(share * budget)}"] if budget else command
+            for share in self.shares
+        ]
+        if len(ranks) == 1:
+            return pinned + ranks[0]
+        programs = [word for rank in ranks for word in (":", "-np", "1", *rank)]
+        return [*pinned, *MPIRUN, "--bind-to", "none", *programs[1:]]
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 from bench import checkpoints, memory
 from bench.cases import Case
+from bench.console import BenchError, say
 from bench.contenders import Contender, Launch, Trial
 from bench.machine import Bystanders, Ceilings, disk_speed
 from bench.results import Contest, Result
-from bench.store import GIB, BenchError, say, scratch_folder
+from bench.store import GIB, scratch_folder
 from bench.timing import time_command
 from bench.work import floor_of
 

@@ -19,9 +19,11 @@ from pathlib import Path
 from typing import Any
 
 from bench.checkpoints import Checkpoint, random_safetensors
-from bench.contenders import BINARY, Trial
+from bench.console import BenchError
+from bench.contenders import Trial
+from bench.program import BINARY
 from bench.shapes import LLAMA_13B, M2M100_12B, Shape
-from bench.store import GIB, BenchError
+from bench.store import GIB
 from bench.work import NUMBER_BYTES, Work, sizes_of
 
 PEER_BATCHES = (16, 64, 256, 512, 1024, 2048)

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.checkpoints import random_safetensors
+from bench.console import BenchError
 from bench.shapes import Shape
-from bench.store import BenchError, root
+from bench.store import root
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 SPILLWAY = os.environ.get("SPILLWAY_BINARY", str(REPOSITORY / "build" / "spillway"))

@@ -13,7 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.store import GIB, REPOSITORY, say
+from bench.console import say
+from bench.store import GIB, REPOSITORY
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from bench.store import GIB, BenchError
+from bench.console import BenchError
+from bench.store import GIB
 
-# Beyond a budget, for libraries and the system.
-HEADROOM = GIB
+MAP_LOCKED = 0x2000
 
 
 def _field(file: str, name: str) -> int:
@@ -19,18 +19,21 @@ def _field(file: str, name: str) -> int:
 
 
 @contextlib.contextmanager
-def only_available(budget: int) -> Iterator[None]:
-    """Holds all of the machine's memory as ballast but the budget and the headroom."""
-    available, size = _field("/proc/meminfo", "MemAvailable"), budget + HEADROOM
+def only_available(budget: int, headroom: int = GIB) -> Iterator[None]:
+    """Holds all of the machine's memory as ballast but the budget, and headroom for libraries."""
+    available, size = _field("/proc/meminfo", "MemAvailable"), budget + headroom
     if available <= size:
         raise BenchError(f"this needs {size / GIB:.1f} GiB, and {available / GIB:.1f} are free")
-    # With swap, only locked pages stay out of the contenders' reach.
-    map_locked = 0x2000 if _field("/proc/meminfo", "SwapTotal") else 0
-    try:
-        ballast = mmap.mmap(-1, available - size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE | map_locked)
-    except OSError as error:
-        raise BenchError(f"cannot hold memory ({error}); raise `ulimit -l` or swapoff") from error
-    with ballast:
+    with open(os.memfd_create("ballast"), "rb") as ballast, contextlib.ExitStack() as locked:
+        try:
+            # Unlike a mapping's, these pages are not cleared, which is slow in a virtual machine.
+            os.posix_fallocate(ballast.fileno(), 0, available - size)
+            if _field("/proc/meminfo", "SwapTotal"):
+                locked.enter_context(mmap.mmap(ballast.fileno(), 0, mmap.MAP_SHARED | MAP_LOCKED))
+        except OSError as error:
+            raise BenchError(
+                f"cannot hold memory ({error}); raise `ulimit -l` or swapoff"
+            ) from error
         yield
 
 

@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.checkpoints import random_safetensors
+from bench.console import BenchError
 from bench.contenders import Spillway, Trial
 from bench.shapes import SHAPES, Shape
-from bench.store import BenchError, root
+from bench.store import root
 from bench.timing import time_command
 from bench.work import Work
 

@@ -18,7 +18,7 @@ import torch
 import transformers
 from sacrebleu import corpus_chrf
 
-from bench.contenders import BINARY
+from bench.program import BINARY
 
 DECODERS = ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
 TRANSLATORS = ("google-t5/t5-small",)

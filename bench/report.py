@@ -1,29 +1,23 @@
 """A contest as a Markdown table."""
 
 from bench.cases import Case, Subject
+from bench.console import against, markdown
 from bench.contenders import Contender
 from bench.results import Contest, Result
 from bench.store import GIB
-from bench.tables import markdown
-
-
-def _against(value: float, target: float | None, style: str) -> str:
-    if target is None:
-        return format(value, style)
-    return f"{value:{style}} (target {target:{style}}: {'met' if value >= target else 'MISSED'})"
 
 
 def _share(case: Case, contest: Contest, contender: Contender, seconds: float) -> str:
     floor = contest.int8_floor if contender.quantized else contest.floor
     target = next((it.share for it in case.subjects if it.spillway == contender), None)
-    return "" if case.from_launch else _against(floor.seconds / seconds, target, ".0%")
+    return "" if case.from_launch else against(floor.seconds / seconds, target, ".0%")
 
 
 def _ratio(contest: Contest, subject: Subject, rival: Contender, seconds: float) -> str:
     own = contest.seconds(subject.spillway.name)
     if not own or rival == subject.spillway:
         return ""
-    return _against(seconds / own, subject.ratios.get(rival.name), ".2f")
+    return against(seconds / own, subject.ratios.get(rival.name), ".2f")
 
 
 def _row(case: Case, contest: Contest, result: Result) -> list[str]:

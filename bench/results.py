@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from bench import machine
+from bench.console import BenchError
 from bench.machine import Ceilings
-from bench.store import BenchError
 from bench.work import Floor
 
 VERSION = 2

@@ -15,6 +15,7 @@ class Shape:
     feed_forward: int
     heads: int
     vocabulary: int
+    positions: int = 2048
 
     def with_layers(self, layers: int) -> "Shape":
         if layers == self.layers:
@@ -22,7 +23,7 @@ class Shape:
         return replace(self, name=f"{self.name}-{layers}-layers", layers=layers)
 
     def shrunken(self) -> "Shape":
-        return Shape(f"{self.family}-tiny", self.family, 6, 512, 2048, 8, 8000)
+        return Shape(f"{self.family}-tiny", self.family, 6, 512, 2048, 8, 8000, self.positions)
 
     def config(self) -> dict[str, Any]:
         common = {"model_type": self.family, "vocab_size": self.vocabulary, "eos_token_id": 2}
@@ -38,7 +39,7 @@ class Shape:
                 "encoder_attention_heads": self.heads,
                 "decoder_attention_heads": self.heads,
                 "activation_function": "relu",
-                "max_position_embeddings": 1024,
+                "max_position_embeddings": self.positions,
                 "scale_embedding": True,
                 "bos_token_id": 0,
                 "pad_token_id": 1,
@@ -55,7 +56,7 @@ class Shape:
             "hidden_act": "silu",
             "rms_norm_eps": 1e-6,
             "rope_theta": 1e6 if qwen else 1e4,
-            "max_position_embeddings": 32768 if qwen else 2048,
+            "max_position_embeddings": self.positions,
             "tie_word_embeddings": qwen,
         }
 
@@ -102,9 +103,9 @@ def _module(name: str, *dims: int, bias: bool = False) -> Tensors:
     return {f"{name}.weight": dims} | ({f"{name}.bias": dims[:1]} if bias else {})
 
 
-M2M100_12B = Shape("m2m100-12b", "m2m_100", 24, 4096, 16384, 16, 128112)
-M2M100_418M = Shape("m2m100-418m", "m2m_100", 12, 1024, 4096, 16, 128112)
+M2M100_12B = Shape("m2m100-12b", "m2m_100", 24, 4096, 16384, 16, 128112, 1024)
+M2M100_418M = Shape("m2m100-418m", "m2m_100", 12, 1024, 4096, 16, 128112, 1024)
 LLAMA_13B = Shape("llama-13b", "llama", 40, 5120, 13824, 40, 32000)
-QWEN_05B = Shape("qwen1.5-0.5b", "qwen2", 24, 1024, 2816, 16, 151936)
+QWEN_05B = Shape("qwen1.5-0.5b", "qwen2", 24, 1024, 2816, 16, 151936, 32768)
 
 SHAPES = {shape.name: shape for shape in (M2M100_12B, M2M100_418M, LLAMA_13B, QWEN_05B)}

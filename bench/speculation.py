@@ -1,130 +1,178 @@
-"""Times one request with half of a real model paged: speculating, plain, and with accelerate.
+"""What speculation gains on real models with half their weights paged, and costs where it cannot.
 
-python -m bench.speculation [--models NAME ...] [--prompts N] [--tokens N] [--accelerate]
+Every contender has the same real memory. It fails if speculation changes an answer.
 """
 
 import argparse
-import json
-import sys
-import tempfile
-from dataclasses import asdict, dataclass
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from bench import checkpoints, memory
-from bench.contenders import BINARY
-from bench.machine import cores
+from bench.checkpoints import Checkpoint
+from bench.console import BenchError, against, chosen, markdown, run, say
+from bench.contenders import ACCELERATE
+from bench.machine import cores, describe
 from bench.peers import Job
-from bench.store import BenchError, root
-from bench.timing import time_command
+from bench.program import Batch, Row
+from bench.prompts import ARTICLES, QUESTIONS
+from bench.shapes import Shape
+from bench.store import MIB, scratch_folder
+from bench.timing import Timing, time_command
 from bench.work import NUMBER_BYTES
 
-QUESTIONS = [
-    "Explain to a child why the sea is salty.",
-    "Write a Python function that merges two sorted lists.",
-    "Draft a short letter asking a landlord to mend the heating.",
-]
-ARTICLES = [
-    "A ferry carrying 212 passengers ran aground near the island's harbour on Friday after its "
-    "steering failed in thick fog. Nobody was hurt, and lifeboats took everyone ashore within two "
-    "hours. The operator said that the ship had been inspected in March and that sailings would be "
-    "suspended until divers had examined the hull. Hotel owners fear a quiet start to the summer.",
-    "Researchers have bred a wheat that needs a third less water, the agriculture ministry said. "
-    "Trials on forty farms over three dry summers gave harvests equal to those of irrigated "
-    "fields. Seed will go on sale in two years, although millers want more tests of how the flour "
-    "bakes, and some farmers doubt that they can afford it without a subsidy.",
-    "The city's last typewriter shop will close in June after 71 years. Its owner, who learned the "
-    "trade from her father, said that students had lately become her best customers, but that "
-    "spare parts were now impossible to find. Her 400 machines will go to a museum of printing.",
-]
-ROWS: dict[str, list[dict[str, Any]]] = {
-    "HuggingFaceTB/SmolLM2-1.7B-Instruct": [
-        {"messages": [{"role": "user", "content": question}]} for question in QUESTIONS
-    ],
-    "facebook/bart-large-cnn": [{"prompt": article} for article in ARTICLES],
-    "google/flan-t5-base": [{"prompt": f"Translate to German: {text}"} for text in ARTICLES],
-}
+DECODER, SMALL_DECODER = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("1.7B", "135M"))
+SUMMARISER, TRANSLATOR = "facebook/bart-large-cnn", "google/flan-t5-base"
+# Random weights with the decoders' number of tokens.
+USELESS_DRAFT = Shape("useless-draft", "llama", 2, 128, 512, 2, 49152, positions=8192)
+
+CHATS = [{"messages": [{"role": "user", "content": question}]} for question in QUESTIONS]
+SUMMARIES = [{"prompt": article} for article in ARTICLES]
+TRANSLATIONS = [{"prompt": f"Translate to German: {article}"} for article in ARTICLES]
+LONG_CHAT = CHATS[0] | {"max_tokens": 400, "ignore_eos": True, "temperature": 1, "seed": 1}
+# So hot that hardly any token follows another twice.
+BABBLE = LONG_CHAT | {"temperature": 5, "top_k": 0, "top_p": 1}
+
+# What Python, PyTorch and transformers occupy. The usual GiB would cache a small model whole.
+HEADROOM = 640 * MIB
+COLUMNS = ["scene", "tokens", "contender", "time", "loading", "read a token", "over speculating"]
 
 
 @dataclass(frozen=True)
-class Setting:
-    checkpoint: checkpoints.Checkpoint
-    scratch: Path
+class Scene:
+    name: str
+    model: str
+    rows: list[Row]  # each is a job of its own, greedy unless it says otherwise
+    draft: str | Shape | None = None
+    paged: bool = True
+    accelerate: float | None = None  # it runs only with a target: its time over ours
+    plain: float | None = None  # the same for `--speculate off`
+    repeats: int = 1  # turn about; the fastest counts
 
-    @property
-    def budget(self) -> int:
-        return NUMBER_BYTES * checkpoints.count_numbers(self.checkpoint.tensors) // 2
 
-    @property
-    def output(self) -> Path:
-        return self.scratch / "out.jsonl"
+FUTILE: dict[str, Any] = {"plain": 1 / 1.03, "repeats": 5}
+SCENES = [
+    Scene("decoder", DECODER, CHATS, plain=2.5, accelerate=4),
+    Scene("summariser", SUMMARISER, SUMMARIES, plain=2.5, accelerate=4),
+    Scene("seeded", DECODER, [CHATS[0] | {"temperature": 0.7, "seed": 1}]),
+    Scene("draft-decoder", DECODER, CHATS[:1], draft=SMALL_DECODER),
+    Scene("draft-translator", TRANSLATOR, TRANSLATIONS[:1], draft="google/flan-t5-small"),
+    Scene("futile-babble", SMALL_DECODER, [BABBLE], paged=False, **FUTILE),
+    Scene("futile-draft", SMALL_DECODER, [LONG_CHAT], USELESS_DRAFT, paged=False, **FUTILE),
+    Scene("futile-beams", SUMMARISER, [SUMMARIES[0] | {"num_beams": 4}], **FUTILE),
+]
 
-    def seconds(self, command: list[object]) -> float:
-        memory.evict(self.checkpoint.weight_files())
-        return time_command([str(word) for word in command], self.output).working
 
-    def spillway(self, row: dict[str, Any], *options: str) -> tuple[float, dict[str, Any]]:
-        source = self.scratch / "in.jsonl"
-        source.write_text(json.dumps(row | {"num_beams": 1, "return_token_ids": True}))
-        seconds = self.seconds(
-            [
-                *(BINARY, "batch", self.checkpoint.folder, "--dtype", "bfloat16", *options),
-                *("--input", source, "--output", self.output, "--overwrite"),
-                *("--max-memory", f"cpu={self.budget}", "--offload-dir", self.scratch / "offload"),
-            ]
-        )
-        return seconds, json.loads(self.output.read_text())["output"]
+def _hub_or_random(model: str | Shape) -> Checkpoint:
+    if isinstance(model, Shape):
+        return checkpoints.random_safetensors(model)
+    return checkpoints.in_bfloat16(checkpoints.from_hub(model))
 
-    def accelerate(self, answer: dict[str, Any]) -> float:
+
+class Stage:
+    """Runs the contenders of one scene, each from a cold cache if the model is paged."""
+
+    def __init__(self, scene: Scene, scratch: Path) -> None:
+        self._scene, self._scratch = scene, scratch
+        self._model = _hub_or_random(scene.model)
+        self._draft = ("--draft", _hub_or_random(scene.draft).folder) if scene.draft else ()
+        self._budget = NUMBER_BYTES * checkpoints.count_numbers(self._model.tensors) // 2
+
+    @contextlib.contextmanager
+    def memory_held(self) -> Iterator[None]:
+        with contextlib.ExitStack() as held:
+            if self._scene.paged:
+                held.enter_context(memory.only_available(self._budget, HEADROOM))
+            yield
+
+    def _settle_cache(self) -> None:
+        (memory.evict if self._scene.paged else memory.preload)(self._model.weight_files())
+
+    def spillway(self, row: Row, speculating: bool) -> tuple[Row, Timing]:
+        options: list[object] = ["--dtype", "bfloat16", "--offload-dir", self._scratch / "offload"]
+        options += self._draft if speculating else ("--speculate", "off")
+        options += ["--max-memory", f"cpu={self._budget}"] if self._scene.paged else []
+        self._settle_cache()
+        (answer,), timing = Batch([row], self._scratch).run(self._model.folder, *options)
+        return answer, timing
+
+    def accelerate(self, answer: Row) -> Timing:
+        """The same prompt, and as many tokens. Its whole budget holds weights."""
         job = Job(
-            model=str(self.checkpoint.folder),
-            prompts=[answer["prompt_token_ids"]],
-            answer_tokens=len(answer["token_ids"]),
-            beams=1,
-            batch_size=1,
-            mode="",
+            self._model.folder,
+            [answer["prompt_token_ids"]],
+            len(answer["token_ids"]),
             threads=len(cores()),
-            weight_budget=self.budget,
-            output=str(self.output),
+            output=self._scratch / "peer.jsonl",
+            weight_budget=self._budget,
         )
-        job_file = self.scratch / "job.json"
-        job_file.write_text(json.dumps(asdict(job)))
-        peer = [sys.executable, "-m", "bench.peers.with_transformers", "run", job_file]
-        with memory.only_available(self.budget):
-            return self.seconds([*peer])
+        self._settle_cache()
+        return time_command(ACCELERATE.command(job, self._scratch / "job"), job.output)
+
+    def compare(self, row: Row, with_peer: bool) -> tuple[int, dict[str, Timing]]:
+        """The length of the answer, and each contender's timing."""
+        ours, plain = [], []
+        for _ in range(self._scene.repeats):
+            plain.append(self.spillway(row, speculating=False))
+            ours.append(self.spillway(row, speculating=True))
+        answer = plain[0][0]
+        if any(other != answer for other, _ in ours):
+            raise BenchError(f"speculation changed an answer in the scene {self._scene.name}")
+        timings = {
+            name: min((timing for _, timing in runs), key=lambda timing: timing.working)
+            for name, runs in (("speculating", ours), ("--speculate off", plain))
+        }
+        if with_peer and self._scene.accelerate:
+            timings["accelerate"] = self.accelerate(answer)
+        return len(answer["token_ids"]), timings
 
 
-def compare(name: str, setting: Setting, options: argparse.Namespace) -> None:
-    tokens, plain, speculating, peer = 0, 0.0, 0.0, 0.0
-    drafts = ("--draft", options.draft) if options.draft else ()
-    for prompt in ROWS[name][: options.prompts]:
-        row = prompt | {"max_tokens": options.tokens, "temperature": options.temperature, "seed": 1}
-        seconds, expected = setting.spillway(row, "--speculate", "off")
-        plain += seconds
-        seconds, answer = setting.spillway(row, *drafts)
-        speculating += seconds
-        if answer != expected:
-            raise BenchError(f"speculation changed an answer of {name}")
-        tokens += len(answer["token_ids"])
-        peer += setting.accelerate(answer) if options.accelerate else 0
-    beside = [f"{time:.2f} s ({time / speculating:.2f}x)" if time else "" for time in (plain, peer)]
-    print(f"| {name} | {tokens} | {speculating:.2f} s | {' | '.join(beside)} |", flush=True)
+def rows_of(scene: Scene, results: list[tuple[int, dict[str, Timing]]]) -> Iterator[list[object]]:
+    tokens = sum(count for count, _ in results)
+    ours = sum(timings["speculating"].working for _, timings in results)
+    targets = {"--speculate off": scene.plain, "accelerate": scene.accelerate}
+    for name in results[0][1]:
+        runs = [timings[name] for _, timings in results]
+        seconds = sum(timing.working for timing in runs)
+        yield [
+            *(scene.name, tokens, name, f"{seconds:.2f} s"),
+            f"{min(timing.loading for timing in runs):.2f} s",
+            f"{sum(timing.disk_bytes for timing in runs) / tokens / MIB:.0f} MiB",
+            against(seconds / ours, targets[name], ".2f") if name in targets else "",
+        ]
+
+
+def play(scene: Scene, options: argparse.Namespace) -> Iterator[list[object]]:
+    say(f"{scene.name}: {scene.model}")
+    usual = {
+        "temperature": 0,
+        "num_beams": 1,
+        "max_tokens": options.tokens,
+        "return_token_ids": True,
+    }
+    with scratch_folder() as scratch:
+        stage = Stage(replace(scene, repeats=options.repeats or scene.repeats), scratch)
+        with stage.memory_held():
+            rows = scene.rows[: options.prompts]
+            results = [stage.compare(usual | row, not options.no_peer) for row in rows]
+    return rows_of(scene, results)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=ROWS, default=ROWS)
-    parser.add_argument("--prompts", type=int, default=3)
-    parser.add_argument("--tokens", type=int, default=96)
-    parser.add_argument("--temperature", type=float, default=0)
-    parser.add_argument("--draft", help="a smaller model, to draft in place of 4-bit copies")
-    parser.add_argument("--accelerate", action="store_true", help="holds the machine's memory")
+    scenes = {scene.name: scene for scene in SCENES}
+    parser = argparse.ArgumentParser("./dev bench speculation", description=__doc__)
+    add = parser.add_argument
+    add("scenes", nargs="*", metavar="SCENE", help=f"of {', '.join(scenes)}; all by default")
+    add("--prompts", type=int, metavar="N", help="at most so many in a scene")
+    add("--tokens", type=int, default=64, metavar="N", help="at most so many in an answer")
+    add("--repeats", type=int, metavar="N", help="in place of the scene's number")
+    add("--no-peer", action="store_true", help="leave accelerate out")
     options = parser.parse_args()
-    print("| model | tokens | speculating | --speculate off | accelerate |")
-    for name in options.models:
-        with tempfile.TemporaryDirectory(dir=root(), prefix="scratch-") as scratch:
-            compare(name, Setting(checkpoints.from_hub(name), Path(scratch)), options)
+    rows = [row for scene in chosen(scenes, options.scenes) for row in play(scene, options)]
+    print(describe(), markdown(COLUMNS, rows), "Speculation changed no answer.", sep="\n\n")
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

@@ -3,23 +3,16 @@
 import contextlib
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from bench.console import BenchError, say
+
 REPOSITORY = Path(__file__).resolve().parents[1]
-GIB = 1 << 30
+MIB, GIB = 1 << 20, 1 << 30
 SPARE_DISK = 4 * GIB
 VERSION = 1  # of what is stored
-
-
-class BenchError(Exception):
-    """Shown to the user without a traceback."""
-
-
-def say(message: str) -> None:
-    print(f"bench: {message}", file=sys.stderr, flush=True)
 
 
 def root() -> Path:

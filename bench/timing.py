@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from bench.console import BenchError
 from bench.memory import TreePeak
-from bench.store import REPOSITORY, BenchError
+from bench.store import REPOSITORY
 
 # What Spillway and the peers print once their weights are in place.
 LOADED = re.compile(r"^\w+: loaded\b")
@@ -21,15 +22,22 @@ class Timing:
     loading: float  # seconds from the launch
     working: float  # from then until the last write to the output
     peak_memory: int
+    disk_bytes: int  # that the whole machine read after the loading
 
 
-def _follow(log: IO[str]) -> tuple[float | None, list[str]]:
-    loaded, lines = None, []
+def _bytes_read() -> int:
+    counts = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())
+    return 1024 * int(counts["pgpgin"])
+
+
+def _follow(log: IO[str], start: float) -> tuple[float, int, list[str]]:
+    """When the weights were loaded, the bytes read since, and the whole log."""
+    loaded, read_before, lines = start, _bytes_read(), []
     for line in log:
         lines.append(line)
         if LOADED.match(line):
-            loaded = time.time()
-    return loaded, lines
+            loaded, read_before = time.time(), _bytes_read()
+    return loaded, _bytes_read() - read_before, lines
 
 
 def time_command(command: list[str], output: Path) -> Timing:
@@ -46,19 +54,18 @@ def time_command(command: list[str], output: Path) -> Timing:
     assert process.stdout
     peak = TreePeak(process.pid)
     with process, ThreadPoolExecutor(1) as reader:
-        following = reader.submit(_follow, process.stdout)
+        following = reader.submit(_follow, process.stdout, start)
         try:
             while process.poll() is None:
                 peak.sample()
                 time.sleep(0.05 if time.time() < start + 5 else 0.25)
         finally:
             process.terminate()
-        loaded, lines = following.result()
+        loaded, disk_bytes, lines = following.result()
     if process.returncode == -signal.SIGKILL:
         raise BenchError("killed, most likely for lack of memory")
     if process.returncode != 0:
         raise BenchError(f"exit status {process.returncode}\n{''.join(lines[-15:])}")
-    loaded = loaded or start
     # A file's time comes from a clock that lags by up to one tick of the kernel.
     finished = max(output.stat().st_mtime, loaded) + 0.004
-    return Timing(loaded - start, finished - loaded, peak.total())
+    return Timing(loaded - start, finished - loaded, peak.total(), disk_bytes)

@@ -25,6 +25,11 @@ class Work:
         lengths = f"{self.prompt_tokens} tokens in, {self.answer_tokens} out"
         return f"{self.requests} x {lengths}, {search}"
 
+    def fields(self) -> dict[str, float]:
+        """Of a request. They overrule whatever the checkpoint would do otherwise."""
+        length = {"min_tokens": self.answer_tokens, "max_tokens": self.answer_tokens}
+        return length | {"num_beams": self.beams, "temperature": 0, "no_repeat_ngram_size": 0}
+
     def prompts(self, vocabulary: int) -> list[list[int]]:
         """Token ids, clear of the special ones at either end of the vocabulary."""
         chance = random.Random(0)

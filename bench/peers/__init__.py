@@ -17,12 +17,12 @@ class Job:
     model: Path
     prompts: Batch  # longest first, so that batches need little padding
     answer_tokens: int
-    beams: int
-    batch_size: int
-    mode: str
     threads: int
-    weight_budget: int | None  # None if the model is to be in memory
     output: Path
+    beams: int = 1
+    batch_size: int = 1
+    mode: str = ""
+    weight_budget: int | None = None  # None if the model is to be in memory
     quantized: bool = False
 
 
@@ -44,7 +44,7 @@ def main(
     if isinstance(job, Conversion) and convert:
         return convert(job)
     generate = load(job)
-    if job.weight_budget is None and job.answer_tokens > 1:
+    if job.answer_tokens > 1:
         generate([job.prompts[0][:8]], 2)  # lazy loading and set-up do not count as work
     print("peer: loaded", file=sys.stderr, flush=True)
     with job.output.open("w") as output:
