@@ -39,9 +39,7 @@ class Trial:
         return self.work.prompts(self.checkpoint.config["vocab_size"])
 
     def check_answers(self) -> None:
-        counts = [answer["usage"]["completion_tokens"] for answer in read_answers(self.output)]
-        if counts != [self.work.answer_tokens] * self.work.requests:
-            raise BenchError(f"it did other work than was asked: answers of {counts} tokens")
+        self.work.check(read_answers(self.output))
 
 
 @dataclass(frozen=True)

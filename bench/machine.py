@@ -1,20 +1,21 @@
 """This machine's ceilings, measured with code that is not Spillway's."""
 
-import json
 import mmap
 import os
 import random
 import re
-import subprocess
-import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
+from typing import TypeVar
 
 from bench.console import say
-from bench.store import GIB, REPOSITORY
+from bench.store import GIB
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -41,20 +42,21 @@ def describe() -> str:
     return f"{name[1] if name else os.uname().machine}, {len(cores())} cores, {memory:.0f} GiB"
 
 
+def apart(function: Callable[..., T], *arguments: object) -> T:
+    """In a fresh process, so that PyTorch's memory and threads are gone afterwards."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def measure_ceilings(files: list[Path]) -> Ceilings:
     bystanders = Bystanders()
-    # In a process of its own, so that torch's memory and threads are gone before any timing.
-    probe = [sys.executable, "-m", "bench.machine"]
-    huge_pages = os.environ | {"THP_MEM_ALLOC_ENABLE": "1"}
-    flops, int8_ops, memory = json.loads(
-        subprocess.check_output(probe, cwd=REPOSITORY, env=huge_pages)
-    )
+    flops, int8_ops, memory = apart(_processor_speeds)
     if warning := bystanders.warning():
         say(f"the ceilings are too low: {warning}")
     return Ceilings(flops, int8_ops, memory, disk_speed(files))
 
 
-def _least_seconds(action: Callable[[], object], tries: int) -> float:
+def least_seconds(action: Callable[[], object], tries: int) -> float:
     def once() -> float:
         start = time.perf_counter()
         action()
@@ -65,6 +67,7 @@ def _least_seconds(action: Callable[[], object], tries: int) -> float:
 
 def _processor_speeds() -> tuple[float, float, float]:
     """oneDNN at its best: weights repacked beforehand and, for memory, too large to cache."""
+    os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # huge pages
     import torch
 
     torch.set_num_threads(len(cores()))
@@ -87,11 +90,11 @@ def _processor_speeds() -> tuple[float, float, float]:
         )
 
     def speed(product: Callable[[int, int], Callable[[], object]]) -> float:
-        seconds = min(_least_seconds(product(rows, 8192), 12) / rows for rows in (256, 512, 1024))
+        seconds = min(least_seconds(product(rows, 8192), 12) / rows for rows in (256, 512, 1024))
         return 2 * width * 8192 / seconds
 
-    one_row = _least_seconds(float_product(1, GIB // width // dtype.itemsize), 20)
-    plain_read = _least_seconds(torch.ones(GIB // 4).sum, 20)
+    one_row = least_seconds(float_product(1, GIB // width // dtype.itemsize), 20)
+    plain_read = least_seconds(torch.ones(GIB // 4).sum, 20)
     return speed(float_product), speed(int8_product), GIB / min(one_row, plain_read)
 
 
@@ -139,7 +142,3 @@ class Bystanders:
         return (
             f"other programs took {share:.0%} of the cores" if share > 0.05 and taken > 0.2 else ""
         )
-
-
-if __name__ == "__main__":
-    print(json.dumps(_processor_speeds()))

@@ -65,9 +65,10 @@ class Server:
 
     def get(self, path: str) -> Any:
         """The JSON at `path`, whatever its status."""
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
-            connection.request("GET", path, headers={"Authorization": f"Bearer {self.key}"})
-            return json.load(connection.getresponse())
+        return self._exchange("GET", path, None)
+
+    def post(self, path: str, body: object) -> Any:
+        return self._exchange("POST", path, json.dumps(body))
 
     def kill(self) -> None:
         """Ends the ranks with SIGKILL. mpirun then clears up after them and leaves."""
@@ -77,6 +78,11 @@ class Server:
                     with contextlib.suppress(psutil.NoSuchProcess):
                         process.kill()
         self.process.wait()
+
+    def _exchange(self, method: str, path: str, body: str | None) -> Any:
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
+            connection.request(method, path, body, {"Authorization": f"Bearer {self.key}"})
+            return json.load(connection.getresponse())
 
     def _await_line(self, pattern: str) -> re.Match[str]:
         def find() -> re.Match[str] | None:

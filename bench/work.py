@@ -5,8 +5,10 @@ import random
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 from bench.checkpoints import Checkpoint
+from bench.console import BenchError
 from bench.machine import Ceilings
 
 NUMBER_BYTES = 2  # of bfloat16
@@ -29,6 +31,11 @@ class Work:
         """Of a request. They overrule whatever the checkpoint would do otherwise."""
         length = {"min_tokens": self.answer_tokens, "max_tokens": self.answer_tokens}
         return length | {"num_beams": self.beams, "temperature": 0, "no_repeat_ngram_size": 0}
+
+    def check(self, answers: list[dict[str, Any]]) -> None:
+        counts = [answer.get("usage", {}).get("completion_tokens", answer) for answer in answers]
+        if counts != [self.answer_tokens] * self.requests:
+            raise BenchError(f"it did other work than was asked: answers of {counts} tokens")
 
     def prompts(self, vocabulary: int) -> list[list[int]]:
         """Token ids, clear of the special ones at either end of the vocabulary."""

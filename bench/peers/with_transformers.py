@@ -20,13 +20,27 @@ def load(job: Job) -> Generate:
     return generator(load_model(str(job.model), **placement), job.beams, "cpu")
 
 
-def load_model(folder: str, **placement: Any) -> Any:
-    seq2seq = transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder
-    kind = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
-    return kind.from_pretrained(folder, dtype=torch.bfloat16, **placement)
+def model_class(config: Any) -> Any:
+    if config.is_encoder_decoder:
+        return transformers.AutoModelForSeq2SeqLM
+    return transformers.AutoModelForCausalLM
 
 
-def generator(model: Any, beams: int, device: str) -> Generate:
+def load_model(folder: str, dtype: str = "bfloat16", **placement: Any) -> Any:
+    kind = model_class(transformers.AutoConfig.from_pretrained(folder))
+    return kind.from_pretrained(folder, dtype=dtype, **placement)
+
+
+def search_of(fields: dict[str, Any]) -> dict[str, Any]:
+    """Spillway's request fields as arguments of `generate`."""
+    names = ["repetition_penalty", "no_repeat_ngram_size"]
+    sampled = fields.get("temperature", 0) > 0
+    names += ["temperature", "top_k", "top_p"] if sampled else []
+    usual = {"do_sample": sampled, "no_repeat_ngram_size": 0, "output_logits": "logprobs" in fields}
+    return usual | {name: fields[name] for name in names if name in fields}
+
+
+def generator(model: Any, beams: int, device: str, **fields: Any) -> Generate:
     seq2seq = model.config.is_encoder_decoder
     pad = getattr(model.config, "pad_token_id", None) or 0
 
@@ -38,17 +52,19 @@ def generator(model: Any, beams: int, device: str) -> Generate:
             padding_side="right" if seq2seq else "left",
         ).to(device)
         with torch.inference_mode():
-            tokens = model.generate(
+            answers = model.generate(
                 input_ids=ids,
                 attention_mask=(ids != pad).long(),
                 pad_token_id=pad,
-                do_sample=False,
                 num_beams=beams,
-                no_repeat_ngram_size=0,
                 min_new_tokens=answer_tokens,
                 max_new_tokens=answer_tokens,
+                return_dict_in_generate=True,
+                **search_of(fields),
             )
-        return tokens[:, 1 if seq2seq else ids.shape[1] :].tolist()
+            for logits in answers.logits or ():
+                logits.log_softmax(-1).topk(fields["logprobs"])
+        return answers.sequences[:, 1 if seq2seq else ids.shape[1] :].tolist()
 
     return generate
 
