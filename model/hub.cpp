@@ -7,7 +7,6 @@
 #include <set>
 
 #include "base/disk.h"
-#include "base/environment.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
@@ -22,32 +21,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr Bytes max_listing_size = 16 * mib;
-
-fs::path hub_home() {
-  const std::string home = first_variable({"HF_HOME"});
-  return home.empty() ? user_cache_folder() / "huggingface" : fs::path(home);
-}
-
-fs::path hub_cache() {
-  const std::string cache = first_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"});
-  return cache.empty() ? hub_home() / "hub" : fs::path(cache);
-}
-
-bool is_switched_on(std::initializer_list<const char*> variables) {
-  const std::string value = first_variable(variables);
-  return std::ranges::any_of(std::array{"1", "on", "yes", "true"},
-                             [&](const char* on) { return ::strcasecmp(value.c_str(), on) == 0; });
-}
-
-HubClient connect() {
-  const std::string endpoint = first_variable({"HF_ENDPOINT"});
-  std::string token = first_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
-  fs::path saved = first_variable({"HF_TOKEN_PATH"});
-  if (saved.empty()) saved = hub_home() / "token";
-  if (token.empty() && fs::is_regular_file(saved)) token = read_file(saved);
-  if (is_switched_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) token.clear();
-  return {endpoint.empty() ? "https://huggingface.co" : endpoint, token};
-}
 
 // Letters, digits and "-_." in parts between slashes, as the Hub allows in names and revisions.
 bool is_hub_word(const std::string& word) {
@@ -71,17 +44,17 @@ class Repository {
     if (const auto slash = folder.find('/'); slash != std::string::npos) {
       folder.replace(slash, 1, "--");
     }
-    folder_ = hub_cache() / folder;
-    locks_ = hub_cache() / ".locks" / folder;
+    folder_ = settings_.cache / folder;
+    locks_ = settings_.cache / ".locks" / folder;
   }
 
   fs::path locate() {
-    if (is_switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})) {
+    if (settings_.offline) {
       if (const auto snapshot = cached()) return *snapshot;
       refuse("{} is neither a folder nor in the cache ({}), and HF_HUB_OFFLINE is set", name_,
-             hub_cache().string());
+             settings_.cache.string());
     }
-    HubClient client = connect();
+    HubClient client(settings_);
     HubClient::Reply reply = list_files(client);
     const bool is_busy = reply.status >= 400 && reply.may_pass();
     if (is_busy && !cached()) reply = persist([&] { return list_files(client); });
@@ -104,10 +77,20 @@ class Repository {
 
   std::optional<fs::path> cached() {
     commit_ = fs::exists(ref()) ? read_file(ref()) : revision_;
-    const auto has = [&](std::string_view file) { return fs::exists(snapshot() / file); };
     if (!is_commit(commit_) || !has("config.json")) return {};
-    if (what_ == Fetch::everything && std::ranges::none_of(checkpoint_names, has)) return {};
+    if (what_ == Fetch::everything && !has_weights()) return {};
     return snapshot();
+  }
+
+  bool has(std::string_view file) const { return fs::exists(snapshot() / file); }
+
+  bool has_weights() const {
+    const auto* first =
+        std::ranges::find_if(checkpoint_names, [&](std::string_view name) { return has(name); });
+    if (first == checkpoint_names.end()) return false;
+    return !is_index(*first) ||
+           std::ranges::all_of(read_index(snapshot() / *first),
+                               [&](const auto& shard) { return has(shard.first); });
   }
 
   HubClient::Reply list_files(HubClient& client) {
@@ -180,6 +163,7 @@ class Repository {
     fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
   }
 
+  const HubSettings settings_ = read_hub_settings();
   std::string name_;
   std::string revision_;
   Fetch what_;

@@ -1,64 +1,19 @@
 #include "model/model.h"
 
-#include <fcntl.h>
-#include <xxhash.h>
-
 #include <algorithm>
-#include <array>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "model/checkpoint/binding.h"
 #include "model/checkpoint/checkpoint.h"
 #include "model/families/families.h"
+#include "model/fingerprint.h"
 #include "model/ties.h"
 
 namespace spillway {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string digest(std::string_view text) {
-  const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
-
-// Taken before tying, so that a config alone gives the same as its checkpoint.
-std::string fingerprint_shapes(const Model& model) {
-  std::string text = model.family;
-  for (const Weight& weight : model.weights) {
-    text += fmt::format("\n{} {} {}", weight.names.front(), weight.rows, weight.columns);
-  }
-  return digest(text);
-}
-
-std::string fingerprint_files(std::string text, const std::vector<fs::path>& files) {
-  for (const fs::path& file : files) {
-    // The Hub's cache names a file after its contents, which outlasts a second download.
-    const fs::path target = fs::canonical(file);
-    const std::string version =
-        fs::is_symlink(file) && target.parent_path().filename() == "blobs"
-            ? target.filename().string()
-            : std::to_string(fs::last_write_time(file).time_since_epoch().count());
-    text += fmt::format("\n{} {} {}", file.filename().string(), fs::file_size(file), version);
-  }
-  return digest(text);
-}
-
-// Some numbers of every matrix. Sizes and times alone cannot tell two fine-tunes apart once an
-// image or an archive has reset the times.
-std::string sample_weights(const Model& model) {
-  std::string sample;
-  for (const Weight& weight : model.weights) {
-    if (!weight.stored || weight.use == Weight::Use::small) continue;
-    std::array<char, 256> numbers{};
-    const Bytes got =
-        File(weight.stored->file, O_RDONLY)
-            .read_up_to(weight.stored->offset, std::as_writable_bytes(std::span(numbers)));
-    sample.append(numbers.data(), got);
-  }
-  return sample;
-}
 
 DType commonest_type(const Model& model) {
   std::map<DType, Bytes> bytes;
@@ -74,7 +29,7 @@ Architecture declare(std::string_view config_json, std::string origin) {
   Model& model = architecture.model;
   model.name = model.family;
   model.shape_fingerprint = fingerprint_shapes(model);
-  model.checkpoint_fingerprint = digest(config_json);
+  model.checkpoint_fingerprint = fingerprint_text(config_json);
   const std::string type = config.text("dtype", config.text("torch_dtype", ""));
   if (type == "bfloat16" || type == "float16") model.stored_type = parse_dtype(type);
   return architecture;
@@ -103,8 +58,7 @@ Model load_model(const fs::path& folder) {
   bind_checkpoint(architecture, checkpoint);
   Model model = tie_weights(std::move(architecture));
   model.stored_type = commonest_type(model);
-  model.checkpoint_fingerprint =
-      fingerprint_files(model.checkpoint_fingerprint + sample_weights(model), checkpoint.files);
+  model.checkpoint_fingerprint = fingerprint_checkpoint(model, checkpoint.files);
   return model;
 }
 

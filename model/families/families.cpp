@@ -1,6 +1,9 @@
 #include "model/families/families.h"
 
+#include <fmt/ranges.h>
+
 #include <map>
+#include <ranges>
 
 namespace spillway {
 namespace {
@@ -16,9 +19,8 @@ Declare find_family(const Config& config) {
   };
   const auto found = families.find(config.text("model_type", ""));
   if (found != families.end()) return found->second;
-  std::string known;
-  for (const auto& [name, declare] : families) known += (known.empty() ? "" : ", ") + name;
-  config.reject("model_type", "an architecture that Spillway knows: " + known);
+  config.reject("model_type", fmt::format("an architecture that Spillway knows: {}",
+                                          fmt::join(std::views::keys(families), ", ")));
 }
 
 void refuse_other_arithmetic(const Config& config, const Model& model) {

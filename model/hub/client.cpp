@@ -3,17 +3,14 @@
 #include <curl/curl.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <exception>
 
-#include "base/environment.h"
 #include "base/error.h"
 
 namespace spillway {
 namespace {
 
 constexpr long connect_seconds = 10;
-constexpr long default_stall_seconds = 30;
 
 std::string_view trim(std::string_view text) {
   const auto first = text.find_first_not_of(" \t\r\n");
@@ -70,12 +67,10 @@ struct HubClient::Handles {
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl{curl_easy_init(), curl_easy_cleanup};
 };
 
-HubClient::HubClient(std::string endpoint, const std::string& token)
-    : endpoint_(std::move(endpoint)), handles_(std::make_unique<Handles>()) {
-  while (endpoint_.ends_with('/')) endpoint_.pop_back();
+HubClient::HubClient(const HubSettings& settings)
+    : endpoint_(settings.endpoint), handles_(std::make_unique<Handles>()) {
   CURL* curl = handles_->curl.get();
   if (!curl) fail("cannot start libcurl");
-  const long stall = std::strtol(first_variable({"HF_HUB_DOWNLOAD_TIMEOUT"}).c_str(), nullptr, 10);
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "spillway");
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
@@ -87,14 +82,14 @@ HubClient::HubClient(std::string endpoint, const std::string& token)
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512 * kib);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, connect_seconds);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, stall > 0 ? stall : default_stall_seconds);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, settings.stall_seconds);
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, Transfer::on_header);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, Transfer::on_body);
-  if (const auto bundle = first_variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE"}); !bundle.empty()) {
-    curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
+  if (!settings.certificates.empty()) {
+    curl_easy_setopt(curl, CURLOPT_CAINFO, settings.certificates.c_str());
   }
 
-  const std::string bearer(trim(token));
+  const std::string bearer(trim(settings.token));
   if (bearer.empty()) return;
   if (!std::ranges::all_of(bearer, [](unsigned char c) { return std::isgraph(c) != 0; })) {
     refuse("the Hugging Face token holds a space or a control character");

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/types.h"
+#include "model/hub/settings.h"
 
 namespace spillway {
 
@@ -24,7 +25,7 @@ class HubClient {
   // Takes part of a file's body, and the offset of that part.
   using Sink = std::function<void(Bytes offset, std::string_view bytes)>;
 
-  HubClient(std::string endpoint, const std::string& token);
+  explicit HubClient(const HubSettings& settings);
   ~HubClient();
 
   const std::string& endpoint() const { return endpoint_; }

@@ -1,7 +1,5 @@
 #include "model/hub/download.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <charconv>
 #include <chrono>
@@ -9,7 +7,7 @@
 
 #include "base/disk.h"
 #include "base/error.h"
-#include "base/file.h"
+#include "model/hub/draft.h"
 #include "model/progress.h"
 
 namespace spillway {
@@ -19,6 +17,7 @@ namespace fs = std::filesystem;
 using Reply = HubClient::Reply;
 
 constexpr int max_attempts = 5;
+constexpr std::size_t sha256_digits = 64;
 
 [[noreturn]] void give_up(const HubClient& client, const RemoteFile& remote, const Reply& reply) {
   const bool denied = reply.status == 401 || reply.status == 403;
@@ -59,23 +58,25 @@ RemoteFile look_up_file(HubClient& client, std::string name, std::string path) {
       parsed.ec != std::errc() || remote.size < 0) {
     refuse("{} gave no valid ETag and size for {}", client.endpoint(), remote.name);
   }
+  remote.etag_is_sha256 =
+      reply.headers.contains("x-linked-etag") && remote.etag.size() == sha256_digits;
   return remote;
 }
 
 void download_file(HubClient& client, const RemoteFile& remote, const fs::path& target) {
-  const File draft(target.string() + ".incomplete", O_WRONLY | O_CREAT);
-  if (draft.size() > remote.size) fs::resize_file(draft.path(), 0);
+  DownloadDraft draft(target, remote.size);
   Bytes done = draft.size();
   require_free_space(target.parent_path(), remote.size - done);
 
   Progress progress("downloading " + remote.name, remote.size, done);
   const auto store = [&](Bytes offset, std::string_view bytes) {
     if (offset + std::ssize(bytes) > remote.size) {
-      fs::remove(draft.path());
+      draft.discard();
       refuse("{} sent more of {} than it announced", client.endpoint(), remote.name);
     }
-    draft.write(offset, std::as_bytes(std::span(bytes)));
-    done = offset + std::ssize(bytes);
+    if (offset < draft.size()) draft.clear();  // the server starts again from 0
+    draft.append(bytes);
+    done = draft.size();
     progress.show(done);
   };
   const auto fetch_rest = [&] {
@@ -87,8 +88,12 @@ void download_file(HubClient& client, const RemoteFile& remote, const fs::path& 
   if (const Reply reply = persist(fetch_rest, done); !reply.failure.empty()) {
     give_up(client, remote, reply);
   }
-  draft.sync();
-  fs::rename(draft.path(), target);
+  if (remote.etag_is_sha256 && draft.sha256() != remote.etag) {
+    draft.discard();
+    refuse("{} is damaged: its SHA-256 is not the one that {} gives; run again to fetch it afresh",
+           remote.name, client.endpoint());
+  }
+  draft.publish();
 }
 
 }  // namespace spillway

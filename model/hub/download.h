@@ -12,6 +12,7 @@ struct RemoteFile {
   std::string path;  // below the endpoint
   std::string etag;  // safe as a file name
   Bytes size = 0;
+  bool etag_is_sha256 = false;  // of the contents, as for every large file on the Hub
 };
 
 // Repeats a request that fails for a passing reason. Attempts that raise `done` are not counted.
@@ -19,8 +20,8 @@ HubClient::Reply persist(const std::function<HubClient::Reply()>& request, const
 
 RemoteFile look_up_file(HubClient& client, std::string name, std::string path);
 
-// `target` appears only when it is whole. A download that was cut off, now or in an earlier run,
-// goes on from where it stopped.
+// `target` appears only when it is whole and has the right SHA-256, if there is one. A download
+// that was cut off, now or in an earlier run, goes on from where it stopped.
 void download_file(HubClient& client, const RemoteFile& remote,
                    const std::filesystem::path& target);
 

@@ -68,6 +68,8 @@ class Handler(BaseHTTPRequestHandler):
                 status, cut = hub.faults.pop(0)
                 if status != 200:
                     return self.reply(status)
+            if hub.damages and name.endswith(".safetensors"):
+                body = body[:-1] + bytes([body[-1] ^ 1])
             hub.sent[name] += len(body[:cut])
         if start:
             headers["Content_Range"] = f"bytes {start}-{start + len(body) - 1}/{start + len(body)}"
@@ -79,6 +81,7 @@ class Hub:
         self.folder, self.cache = folder, folder / "home" / "hub"
         self.files, self.commit, self.etag = {}, "a" * 40, None
         self.private, self.honours_ranges, self.busy_for = False, True, 0
+        self.damages = False  # the last bit of the weights
         self.faults = []  # for the next downloads of weights: a status, and the bytes to send
         self.sent, self.storage_authorizations = Counter(), set()
         self.front, self.storage = (ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in "12")
@@ -174,6 +177,34 @@ def test_a_broken_download_resumes_within_a_run_and_across_runs(hub):
     assert "nor in the cache" in hub.fetch(status=2, HF_HUB_OFFLINE="1")
     assert_same_tensors(hub.fetch(), hub.tensors)
     assert hub.sent_once()
+
+
+@pytest.mark.parametrize("where", ["on its way", "between runs"])
+def test_a_damaged_download_is_refused_and_not_kept(hub, where):
+    if where == "on its way":
+        hub.damages = True
+    else:
+        hub.faults = [(200, 1000), (403, 0)]
+        hub.fetch(status=2)
+        [draft] = hub.cache.rglob("*.incomplete")
+        draft.write_bytes(bytes(1000))
+    assert "model.safetensors is damaged: its SHA-256" in hub.fetch(status=2)
+    hub.damages = False
+    assert_same_tensors(hub.fetch(), hub.tensors)
+
+
+def test_a_snapshot_that_lacks_a_shard_does_not_count_as_cached(hub, tiny_model, tmp_path):
+    hub.publish(resave(tiny_model("gpt2"), tmp_path / "m", hub.tensors, shards=2))
+    spillway("plan", NAME, env=hub.environment())
+    hub.faults = [(200, None), (403, 0)]
+    hub.fetch(status=2)
+    assert "nor in the cache" in hub.fetch(status=2, HF_HUB_OFFLINE="1")
+
+
+def test_a_named_cache_needs_no_home_folder(hub):
+    homeless = dict(HOME="", XDG_CACHE_HOME="", HF_HOME="")
+    assert "set HF_HOME" in hub.fetch(status=2, **homeless)
+    assert_same_tensors(hub.fetch(HF_HUB_CACHE=str(hub.cache), **homeless), hub.tensors)
 
 
 def test_a_busy_hub_is_asked_again(hub):

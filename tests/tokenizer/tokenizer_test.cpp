@@ -62,6 +62,7 @@ TEST_F(TokenizerFiles, WhatIsNotImplementedOrMalformedIsRefusedByName) {
       {R"({"model": {"fuse_unk": "yes"}})", "`fuse_unk` must be true or false"},
       {R"({"normalizer": {"type": "BertNormalizer"}})", "normalizer `BertNormalizer`"},
       {R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "AAAA"}})", "damaged"},
+      {R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "A?AA"}})", "not base64"},
       {R"({"pre_tokenizer": {"type": "Punctuation"}})", "pre-tokenizer `Punctuation`"},
       {R"({"normalizer": {"type": "Replace", "pattern": {"Regex": "("}}})", "`(` is invalid"},
       {R"({"post_processor": {"type": "BertProcessing"}})", "post-processor `BertProcessing`"},

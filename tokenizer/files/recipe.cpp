@@ -54,8 +54,8 @@ void Recipe::set_vocabulary(std::vector<std::string> pieces) {
   pipeline.vocabulary = std::make_shared<const Vocabulary>(std::move(pieces));
 }
 
-void Recipe::read_vocab_json(std::string_view file) {
-  set_vocabulary(parse_file(file, read(file), parse_vocab_json));
+void Recipe::read_vocab_json() {
+  set_vocabulary(parse_file("vocab.json", read("vocab.json"), parse_vocab_json));
 }
 
 void Recipe::read_merges_txt() {

@@ -28,7 +28,7 @@ class Recipe {
   bool has(std::string_view file) const;
 
   void set_vocabulary(std::vector<std::string> pieces);
-  void read_vocab_json(std::string_view file = "vocab.json");
+  void read_vocab_json();
   void read_merges_txt();
   SentencePiece read_sentencepiece(std::string_view file) const;
 

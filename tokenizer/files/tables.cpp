@@ -1,8 +1,7 @@
 #include "tokenizer/files/tables.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
+#include "base/json_builder.h"
 
 namespace spillway::tokenizing {
 namespace {
@@ -13,139 +12,121 @@ Merge parse_merge(std::string_view line) {
   return {std::string(line.substr(0, space)), std::string(line.substr(space + 1))};
 }
 
-// Takes the events of nlohmann's parser, and builds a value of all that lies outside the tables.
+enum class Table { none, vocabulary, merges };
+
+// Takes the parser's events inside the tables. All others go to a builder, where a table is null.
 class Reader {
  public:
-  enum class Table { none, vocabulary, merges };
+  Reader(Tables& tables, Table root_table) : tables_(tables), table_(root_table) {}
 
-  Reader(Json& root, Tables& tables, Table root_table)
-      : root_(root), tables_(tables), table_(root_table) {}
+  Json take() { return builder_.take(); }
 
-  bool null() { return add(nullptr); }
-  bool boolean(bool value) { return add(value); }
-  bool binary(Json::binary_t& /*value*/) { return false; }
+  bool null() { return outside().null(); }
+  bool boolean(bool value) { return outside().boolean(value); }
+  bool binary(Json::binary_t& value) { return outside().binary(value); }
   bool number_unsigned(std::uint64_t value) {
     return number_integer(static_cast<std::int64_t>(std::min<std::uint64_t>(value, INT64_MAX)));
   }
 
   bool number_integer(std::int64_t value) {
-    if (table_ == Table::none) return add(value);
-    if (table_ != Table::vocabulary || depth_in_table_ != 1) {
-      return number_float(static_cast<double>(value), {});
-    }
+    if (in(Table::vocabulary, 2)) return number_float(static_cast<double>(value), {});
+    if (!in(Table::vocabulary, 1)) return outside().number_integer(value);
     const std::size_t id = checked_token_id(value);
     if (id >= tables_.pieces.size()) tables_.pieces.resize(id + 1);
     tables_.pieces[id] = key_;
     return true;
   }
 
-  bool number_float(double value, const std::string& /*text*/) {
-    if (table_ != Table::vocabulary || depth_in_table_ != 2) return add(value);
+  bool number_float(double value, const std::string& text) {
+    if (!in(Table::vocabulary, 2)) return outside().number_float(value, text);
     tables_.scores.push_back(value);
     return true;
   }
 
   bool string(std::string& value) {
-    if (table_ == Table::vocabulary && depth_in_table_ == 2) {
+    if (in(Table::vocabulary, 2)) {
       tables_.pieces.push_back(value);
-    } else if (table_ == Table::merges && depth_in_table_ == 1) {
+    } else if (in(Table::merges, 1)) {
       tables_.merges.push_back(parse_merge(value));
-    } else if (table_ == Table::merges && depth_in_table_ == 2) {
+    } else if (in(Table::merges, 2)) {
       Merge& merge = tables_.merges.back();
       (merge.first.empty() ? merge.first : merge.second) += value;
     } else {
-      add(value);
+      outside().string(value);
     }
     return true;
   }
 
   bool key(std::string& name) {
     key_ = name;
-    if (open_.size() == 1) in_model_ = name == "model";
-    return true;
+    if (table_ != Table::none) return true;
+    if (builder_.depth() == 1) in_model_ = name == "model";
+    return builder_.key(name);
   }
 
-  bool start_object(std::size_t /*size*/) { return open(Json::value_t::object); }
-  bool start_array(std::size_t /*size*/) { return open(Json::value_t::array); }
-  bool end_object() { return close(); }
-  bool end_array() { return close(); }
+  bool start_object(std::size_t size) { return open_in_table() || builder_.start_object(size); }
+  bool start_array(std::size_t size) { return open_in_table() || builder_.start_array(size); }
+  bool end_object() { return close_in_table() || builder_.end_object(); }
+  bool end_array() { return close_in_table() || builder_.end_array(); }
 
-  static bool parse_error(std::size_t position, const std::string& /*token*/,
-                          const Json::exception& /*error*/) {
-    refuse("it is not valid JSON at byte {}", position);
+  bool parse_error(std::size_t at, const std::string& token, const Json::exception& error) const {
+    return builder_.parse_error(at, token, error);
   }
 
  private:
+  bool in(Table table, int depth) const { return table_ == table && depth_in_table_ == depth; }
+
   [[noreturn]] void refuse_entry() const {
     refuse("an entry of its {} is malformed", table_ == Table::merges ? "merges" : "vocabulary");
   }
 
-  Json& place(Json value) {
-    // Keys are searched in order, so many of them would take quadratic time.
-    constexpr std::size_t max_keys = 4096;
+  JsonBuilder& outside() {
     if (table_ != Table::none) refuse_entry();
-    if (open_.empty()) return root_ = std::move(value);
-    Json& parent = *open_.back();
-    if (parent.is_array()) return parent.emplace_back(std::move(value));
-    if (parent.size() == max_keys) refuse("it has an object of over {} keys", max_keys);
-    return parent[key_] = std::move(value);
+    return builder_;
   }
 
-  bool add(Json value) {
-    place(std::move(value));
-    return true;
-  }
-
-  bool open(Json::value_t type) {
-    if (table_ == Table::none && in_model_ && open_.size() == 2) {
+  // These two say whether the bracket belongs to a table.
+  bool open_in_table() {
+    if (table_ == Table::none && in_model_ && builder_.depth() == 2) {
       if (key_ == "vocab") table_ = Table::vocabulary;
       if (key_ == "merges") table_ = Table::merges;
     }
-    if (table_ == Table::none) {
-      if (open_.size() == max_json_depth) refuse("it nests deeper than {} levels", max_json_depth);
-      open_.push_back(&place(type));
-    } else if (++depth_in_table_ > 2) {
-      refuse_entry();
-    } else if (table_ == Table::merges && depth_in_table_ == 2) {
-      tables_.merges.emplace_back();
-    }
+    if (table_ == Table::none) return false;
+    if (++depth_in_table_ > 2) refuse_entry();
+    if (in(Table::merges, 2)) tables_.merges.emplace_back();
     return true;
   }
 
-  bool close() {
-    if (table_ == Table::none) {
-      open_.pop_back();
-    } else if (--depth_in_table_ == 0) {
-      table_ = Table::none;
-    }
-    return true;
+  bool close_in_table() {
+    if (table_ == Table::none) return false;
+    if (--depth_in_table_ > 0) return true;
+    table_ = Table::none;
+    return builder_.null();
   }
 
-  Json& root_;
+  JsonBuilder builder_{"it"};
   Tables& tables_;
   Table table_;
   int depth_in_table_ = 0;  // 1 among its entries, 2 inside one
   bool in_model_ = false;
-  std::vector<Json*> open_;
   std::string key_;
 };
 
-Json parse(std::string_view text, Tables& tables, Reader::Table root_table) {
-  Json root;
-  Reader reader(root, tables, root_table);
+Json parse(std::string_view text, Tables& tables, Table root_table) {
+  Reader reader(tables, root_table);
   Json::sax_parse(text, &reader);
-  return root;
+  return reader.take();
 }
 
 }  // namespace
 
 Json parse_around_tables(std::string_view text, Tables& tables) {
-  return parse(text, tables, Reader::Table::none);
+  return parse(text, tables, Table::none);
 }
 
 std::vector<std::string> parse_vocab_json(std::string_view text) {
   Tables tables;
-  parse(text, tables, Reader::Table::vocabulary);
+  parse(text, tables, Table::vocabulary);
   return std::move(tables.pieces);
 }
 

@@ -1,5 +1,7 @@
 #include "tokenizer/files/tokenizer_json.h"
 
+#include <openssl/evp.h>
+
 #include "tokenizer/files/fields.h"
 #include "tokenizer/files/tables.h"
 
@@ -43,19 +45,14 @@ Regex pattern_of(const Json& step) {
                                    : Regex::literal(text_field(pattern, "String"));
 }
 
+// Padding comes out as zero bytes, which a character map ends with anyway.
 std::string from_base64(std::string_view text) {
-  constexpr std::string_view digits =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string bytes;
-  std::size_t held = 0;
-  int bits = 0;
-  for (const char digit : text.substr(0, text.find('='))) {
-    const std::size_t value = digits.find(digit);
-    if (value == std::string_view::npos) refuse("its precompiled_charsmap is not base64");
-    held = held << 6 | value;
-    bits += 6;
-    if (bits >= 8) bytes += static_cast<char>(held >> (bits -= 8));
-  }
+  std::string bytes(text.size(), '\0');
+  const int size = EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
+                                   reinterpret_cast<const unsigned char*>(text.data()),
+                                   static_cast<int>(text.size()));
+  if (size < 0) refuse("its precompiled_charsmap is not base64");
+  bytes.resize(size);
   return bytes;
 }
 
@@ -67,8 +64,9 @@ Normalizer parse_normalizer(const Json& step) {
   if (type == "NFKD") return normal_form(NormalForm::nfkd);
   if (type == "Replace") return replace(pattern_of(step), inserted_text(step, "content"));
   if (type == "Prepend") return prepend(inserted_text(step, "prepend"));
-  if (type == "Strip")
+  if (type == "Strip") {
     return strip(flag_field(step, "strip_left"), flag_field(step, "strip_right"));
+  }
   if (type == "Precompiled") {
     return character_map(from_base64(text_field(step, "precompiled_charsmap")));
   }

@@ -26,8 +26,9 @@ Expression binary(std::string name, Expression left, Expression right) {
   return operation(
       [name = std::move(name), left = std::move(left), right = std::move(right)](Scope& scope) {
         const Value first = left(scope);
-        if (name == "and" || name == "or")
+        if (name == "and" || name == "or") {
           return first.truth() == (name == "or") ? first : right(scope);
+        }
         if (name == "[]") return first.at(right(scope));
         return apply_operator(name, first, right(scope));
       });

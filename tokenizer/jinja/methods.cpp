@@ -1,13 +1,11 @@
-// The methods of strings and dicts, and the global functions.
+// The methods of strings and dicts.
 
 #include <unicode/locid.h>
 #include <unicode/uchar.h>
 #include <unicode/unistr.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
-#include <ctime>
 
 #include "base/error.h"
 #include "tokenizer/jinja/library.h"
@@ -158,30 +156,6 @@ Value call_dict_method(std::string_view name, const Value& value, const Argument
   return list;
 }
 
-Value range(const Arguments& arguments) {
-  constexpr std::size_t longest = 100000;  // as in Jinja's sandbox
-  const bool has_start = arguments.positional.size() > 1;
-  const Value stop = arguments.get(has_start ? 1 : 0, "stop").integer();
-  const Integer by = arguments.get(2, "step", Integer{1}).integer();
-  if (by == 0) refuse("a range steps by zero");
-  List list;
-  for (Value at = has_start ? arguments.positional[0].integer() : 0; by > 0 ? at < stop : at > stop;
-       at = apply_operator("+", at, by)) {
-    if (list.size() == longest) refuse("a range is longer than {}", longest);
-    list.push_back(at);
-  }
-  return list;
-}
-
-Value format_now(const std::string& format) {
-  const std::time_t now = std::time(nullptr);
-  std::tm parts{};
-  localtime_r(&now, &parts);
-  std::array<char, 256> text{};
-  spend(text.size(), step_work);
-  return std::string(text.data(), std::strftime(text.data(), text.size(), format.c_str(), &parts));
-}
-
 }  // namespace
 
 std::string_view strip_spaces(std::string_view text, bool start, bool end) {
@@ -198,22 +172,6 @@ Value call_method(std::string_view name, const Value& value, const Arguments& ar
   if (value.as<std::string>()) return call_string_method(name, value, arguments);
   if (value.as<Dict>()) return call_dict_method(name, value, arguments);
   refuse("{} has no method `{}`", value.type_name(), name);
-}
-
-bool is_function(std::string_view name) {
-  return name == "raise_exception" || name == "strftime_now" || name == "range" ||
-         name == "namespace" || name == "dict";
-}
-
-Value call_function(std::string_view name, const Arguments& arguments) {
-  if (name == "raise_exception") refuse("{}", to_text(arguments.get(0, "message")));
-  if (name == "strftime_now") return format_now(arguments.get(0, "format").text());
-  if (name == "range") return range(arguments);
-  if (!arguments.positional.empty()) refuse("`{}` is supported only with named arguments", name);
-  if (name == "dict") return arguments.named;
-  Value names{Namespace()};
-  for (const auto& [key, value] : arguments.named) names.set_attribute(key.text(), value);
-  return names;
 }
 
 }  // namespace spillway::jinja

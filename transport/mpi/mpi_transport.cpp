@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <future>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "transport/archive.h"
@@ -32,10 +33,10 @@ constexpr auto time_to_leave = 5s;
 constexpr auto time_to_finalize = 20s;
 
 std::chrono::seconds rank_timeout() {
-  const char* text = std::getenv("SPILLWAY_RANK_TIMEOUT");
-  if (text == nullptr) return 15s;
+  const std::string text = first_variable({"SPILLWAY_RANK_TIMEOUT"});
+  if (text.empty()) return 15s;
   char* rest = nullptr;
-  const long seconds = std::strtol(text, &rest, 10);
+  const long seconds = std::strtol(text.c_str(), &rest, 10);
   if (*rest != '\0' || seconds < 2 || seconds > 1'000'000) {
     refuse("SPILLWAY_RANK_TIMEOUT is '{}'; it must be whole seconds, from 2 to 1000000", text);
   }

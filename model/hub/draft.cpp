@@ -1,0 +1,64 @@
+#include "model/hub/draft.h"
+
+#include <fcntl.h>
+#include <fmt/ranges.h>
+#include <openssl/evp.h>
+#include <openssl/sha.h>
+
+#include <array>
+
+#include "base/error.h"
+
+namespace spillway {
+namespace {
+
+namespace fs = std::filesystem;
+
+void check(int openssl_result) {
+  if (openssl_result != 1) fail("OpenSSL cannot compute a SHA-256");
+}
+
+}  // namespace
+
+DownloadDraft::DownloadDraft(fs::path target, Bytes whole)
+    : target_(std::move(target)),
+      file_(target_.string() + ".incomplete", O_RDWR | O_CREAT),
+      digest_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+  check(EVP_DigestInit_ex(digest_.get(), EVP_sha256(), nullptr));
+  if (file_.size() > whole) clear();
+  std::string block(mib, '\0');
+  while (const Bytes got = file_.read_up_to(size_, std::as_writable_bytes(std::span(block)))) {
+    hash(std::string_view(block).substr(0, got));
+  }
+}
+
+void DownloadDraft::hash(std::string_view bytes) {
+  check(EVP_DigestUpdate(digest_.get(), bytes.data(), bytes.size()));
+  size_ += std::ssize(bytes);
+}
+
+void DownloadDraft::append(std::string_view bytes) {
+  file_.write(size_, std::as_bytes(std::span(bytes)));
+  hash(bytes);
+}
+
+void DownloadDraft::clear() {
+  fs::resize_file(file_.path(), 0);
+  size_ = 0;
+  check(EVP_DigestInit_ex(digest_.get(), EVP_sha256(), nullptr));
+}
+
+std::string DownloadDraft::sha256() {
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  check(EVP_DigestFinal_ex(digest_.get(), digest.data(), nullptr));
+  return fmt::format("{:02x}", fmt::join(digest, ""));
+}
+
+void DownloadDraft::publish() const {
+  file_.sync();
+  fs::rename(file_.path(), target_);
+}
+
+void DownloadDraft::discard() const { fs::remove(file_.path()); }
+
+}  // namespace spillway

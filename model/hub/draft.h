@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/file.h"
+
+struct evp_md_ctx_st;
+
+namespace spillway {
+
+// A download until it is whole: TARGET.incomplete, which a later run takes up, and its SHA-256.
+class DownloadDraft {
+ public:
+  // Keeps what an earlier run wrote, unless that is longer than the `whole`.
+  DownloadDraft(std::filesystem::path target, Bytes whole);
+
+  Bytes size() const { return size_; }
+  void append(std::string_view bytes);
+  void clear();
+
+  std::string sha256();  // in hexadecimal; ends the appending
+  void publish() const;
+  void discard() const;
+
+ private:
+  void hash(std::string_view bytes);
+
+  std::filesystem::path target_;
+  File file_;
+  Bytes size_ = 0;
+  std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> digest_;
+};
+
+}  // namespace spillway
