@@ -5,4 +5,4 @@ set_source_files_properties(options.cpp PROPERTIES COMPILE_DEFINITIONS
 
 add_executable(spillway main.cpp)
 target_link_libraries(spillway PRIVATE spillway_cli)
-set_target_properties(spillway PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+spillway_install(spillway)

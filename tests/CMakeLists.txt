@@ -13,12 +13,14 @@ foreach(layer base model tokenizer transport planner worker coordinator)
 endforeach()
 
 # The suite that ran between threads, again between processes over each of MPI's links.
-foreach(link vader tcp)
+function(test_transport_over link components)
   add_test(NAME transport_over_${link}
-           COMMAND mpirun --allow-run-as-root --oversubscribe -np 3 --mca btl ${link},self
+           COMMAND mpirun --allow-run-as-root --oversubscribe -np 3 --mca btl ${components}
                    --mca btl_tcp_if_include lo $<TARGET_FILE:transport_test>
                    --gtest_filter=Link.* --gtest_brief=1)
-endforeach()
+endfunction()
+test_transport_over(shared_memory ^tcp,ofi,uct)  # Open MPI 4 and 5 have different names for it
+test_transport_over(tcp tcp,self)
 
 add_executable(tokenize tools/tokenize.cpp)
 target_link_libraries(tokenize PRIVATE spillway_tokenizer)

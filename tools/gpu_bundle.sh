@@ -3,6 +3,8 @@
 # Python, bash and a C and C++ library at least as new as this machine's.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+# shellcheck source=tools/libraries.sh
+source tools/libraries.sh
 
 bundle=build/gpu-check
 rm -rf "$bundle"
@@ -23,10 +25,8 @@ for component in "$(mpi_path pkglibdir)"/mca_*.so; do
 done
 cp -r "$(mpi_path pkgdatadir)" "$bundle/openmpi/data"
 
-ldd "$bundle"/build/{spillway,gpu_test,mpirun,*.so} "$bundle"/openmpi/components/* |
-  awk '$2 == "=>" && $3 ~ /^\// { print $3 }' | sort -u |
-  grep -vE '/(site|dist)-packages/|/lib(c|m|dl|rt|pthread|resolv|util|stdc\+\+|gcc_s)\.so' |
-  xargs cp -fLt "$bundle/lib"
+libraries_of "$bundle"/build/{spillway,gpu_test,mpirun,*.so} "$bundle"/openmpi/components/* |
+  grep -vE '/(site|dist)-packages/' | copy_into "$bundle/lib"
 
 # Only these programs see the bundle's libraries, which could be too old for the host's own.
 for program in spillway gpu_test mpirun; do

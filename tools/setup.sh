@@ -7,13 +7,25 @@ export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_BASEDIR=$PWD
 
 say() { printf 'dev: %s\n' "$*" >&2; }
 
+# Whether an environment made from deploy/environment.yml is active. It stands in for apt.
+in_conda() {
+  [ -f "${CONDA_PREFIX:-/none}/include/ATen/ATen.h" ] && [ -f "$CONDA_PREFIX/include/mpi.h" ]
+}
+
 apt_get() {
   local sudo=()
-  [ "$(id -u)" = 0 ] || sudo=(sudo)
+  if [ "$(id -u)" != 0 ]; then
+    sudo=(sudo)
+    if ! sudo true; then
+      say "installing packages needs sudo; docs/deployment.md shows how to build without it"
+      exit 1
+    fi
+  fi
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@" >&2
 }
 
 need_packages() {
+  in_conda && return
   if ! command -v apt-get >/dev/null; then
     say "no apt-get here; assuming the equivalents of these are installed: $*"
     return
@@ -43,6 +55,15 @@ need() {
   [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
   "$venv/bin/pip" install --quiet --no-compile -r "$requirements" >&2
   touch "$stamp"
+}
+
+# Prints the folder that holds libtorch's include/ and lib/.
+torch_folder() {
+  if in_conda; then
+    echo "$CONDA_PREFIX"
+  else
+    "$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("platlib") + "/torch")'
+  fi
 }
 
 # Prints the newest LLVM version that the distribution packages.

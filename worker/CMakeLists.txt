@@ -38,7 +38,7 @@ endfunction()
 
 function(add_module name)
   add_library(${name} MODULE ${ARGN})
-  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  spillway_install(${name})
   add_dependencies(spillway_worker ${name})
 endfunction()
 

@@ -1,0 +1,34 @@
+# All that Spillway needs to build and to run on processors, for users without root.
+name: spillway
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - binutils
+  - c-compiler
+  - ccache
+  - cereal
+  - cli11
+  - cmake
+  - cxx-compiler
+  - fmt
+  - gmock
+  - gtest
+  - icu
+  - libboost-devel
+  - libcurl
+  - libsentencepiece
+  - libsqlite
+  - libtorch >=2.11 cpu*
+  - ninja
+  - nlohmann_json
+  - openmpi >=5
+  - openssl
+  - patchelf
+  - pcre2
+  - pkg-config
+  - prometheus-cpp
+  - python 3.11 # for the tests
+  - spdlog
+  - xxhash
+  - zlib

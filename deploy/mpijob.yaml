@@ -1,0 +1,47 @@
+# A batch job for Kubeflow's MPI Operator. It needs the image of deploy/Dockerfile, and a
+# ReadWriteMany claim, spillway-data, with the checkpoint in model/ and the rows in in.jsonl.
+apiVersion: kubeflow.org/v2beta1
+kind: MPIJob
+metadata:
+  name: spillway
+spec:
+  slotsPerWorker: 1 # or its number of GPUs
+  launcherCreationPolicy: WaitForWorkersReady
+  runPolicy:
+    backoffLimit: 6 # each retry resumes the job
+    cleanPodPolicy: Running
+  mpiReplicaSpecs:
+    Launcher:
+      replicas: 1
+      restartPolicy: OnFailure
+      template:
+        spec:
+          containers:
+            - name: launcher
+              image: spillway:0.1.0
+              command: [mpirun, --allow-run-as-root, --bind-to, none, --mca, plm_rsh_args,
+                        -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o ConnectionAttempts=10]
+              args: [spillway, batch, /data/model, --input, /data/in.jsonl, --output, /data/out.jsonl,
+                     --offload-dir, /scratch/offload]
+    Worker:
+      replicas: 4
+      restartPolicy: OnFailure
+      template:
+        spec:
+          containers:
+            - name: worker
+              image: spillway:0.1.0
+              # The operator mounts its keys in a folder that sshd would find too open.
+              command: [sh, -c, ssh-keygen -A && exec /usr/sbin/sshd -De -o StrictModes=no]
+              readinessProbe:
+                tcpSocket: {port: 22}
+              resources: # Spillway plans within these
+                limits: {cpu: "8", memory: 16Gi}
+              volumeMounts:
+                - {name: data, mountPath: /data}
+                - {name: scratch, mountPath: /scratch}
+          volumes:
+            - name: data
+              persistentVolumeClaim: {claimName: spillway-data}
+            - name: scratch
+              emptyDir: {}

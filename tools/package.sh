@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# package.sh FOLDER [--gpu]: lays the built program out in FOLDER, with every library that it loads.
+set -euo pipefail
+folder=$(realpath -m "$1")
+cd "$(dirname "$0")/.."
+# shellcheck source=tools/libraries.sh
+source tools/libraries.sh
+
+lib=$folder/lib/spillway
+cmake --install build --prefix "$folder" >/dev/null
+mv "$folder/bin/spillway" "$lib"
+cp tools/packaged_spillway.sh "$folder/bin/spillway"
+if [ "${2:-}" != --gpu ]; then
+  rm -f "$lib/libspillway_cuda.so"
+elif [ ! -f "$lib/libspillway_cuda.so" ]; then
+  echo "package.sh: --gpu needs the CUDA module, which was not built; see docs/gpus.md" >&2
+  exit 2
+fi
+
+own=("$lib"/*)
+libraries=$(libraries_of "${own[@]}")
+mpi='/lib(mpi|open-|pmix|hwloc|event)[^/]*$'
+mkdir "$lib/mpi"
+grep -E "$mpi" <<<"$libraries" | copy_into "$lib/mpi"
+grep -vE "$mpi" <<<"$libraries" | copy_into "$lib"
+# Unlike a RUNPATH, an RPATH also serves the libraries' libraries, and LD_LIBRARY_PATH comes second.
+patchelf --force-rpath --set-rpath "\$ORIGIN" "${own[@]}"
