@@ -18,6 +18,8 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 @pytest.fixture(scope="module")
 def browser():
+    if not shutil.which("chromedriver"):
+        pytest.skip("needs Chromium and its driver")
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
     for flag in ("headless", "no-sandbox", "disable-dev-shm-usage", "window-size=1100,1400"):
