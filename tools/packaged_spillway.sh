@@ -6,6 +6,7 @@ lib=$(dirname "$(readlink -f "$0")")/../lib/spillway
 search() { export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$1"; }
 
 use_mpi_beside() {
+  [ -n "$1" ] || return 1
   prefix=${1%/bin/*}
   for library in "$prefix"/lib*/libmpi.so.40 "$prefix"/lib/*-linux-gnu/libmpi.so.40; do
     [ -e "$library" ] || continue

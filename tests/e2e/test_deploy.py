@@ -13,7 +13,9 @@ import httpx
 import pytest
 import yaml
 from harness import ROOT, batch, read_jsonl, spillway, write_json, write_jsonl
-from long_job import ROWS, Run, wait_until, write_rows
+from long_job import ROWS, Run, paused, write_rows
+
+from bench.server import wait_for
 
 DEPLOY = ROOT / "deploy"
 PROMPTS = [{"prompt": text, "max_tokens": 8, "temperature": 0} for text in ("One.", "And two.")]
@@ -57,8 +59,8 @@ def libraries_loaded(folder, *args, env=None, **options):
 def test_a_paged_job_runs_under_mpirun(request, monkeypatch, tiny_model, tmp_path, kind):
     model = tiny_model("llama")
     expected = batch(model, PROMPTS, tmp_path)
-    (tmp_path / "link").symlink_to(request.getfixturevalue(kind) / "bin" / "spillway")
-    monkeypatch.setattr(harness, "SPILLWAY", tmp_path / "link")
+    (tmp_path / "spillway").symlink_to(request.getfixturevalue(kind) / "bin" / "spillway")
+    monkeypatch.setattr(harness, "SPILLWAY", tmp_path / "spillway")
     monkeypatch.chdir(tmp_path)
     paged = write_json(tmp_path / "map.json", {"": "0/disk", "model.layers.1": "1/disk"})
     assert batch(model, PROMPTS, tmp_path, "--device-map", paged, ranks=2) == expected
@@ -85,18 +87,27 @@ def test_ranks_of_the_archive_load_their_launchers_mpi(monkeypatch, packaged, tm
     assert mpi.resolve().is_relative_to(Path(shutil.which("mpirun")).resolve().parents[1])
 
 
-def test_the_slurm_script_drains_requeues_and_resumes(installed, tiny_model, tmp_path):
+def test_the_slurm_script_drains_requeues_and_resumes(installed, tiny_model, input_gate, tmp_path):
     mpirun = shutil.which("mpirun")
     script(tmp_path / "mpirun", f'exec {mpirun} --allow-run-as-root --oversubscribe -np 2 "$@"')
     script(tmp_path / "scontrol", 'echo "scontrol $*" >&2')
     output = tmp_path / "out.jsonl"
-    words = [DEPLOY / "batch.sbatch", tiny_model("llama"), "--overwrite"]
+    words = [
+        DEPLOY / "batch.sbatch",
+        tiny_model("llama"),
+        "--overwrite",
+        "--device-map",
+        "balanced",
+    ]
     words += ["--input", write_rows(tmp_path / "in.jsonl"), "--output", output]
     env = {"PATH": path_with(tmp_path, installed / "bin"), "SLURM_JOB_ID": "7"}
 
-    with Run(words, env) as run:
-        run.wait_for_rows(output)
-        run.process.send_signal(signal.SIGUSR1)
+    with Run(words, env | input_gate.env) as run:
+        input_gate.wait_for(run.process)
+        with paused(run.pid_of_rank(1)):  # until the signal has been passed on
+            input_gate.open()
+            run.process.send_signal(signal.SIGUSR1)
+            wait_for(lambda: "draining" in run.stderr or run.ended())
         assert run.finish() == 0 and "scontrol requeue 7" in run.stderr, run.stderr
     with Run(words, env | {"SLURM_RESTART_COUNT": "1"}) as run:
         assert run.finish() == 3, run.stderr  # some of the rows are bad
@@ -107,19 +118,21 @@ def test_the_slurm_script_drains_requeues_and_resumes(installed, tiny_model, tmp
 def test_the_slurm_script_stops_requeueing(tmp_path):
     script(tmp_path / "mpirun", "exit 75")
     script(tmp_path / "scontrol", "exit 9")
-    with Run(
-        [DEPLOY / "batch.sbatch"], {"PATH": path_with(tmp_path), "SLURM_RESTART_COUNT": "50"}
-    ) as run:
+    env = {"PATH": path_with(tmp_path), "SLURM_RESTART_COUNT": "50"}
+    with Run([DEPLOY / "batch.sbatch"], env) as run:
         assert run.finish() == 75 and "not requeued" in run.stderr
 
 
 @contextlib.contextmanager
 def sagemaker(installed, model, folder, key):
     env = {"PATH": path_with(installed / "bin"), "SPILLWAY_API_KEY": key}
-    env |= {"SPILLWAY_MODEL": str(model), "SPILLWAY_OPTIONS": f"--state-dir {folder} --max-tokens 3"}
+    env |= {
+        "SPILLWAY_MODEL": str(model),
+        "SPILLWAY_OPTIONS": f"--state-dir {folder} --max-tokens 3",
+    }
     env |= {"SPILLWAY_HOST": "127.0.0.1", "SAGEMAKER_BIND_TO_PORT": "0"}
     with Run([installed / "share/spillway/deploy/entrypoint.sh", "serve"], env) as run:
-        wait_until(lambda: "ready at" in run.stderr or run.ended())
+        wait_for(lambda: "ready at" in run.stderr or run.ended())
         assert not run.ended(), run.stderr
         port = re.search(r"listening on \S+:(\d+)", run.stderr)[1]
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as http:
