@@ -44,6 +44,10 @@ std::vector<Gpu> usable_gpus() { return cuda_version().empty() ? std::vector<Gpu
 
 }  // namespace
 
+// CUDA deals streams out to 8 hardware queues by default. Each link brings several streams, and a
+// send that waits for its peer can hold up all that share its queue.
+void set_cuda_defaults() { ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0); }
+
 std::vector<const char*> command_line(int count, const char* const* words) {
   std::vector<const char*> all(words, words + count);
   while (const char* word = std::getenv(argument_variable(all.size()).c_str())) all.push_back(word);

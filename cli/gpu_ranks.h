@@ -10,6 +10,9 @@
 // One rank for each GPU.
 namespace spillway {
 
+// Before any thread starts.
+void set_cuda_defaults();
+
 // The command line, which is that of the process that restarted as this one, if one did.
 std::vector<const char*> command_line(int count, const char* const* words);
 

@@ -29,6 +29,7 @@ int run_rank(const std::vector<const char*>& words) {
 int main(int count, char** words) {
   using namespace spillway;
   listen_for_drain();
+  set_cuda_defaults();
   int status = 0;
   const auto failure = failure_of([&] { status = run_rank(command_line(count, words)); });
   if (!failure) return status;

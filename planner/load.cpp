@@ -185,7 +185,6 @@ MemoryUse memory_use(const SizedModel& sized, const Layout& layout, const Load& 
   if (layout.stages.size() > 1) {
     use.buffers.gpu += berth_bytes(load.workspace, pipeline) * pipeline.steps_in_flight;
   }
-  use.buffers.cpu += load.workspace.logits * size_of(DType::float32) * pipeline.logit_rows;
   if (holding.paged.total() > 0) use.buffers.cpu += holding.ring();
   return use;
 }

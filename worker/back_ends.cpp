@@ -58,8 +58,8 @@ std::unique_ptr<Kernels> make_cpu_kernels(std::string_view name, ThreadPool& poo
 std::string gpu_kernels_name() {
   const char* given = std::getenv("SPILLWAY_GPU_KERNELS");
   std::string wanted = given && *given ? given : "aten";
-  if (wanted != "aten" && wanted != "fused") {
-    refuse("SPILLWAY_GPU_KERNELS is '{}', not aten or fused", wanted);
+  if (wanted != "aten" && wanted != "fused" && wanted != "graphs") {
+    refuse("SPILLWAY_GPU_KERNELS is '{}', not aten, fused or graphs", wanted);
   }
   return wanted;
 }
@@ -68,10 +68,10 @@ std::string cuda_version() { return SPILLWAY_CUDA_VERSION; }
 
 std::unique_ptr<Device> open_device(int gpu, ThreadPool& pool) {
   if (gpu >= 0) {
-    const bool fused = gpu_kernels_name() == "fused";
+    const std::string kernels = gpu_kernels_name();
     auto* open =
         module_entry<decltype(spillway_cuda_device)>("libspillway_cuda.so", "spillway_cuda_device");
-    return std::unique_ptr<Device>(open(gpu, fused));
+    return std::unique_ptr<Device>(open(gpu, kernels.c_str()));
   }
   return std::make_unique<HostDevice>(make_cpu_kernels(cpu_kernels_name(), pool));
 }

@@ -38,10 +38,9 @@ void Cargo::load(Side side, const Matrix& stream) {
 void Cargo::move_to_device() {
   for (const Side side : {Side::encoder, Side::decoder}) {
     if (on_host(side).empty()) continue;
-    const std::vector<float> values = std::exchange(on_host(side), {});
+    const std::vector<float>& values = uploading_.emplace_back(std::exchange(on_host(side), {}));
     on_device(side) = std::ssize(values);
     device_.upload(compute, place_of(side), values.data(), on_device(side) * number_bytes);
-    device_.finish(compute);
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "transport/messages.h"
 #include "worker/device.h"
@@ -20,8 +21,8 @@ class Cargo {
   Matrix unload(Side side, std::int64_t rows, std::byte* into) const;
   void load(Side side, const Matrix& stream);
 
-  // Between the message and the buffer, for a rank that no link reaches. Both wait for the copy.
-  void move_to_device();
+  // Between the message and the buffer, for a rank that no link reaches.
+  void move_to_device();  // only queues the copy, which this object must outlast
   void move_to_host();
 
  private:
@@ -32,6 +33,7 @@ class Cargo {
   Device& device_;
   Activations& activations_;
   std::byte* buffer_;
+  std::vector<std::vector<float>> uploading_;
 };
 
 }  // namespace spillway

@@ -10,6 +10,7 @@
 namespace spillway {
 
 class DeviceNetwork;
+class Picker;
 
 using Buffer = std::shared_ptr<std::byte>;
 
@@ -30,6 +31,8 @@ class Device {
   virtual ~Device() = default;
 
   virtual Kernels& kernels() = 0;
+  // Null if the host can read logits where they lie.
+  virtual Picker* picker() { return nullptr; }
   // What links it to the devices of other ranks. Only a GPU has one.
   virtual DeviceNetwork* network() { return nullptr; }
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "worker/pick.h"
+#include "worker/picker.h"
 #include "worker/positions.h"
 
 namespace spillway {
@@ -84,7 +85,7 @@ std::vector<Choice> Executor::run(const Stage& stage, const StepLayout& layout, 
   }
   device_.finish(compute);
   weights_.check_files_unchanged();
-  return std::move(pass_.choices);
+  return device_.picker() ? device_.picker()->take_choices() : std::move(pass_.choices);
 }
 
 void Executor::apply(const Block& /*block*/, const Embed& embed) {
@@ -189,11 +190,11 @@ void Executor::apply(const Block& /*block*/, const Head& head) {
     const Matrix logits = floats(memory_.logits, rows, vocabulary);
     kernels_.gather({pass_.stream, indices(layout.picked_rows) + first, head.scale, false, input});
     multiply(head.linear, {.input = input, .output = logits});
-    if (!device_.shares_host_memory()) {
-      device_.download(memory_.host_logits.get(), logits.data, logits.bytes());
-      device_.finish(compute);
+    if (Picker* picker = device_.picker()) {
+      picker->pick(std::span(layout.picks).subspan(first, rows), logits);
+      continue;
     }
-    auto* const values = reinterpret_cast<float*>(memory_.host_logits.get());
+    auto* const values = reinterpret_cast<float*>(logits.data);
     pool_.run(rows, [&](std::int64_t row, int /*thread*/) {
       pass_.choices[first + row] =
           choose(*layout.picks[first + row], std::span(values + row * vocabulary, vocabulary));

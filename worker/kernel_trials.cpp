@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "worker/pick_trials.h"
 #include "worker/random_inputs.h"
 
 namespace spillway {
@@ -31,6 +32,18 @@ Result try_product(Kernels& kernels, RandomInputs& random, DType type) {
       .output = random.matrix(float32, rows, outputs + 3).column_range(0, outputs)};
   kernels.multiply(product);
   return random.read(product.output);
+}
+
+// With nothing to add, which a GPU sums straight into the output.
+Result try_plain_product(Kernels& kernels, RandomInputs& random, DType type) {
+  const Matrix input =
+      random.matrix(kernels.operand_type(type), random.between(1, 9), random.between(1, 300));
+  const int outputs = random.between(2, 90);
+  const Matrix all = random.matrix(float32, input.rows, outputs + 3);
+  kernels.multiply({.input = input,
+                    .weights = weights(random, type, outputs, static_cast<int>(input.columns)),
+                    .output = all.column_range(2, outputs)});
+  return random.read(all);
 }
 
 Result try_gather(Kernels& kernels, RandomInputs& random, DType type) {
@@ -121,19 +134,23 @@ std::vector<KernelCheck> compare_kernels(Device& tested, Device& reference, DTyp
   constexpr double rounded = 4.0 / 256;
   const bool rounds = tested.kernels().operand_type(type) != float32;
   // Tensor cores cut sums short instead of rounding them, so there the errors add up.
-  const double summed = rounds && !tested.shares_host_memory() ? 10 * reordered : reordered;
+  const bool on_gpu = !tested.shares_host_memory();
+  // In a float16 run they also take their inputs as float16, which rounds by 2⁻¹¹.
+  const double narrowed = on_gpu && type == DType::float16 ? rounded / 8 : reordered;
+  const double summed = rounds && on_gpu ? 10 * reordered : narrowed;
   struct Trial {
     const char* name;
     Result (*run)(Kernels&, RandomInputs&, DType);
     double tolerance;
   };
   const std::array trials{Trial{"product", try_product<Quantization::none>, summed},
+                          Trial{"plain product", try_plain_product, summed},
                           Trial{"int8 product", try_product<Quantization::int8>, rounded},
                           Trial{"int4 product", try_product<Quantization::int4>, rounded},
                           Trial{"gather", try_gather, reordered},
                           Trial{"norm", try_normalization, reordered},
                           Trial{"rope", try_rotation, reordered},
-                          Trial{"attention", try_attention, rounds ? rounded : reordered}};
+                          Trial{"attention", try_attention, rounds ? rounded : narrowed}};
   std::vector<KernelCheck> checks;
   for (const Trial& trial : trials) {
     const auto run_on = [&](Device& device) {
@@ -143,6 +160,7 @@ std::vector<KernelCheck> compare_kernels(Device& tested, Device& reference, DTyp
     checks.push_back(
         {trial.name, error_between(run_on(tested), run_on(reference)), trial.tolerance});
   }
+  if (tested.picker()) checks.push_back(compare_picks(tested, seed));
   return checks;
 }
 

@@ -69,7 +69,7 @@ class Row {
       edit_once(answer, [&](float score) { return score - penalties.presence; });
       for (const Token token : answer) scores_[token] -= penalties.frequency;
     }
-    if (penalties.no_repeat_ngram_size > 0) ban_ngrams(history, penalties.no_repeat_ngram_size);
+    for_each_ngram_ban(penalties, [&](Token token) { edit(token) = -infinity; });
   }
 
   bool changed() const { return !originals_.empty(); }
@@ -100,16 +100,6 @@ class Row {
       const float changed = score < 0 ? score * penalty : score / penalty;
       return std::min(changed + zero, std::numeric_limits<float>::max());
     });
-  }
-
-  void ban_ngrams(std::span<const Token> history, std::size_t size) {
-    if (history.size() < size) return;
-    const auto opening = history.last(size - 1);
-    for (std::size_t start = 0; start + size <= history.size(); ++start) {
-      if (std::ranges::equal(opening, history.subspan(start, size - 1))) {
-        edit(history[start + size - 1]) = -infinity;
-      }
-    }
   }
 
   std::span<float> scores_;
@@ -149,13 +139,11 @@ float nucleus_edge(std::span<const float> weights, float total, float top_p) {
 // Each token waits a random time that is inverse to its weight, and the first to arrive is drawn.
 // Its noise is its own, so a draft's slightly different scores mostly draw the same token.
 Token race(const Sampling& sampling, std::span<const float> scores, float highest, auto token_of) {
-  constexpr float coldest = 1e-6F;
-  constexpr float trace = 1e-30F;  // a vectorised exponential may give a banned token some weight
   thread_local std::vector<float> weights;
   weights.resize(scores.size());
   const float total =
       sum_exp(scores, highest, 1 / std::max(sampling.temperature, coldest), weights.data());
-  float least = std::max(sampling.min_p, trace);
+  float least = std::max(sampling.min_p, least_weight);
   if (sampling.top_p < 1) least = std::max(least, nucleus_edge(weights, total, sampling.top_p));
 
   Token first = -1;

@@ -25,9 +25,7 @@ RankMemory::RankMemory(const Model& model, DType type, const Pipeline& pipeline,
   wide = per_token(columns.wide, DType::float32);
   inner = per_token(columns.inner, device.kernels().operand_type(type));
   encoder_cache_ = per_token(columns.encoder_cache, type);
-  const Bytes logit_bytes = pipeline.logit_rows * columns.logits * size_of(DType::float32);
-  logits = device.allocate(logit_bytes);
-  host_logits = device.shares_host_memory() ? logits : device.allocate_host(logit_bytes);
+  logits = device.allocate(pipeline.logit_rows * columns.logits * size_of(DType::float32));
 }
 
 void RankMemory::add_attention(const Model& model, const Block& block, const Attention& attention,

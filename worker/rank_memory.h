@@ -23,8 +23,7 @@ struct RankMemory {
   Buffer operand;  // a block's input
   Buffer wide;     // float32
   Buffer inner;
-  Buffer logits;       // float32
-  Buffer host_logits;  // the same buffer, if memory is shared
+  Buffer logits;  // float32
 
  private:
   using BiasKey = std::pair<WeightId, Attention::Kind>;

@@ -49,8 +49,9 @@ void lay_out_decoder(const Step& step, StepLayout& layout) {
   Indices positions;
   Indices own_slots;
   Indices picked_rows;
+  Indices key_slots;
   const auto add_keys = [&](const std::vector<Slot>& slots) {
-    return static_cast<std::int32_t>(add_run(layout.indices, slots).first);
+    return static_cast<std::int32_t>(add_run(key_slots, slots).first);
   };
   int last_source = -1;
   for (const Segment& segment : step.segments) {
@@ -77,6 +78,11 @@ void lay_out_decoder(const Step& step, StepLayout& layout) {
   layout.decoder.positions = add_run(layout.indices, positions);
   layout.decoder.own_slots = add_run(layout.indices, own_slots);
   layout.picked_rows = add_run(layout.indices, picked_rows);
+  // The keys grow with every step. With them last, steps of one size find the rest in the same
+  // place, and a GPU can replay their calls.
+  const auto keys_start = static_cast<std::int32_t>(add_run(layout.indices, key_slots).first);
+  for (QueryGroup& group : layout.decoder.groups) group.first_key += keys_start;
+  for (QueryGroup& group : layout.cross_groups) group.first_key += keys_start;
 }
 
 }  // namespace

@@ -1,12 +1,12 @@
-add_executable(gpu_test gpu_test.cpp)
+add_executable(gpu_test gpu_test.cpp nccl_ranks.cpp ../transport/link_test.cpp)
 target_link_libraries(gpu_test PRIVATE spillway_worker GTest::gmock GTest::gtest_main)
 target_compile_options(gpu_test PRIVATE -O0)
 
-set(two_ranks mpirun --allow-run-as-root --oversubscribe -np 2)
+set(three_ranks mpirun --allow-run-as-root --oversubscribe -np 3 $<TARGET_FILE:gpu_test>)
 add_test(NAME gpu_dealing COMMAND gpu_test --gtest_filter=GpuDealing.*)
 add_test(NAME gpu COMMAND gpu_test --gtest_filter=GpuKernels.*:GpuDevice.*)
-add_test(NAME gpu_link COMMAND ${two_ranks} $<TARGET_FILE:gpu_test> --gtest_filter=GpuLink.*)
-set_tests_properties(gpu gpu_link PROPERTIES SKIP_REGULAR_EXPRESSION "there is no GPU")
+add_test(NAME transport_over_nccl COMMAND ${three_ranks} --gtest_filter=Link.*)
+set_tests_properties(gpu transport_over_nccl PROPERTIES SKIP_REGULAR_EXPRESSION "there is no GPU")
 
 if(NOT TARGET spillway_cuda)
   return()
@@ -33,8 +33,9 @@ set_source_files_properties(simulated/threads.cpp PROPERTIES COMPILE_OPTIONS
 set_target_properties(simulated_module PROPERTIES OUTPUT_NAME spillway_cuda
                                                   LIBRARY_OUTPUT_DIRECTORY ${folder})
 
-add_test(NAME simulated_gpu COMMAND gpu_test --gtest_filter=-GpuLink.* --gtest_brief=1)
-add_test(NAME simulated_gpu_link
-         COMMAND ${two_ranks} $<TARGET_FILE:gpu_test> --gtest_filter=GpuLink.* --gtest_brief=1)
-set_tests_properties(simulated_gpu simulated_gpu_link PROPERTIES
+add_test(NAME simulated_gpu COMMAND gpu_test --gtest_filter=Gpu* --gtest_brief=1)
+# The simulation would hold the largest payload four times over.
+add_test(NAME transport_over_simulated_nccl
+         COMMAND ${three_ranks} --gtest_filter=Link.*-*Gibibytes --gtest_brief=1)
+set_tests_properties(simulated_gpu transport_over_simulated_nccl PROPERTIES
                      ENVIRONMENT "LD_LIBRARY_PATH=${folder};SPILLWAY_TEST_GPU=1")

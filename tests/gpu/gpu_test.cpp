@@ -5,12 +5,11 @@
 #include <cstring>
 #include <numeric>
 
-#include "planner/probe/gpus.h"
-#include "transport/collective.h"
-#include "transport/device_link.h"
+#include "has_gpu.h"
 #include "worker/back_ends.h"
 #include "worker/host_device.h"
 #include "worker/kernel_trials.h"
+#include "worker/pick_trials.h"
 #include "worker/random_inputs.h"
 
 namespace spillway {
@@ -41,27 +40,29 @@ TEST(GpuDealing, GivesEachGpuToOneRankHoweverTheyAreNumbered) {
 class OnGpu : public testing::Test {
  protected:
   void SetUp() override {
-    if (!cuda_version().empty() && !find_gpus().empty()) return;
-    ASSERT_EQ(std::getenv("SPILLWAY_TEST_GPU"), nullptr) << "a GPU was expected";
-    GTEST_SKIP() << "there is no GPU";
+    if (!has_gpu()) GTEST_SKIP() << "there is no GPU";
   }
 
-  std::unique_ptr<Device> open(const char* kernels = "aten", int gpu = 0) {
+  std::unique_ptr<Device> open(const char* kernels = "aten") {
     ::setenv("SPILLWAY_GPU_KERNELS", kernels, 1);
-    return open_device(gpu, pool);
+    return open_device(0, pool);
   }
 
   ThreadPool pool{1};
 };
 
+std::uint32_t seeds_or(std::uint32_t usual) {
+  const char* given = std::getenv("SPILLWAY_TEST_SEEDS");
+  return given ? std::stoul(given) : usual;
+}
+
 class GpuKernels : public OnGpu {
  protected:
   void compare_with_the_processor(const char* kernels, std::uint32_t seeds) {
-    if (const char* more = std::getenv("SPILLWAY_TEST_SEEDS")) seeds = std::stoul(more);
     const auto gpu = open(kernels);
     HostDevice reference(make_cpu_kernels("portable", pool));
     for (const DType type : types) {
-      for (std::uint32_t seed = 0; seed < seeds; ++seed) {
+      for (std::uint32_t seed = 0; seed < seeds_or(seeds); ++seed) {
         for (const KernelCheck& check : compare_kernels(*gpu, reference, type, seed)) {
           EXPECT_LE(check.error, check.tolerance)
               << check.kernel << " in " << name_of(type) << ", seed " << seed;
@@ -119,6 +120,66 @@ TEST_F(GpuKernels, AttendForManySequencesAtOnceAndForOneStepAfterAnother) {
   }
 }
 
+// As the layers of a decoding step: one run of calls, whose keys grow by one each time.
+TEST_F(GpuKernels, ReplayedAsAGraphSeeEachStepsOwnKeys) {
+  const auto decode = [](Device& device) {
+    RandomInputs random(device, 1);
+    constexpr int width = 32;
+    constexpr int steps = 6;
+    const Matrix stream = random.matrix(DType::float32, 2, width);
+    const Matrix weights = random.matrix(DType::float32, width, width);
+    const float* const scale = random.vector(width);
+    std::vector<QueryGroup> groups;
+    const Attend attend{.queries = stream,
+                        .cache = {random.matrix(DType::float32, 2 * steps, 2 * width).data,
+                                  DType::float32, 2 * steps, 1, width},
+                        .groups = &groups,
+                        .slots = random.shuffled(2 * steps),
+                        .causal = true,
+                        .output = random.matrix(DType::float32, 2, width)};
+    std::vector<float> streams;
+    for (int step = 0; step < steps; ++step) {
+      groups = {{0, 1, step, 0, step + 1}, {1, 1, step, steps, step + 1}};
+      for (int layer = 0; layer < 4; ++layer) {
+        device.kernels().attend(attend);
+        device.kernels().multiply({.input = attend.output, .weights = weights, .output = stream});
+        device.kernels().normalize({stream, width, Norm::Kind::rms, 1, scale, nullptr, stream});
+      }
+      std::ranges::copy(random.read(stream), std::back_inserter(streams));
+    }
+    return streams;
+  };
+  EXPECT_THAT(decode(*open("graphs")),
+              testing::Pointwise(testing::FloatNear(1e-4F), decode(*open("fused"))));
+}
+
+TEST_F(GpuKernels, MultiplyInFloat16WhatLiesBeyondItsRange) {
+  const auto multiply = [](Device& device, float scale) {
+    RandomInputs random(device, 1);
+    const Matrix input = random.matrix(DType::float32, 5, 64);
+    const Product product{.input = input,
+                          .weights = random.matrix(DType::float16, 40, 64),
+                          .output = random.matrix(DType::float32, 5, 40)};
+    device.kernels().gather({.from = input, .scale = scale, .output = input});
+    device.kernels().multiply(product);
+    return random.read(product.output);
+  };
+  HostDevice reference(make_cpu_kernels("portable", pool));
+  for (const float scale : {0.F, 1e-9F, 1e9F}) {
+    EXPECT_THAT(multiply(*open(), scale),
+                testing::Pointwise(testing::FloatNear(scale / 200), multiply(reference, scale)));
+  }
+}
+
+TEST_F(GpuKernels, ChooseTheTokensThatTheProcessorDoes) {
+  const auto gpu = open();
+  for (std::uint32_t seed = 0; seed < seeds_or(150); ++seed) {
+    // CUDA sorts long rows in another way than short ones.
+    const KernelCheck check = compare_picks(*gpu, seed, seed % 50 == 2 ? 260'000 : 3000);
+    EXPECT_LE(check.error, check.tolerance) << "seed " << seed;
+  }
+}
+
 using GpuDevice = OnGpu;
 
 TEST_F(GpuDevice, OrdersItsQueuesByEvents) {
@@ -137,49 +198,22 @@ TEST_F(GpuDevice, OrdersItsQueuesByEvents) {
   }
 }
 
+TEST_F(GpuDevice, CopiesMoreUnpinnedMemoryThanItStagesAtOnce) {
+  const auto gpu = open();
+  std::vector<std::int32_t> sent(5 * mib + 3);
+  std::iota(sent.begin(), sent.end(), 0);
+  std::vector<std::int32_t> back(sent.size());
+  const Bytes bytes = 4 * std::ssize(sent);
+  const Buffer memory = gpu->allocate(bytes);
+  gpu->upload(compute, memory.get(), sent.data(), bytes);
+  gpu->download(back.data(), memory.get(), bytes);
+  gpu->finish(compute);
+  EXPECT_TRUE(sent == back);
+}
+
 TEST_F(GpuDevice, NamesTheSizeThatItCannotAllocate) {
   EXPECT_THAT([&] { open()->allocate(Bytes{1} << 50); },
               testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("iB on the GPU")));
-}
-
-using GpuLink = OnGpu;
-
-// Under mpirun. Each rank sends everything before it receives anything.
-TEST_F(GpuLink, CarriesTransfersOfMixedSizesInOrderAndBothWaysAtOnce) {
-  const auto transport = connect_ranks();
-  ASSERT_EQ(transport->size(), 2);
-  const Rank other = 1 - transport->rank();
-  // NCCL lets two ranks share a GPU only if it takes them to be on different hosts.
-  if (find_gpus().size() == 1) ::setenv("NCCL_HOSTID", std::to_string(other).c_str(), 1);
-  ::setenv("SPILLWAY_LINK", "nccl", 1);
-  const auto gpu = open("aten", transport->rank() % static_cast<int>(find_gpus().size()));
-
-  const std::vector<Bytes> sizes = {4, 3 * mib + 4, 400, 16 * mib, 8, 70 * kib};
-  const Bytes total = std::reduce(sizes.begin(), sizes.end());
-  const auto numbers_of = [&](Rank rank) {
-    std::vector<std::int32_t> numbers(total / 4);
-    std::iota(numbers.begin(), numbers.end(), rank << 28);
-    return numbers;
-  };
-  std::vector<std::int32_t> numbers = numbers_of(transport->rank());
-  const Buffer out = gpu->allocate(total);
-  const Buffer in = gpu->allocate(total);
-  gpu->upload(compute, out.get(), numbers.data(), total);
-  gpu->finish(compute);
-
-  const DeviceLinks links = link_devices(*transport, {{0, 1}, {1, 0}}, gpu->network());
-  const auto begin_all = [&](DeviceLink& link, std::byte* data) {
-    std::int64_t last = 0;
-    for (const Bytes size : sizes) last = link.begin(std::exchange(data, data + size), size);
-    return [&link, last] { return link.finished() == last; };
-  };
-  const auto sent = begin_all(*links.to.at(other), out.get());
-  await_link(begin_all(*links.from.at(other), in.get()), "receiving");
-  await_link(sent, "sending");
-  gpu->download(numbers.data(), in.get(), total);
-  gpu->finish(compute);
-  EXPECT_TRUE(numbers == numbers_of(other));
-  together(*transport, [] {});
 }
 
 }  // namespace

@@ -179,7 +179,6 @@ Memory held_bytes(const Model& model, const Plan& plan, Rank rank) {
   memory[own] += workspace.bytes(*pipeline, plan.precision());
   memory.cpu += host_overhead_bytes(model, *pipeline, static_cast<int>(ranks.size()), held.threads);
   if (own != Tier::gpu) return memory;
-  memory.cpu += workspace.logits * 4 * pipeline->logit_rows;
   if (pipeline->stages.size() > 1) {
     memory.gpu += workspace.stream * 4 * pipeline->step_tokens * pipeline->steps_in_flight;
   }

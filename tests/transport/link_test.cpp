@@ -1,5 +1,4 @@
-// What holds over every kind of link. By itself this runs three ranks as threads; under mpirun
-// each process is one of them.
+// What holds over every kind of link.
 #include <gmock/gmock.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "ranks.h"
 #include "transport/collective.h"
 
 namespace spillway {
@@ -20,11 +20,11 @@ using namespace std::chrono_literals;
 
 class Link : public testing::Test {
  protected:
-  static void SetUpTestSuite() {
-    ranks().push_back(connect_ranks());
-    if (ranks().front()->size() == 1) ranks() = local_ranks(3);
-  }
+  static void SetUpTestSuite() { ranks() = ranks_under_test(); }
   static void TearDownTestSuite() { ranks().clear(); }
+  void SetUp() override {
+    if (ranks().empty()) GTEST_SKIP() << "there is no GPU, or no mpirun";
+  }
 
   static void on_every_rank(const std::function<void(Transport&)>& body) {
     std::vector<std::jthread> threads;

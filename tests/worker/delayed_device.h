@@ -8,22 +8,26 @@
 #include <future>
 #include <map>
 #include <random>
+#include <utility>
 
 #include "worker/back_ends.h"
 #include "worker/device_check.h"
 #include "worker/host_device.h"
+#include "worker/pick.h"
+#include "worker/picker.h"
 
 namespace spillway {
 
 // Behaves as a GPU does: its memory is its own, and each queue is a thread that runs late. Any
 // missing event or early reuse of a buffer changes the result.
-class DelayedDevice final : public Device, private Kernels {
+class DelayedDevice final : public Device, private Kernels, private Picker {
  public:
   // The queue that is `slow` lags far behind the other and the host.
   explicit DelayedDevice(Queue slow)
       : compute_(slow == Queue::compute ? 200 : 5), copy_(slow == Queue::copy ? 400 : 5) {}
 
   Kernels& kernels() override { return *this; }
+  Picker* picker() override { return this; }
   bool shares_host_memory() const override { return false; }
   Buffer allocate_host(Bytes bytes) override { return allocate_pages(bytes); }
   Buffer allocate(Bytes bytes) override {
@@ -127,6 +131,17 @@ class DelayedDevice final : public Device, private Kernels {
     compute_.push([=, this] { inner_->attend(attend); });
   }
 
+  void pick(Picks picks, const Matrix& logits) override {
+    compute_.push([=, this] {
+      for (int row = 0; row < logits.rows; ++row) {
+        auto* const values = reinterpret_cast<float*>(logits.at(row));
+        choices_.push_back(choose(*picks[row], {values, values + logits.columns}));
+      }
+    });
+  }
+  std::vector<Choice> take_choices() override { return std::exchange(choices_, {}); }
+
+  std::vector<Choice> choices_;
   ThreadPool pool_{1};
   std::unique_ptr<Kernels> inner_ = make_cpu_kernels(cpu_kernels_name(), pool_);
   std::mutex mutex_;

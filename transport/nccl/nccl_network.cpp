@@ -16,7 +16,8 @@ constexpr int receiver = 1;
 // Whether the call is complete, as opposed to under way.
 bool check_nccl(ncclResult_t status) {
   if (status == ncclSuccess || status == ncclInProgress) return status == ncclSuccess;
-  fail("NCCL: {}", ncclGetErrorString(status));
+  const std::string_view detail = ncclGetLastError(nullptr);
+  fail("NCCL: {}{}{}", ncclGetErrorString(status), detail.empty() ? "" : ": ", detail);
 }
 
 // A blocking communicator would wait for a dead peer for ever.

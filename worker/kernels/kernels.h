@@ -34,6 +34,7 @@ struct Matrix {
     return {at(0, first), type, rows, count, stride};
   }
   Bytes bytes() const { return rows * stride_bytes(); }
+  bool operator==(const Matrix&) const = default;
 };
 
 // output = activation(input · weightsᵀ + bias) · gate, summed in float32.
@@ -45,6 +46,8 @@ struct Product {
   Matrix gate;  // optional: float32, [rows, outputs]
   bool add_to_output = false;
   Matrix output;  // [rows, outputs]
+
+  bool operator==(const Product&) const = default;
 };
 
 // output[i] = scale · from[rows[i]]
@@ -54,6 +57,8 @@ struct Gather {
   float scale = 1;
   bool add_to_output = false;
   Matrix output;
+
+  bool operator==(const Gather&) const = default;
 };
 
 // Normalises each run of `width` columns. The output may be the input.
@@ -65,6 +70,8 @@ struct Normalization {
   const float* scale = nullptr;
   const float* bias = nullptr;
   Matrix output;
+
+  bool operator==(const Normalization&) const = default;
 };
 
 // One layer's keys and values, in the back end's own layout.
@@ -74,6 +81,8 @@ struct Cache {
   std::int64_t slots = 0;
   int heads = 0;
   int head_size = 0;
+
+  bool operator==(const Cache&) const = default;
 };
 
 // Consecutive queries that attend to the same keys.
@@ -88,6 +97,7 @@ struct QueryGroup {
   QueryGroup part(int row, int most) const {
     return {first_row + row, std::min(most, rows - row), first_position + row, first_key, keys};
   }
+  bool operator==(const QueryGroup&) const = default;
 };
 
 struct Attend {
@@ -102,6 +112,8 @@ struct Attend {
   // -reach to reach. It is flat over its outer `flat_bias_margin` columns, and beyond them.
   Matrix distance_bias;
   Matrix output;  // [tokens, heads · head_size]
+
+  bool operator==(const Attend&) const = default;
 };
 
 constexpr int flat_bias_margin = 16;

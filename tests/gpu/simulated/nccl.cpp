@@ -67,6 +67,7 @@ ncclResult_t transfer(ncclComm_t comm, int peer, ncclDataType_t type, cudaStream
 }  // namespace
 
 const char* ncclGetErrorString(ncclResult_t /*result*/) { return "simulated fault"; }
+const char* ncclGetLastError(ncclComm_t /*comm*/) { return ""; }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   Invitation invitation{{AF_UNIX}, sizeof(sockaddr_un), ::socket(AF_UNIX, SOCK_STREAM, 0)};

@@ -1,7 +1,9 @@
 // The CUDA runtime, for one GPU a process.
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <cstring>
+#include <map>
 #include <set>
 #include <thread>
 #include <utility>
@@ -27,12 +29,28 @@ std::shared_future<void> CUstream_st::end() {
 // NOLINTBEGIN(readability-identifier-naming)
 struct CUevent_st {
   std::shared_future<void> passed;  // not valid on the default stream
+  long number = -1;                 // among the events of the default stream
 };
 
 namespace {
 
 std::mutex mutex;
 std::set<cudaStream_t> streams;
+std::map<const void*, const void*> pinned;  // the start of each range, by its end
+std::atomic<long> default_events = 0;
+
+bool is_pinned(const void* address) {
+  const std::scoped_lock lock(mutex);
+  const auto range = pinned.upper_bound(address);
+  return range != pinned.end() && range->second <= address;
+}
+
+void pass(const CUevent_st& event) {
+  if (event.passed.valid()) event.passed.wait();
+}
+
+// A real GPU would now run out of work.
+void note_drain() { spillway::simulated::log("drain"); }
 
 void wait_for_all_streams() {
   std::vector<std::shared_future<void>> ends;
@@ -70,19 +88,34 @@ cudaError_t cudaMalloc(void** memory, size_t bytes) {
 }
 
 cudaError_t cudaFree(void* memory) {
+  note_drain();
   wait_for_all_streams();
   std::free(memory);
   return cudaSuccess;
 }
 
-cudaError_t cudaHostRegister(void* /*memory*/, size_t /*bytes*/, unsigned /*flags*/) {
+cudaError_t cudaHostRegister(void* memory, size_t bytes, unsigned /*flags*/) {
+  const std::scoped_lock lock(mutex);
+  pinned[static_cast<char*>(memory) + bytes] = memory;
   return cudaSuccess;
 }
 
-cudaError_t cudaHostUnregister(void* /*memory*/) { return cudaSuccess; }
+cudaError_t cudaHostUnregister(void* memory) {
+  const std::scoped_lock lock(mutex);
+  pinned.erase(pinned.upper_bound(memory));
+  return cudaSuccess;
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
+  attributes->type = is_pinned(address) ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered;
+  return cudaSuccess;
+}
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
+  // A real GPU takes this too, but may hold the host until all before it is done.
+  if (!stream && !is_pinned(kind == cudaMemcpyHostToDevice ? from : to))
+    return cudaErrorInvalidValue;
   // Every stage begins with such a copy, which here acts as the loading of a kernel does on a GPU.
   if (!stream && kind == cudaMemcpyHostToDevice) wait_for_all_streams();
   return queue(stream, [=] { std::memcpy(to, from, bytes); });
@@ -102,7 +135,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
-  return queue(stream, [copy = *event]() mutable { cudaEventSynchronize(&copy); });
+  return queue(stream, [copy = *event]() { pass(copy); });
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
@@ -117,11 +150,13 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   event->passed = stream ? stream->end() : std::shared_future<void>();
+  event->number = stream ? -1 : ++default_events;
   return cudaSuccess;
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  if (event->passed.valid()) event->passed.wait();
+  if (event->number == default_events) note_drain();
+  pass(*event);
   return cudaSuccess;
 }
 

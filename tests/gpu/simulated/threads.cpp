@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <csetjmp>
+#include <mutex>
 #include <span>
 #include <stdexcept>
 #include <vector>
@@ -100,6 +101,8 @@ float from_lane(float value, int bits) {
 }
 
 void run_grid(std::int64_t blocks, int threads, const std::function<void()>& kernel) {
+  static std::mutex one_grid;  // a draft model has a thread of its own
+  const std::scoped_lock lock(one_grid);
   if (!running) {
     for (threadIdx.x = 0; threadIdx.x < block.size(); ++threadIdx.x) start(block[threadIdx.x]);
   }

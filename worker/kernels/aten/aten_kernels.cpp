@@ -1,31 +1,19 @@
 #include "worker/kernels/aten/aten_kernels.h"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/core/Tensor.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/from_blob.h>
 #include <ATen/ops/gelu.h>
+#include <ATen/ops/mul.h>
 #include <ATen/ops/silu.h>
 
 #include <algorithm>
 #include <limits>
 
+#include "worker/kernels/aten/tensors.h"
+
 namespace spillway {
 namespace {
-
-at::ScalarType scalar_type(DType type) {
-  return type == DType::float32 ? at::kFloat : type == DType::bfloat16 ? at::kBFloat16 : at::kHalf;
-}
-
-at::Tensor view_on(c10::Device device, const void* data, at::ScalarType type, at::IntArrayRef sizes,
-                   at::IntArrayRef strides) {
-  return at::for_blob(const_cast<void*>(data), sizes)
-      .strides(strides)
-      .options(at::TensorOptions(type).device(device))
-      .target_device(device)
-      .make_tensor();
-}
 
 at::Tensor activate(Activation activation, const at::Tensor& x) {
   switch (activation) {
@@ -43,17 +31,23 @@ at::Tensor activate(Activation activation, const at::Tensor& x) {
   return x;
 }
 
-// Some rows of `matrix` as numbers; model/quantization.h has the layout.
-at::Tensor dequantize(const at::Tensor& rows, const Matrix& matrix) {
-  if (!matrix.precision().quantized()) return rows;
+// Some rows of a quantised `matrix` as numbers; model/quantization.h has the layout. On a GPU
+// nothing wider than a byte lies between the codes and the result.
+at::Tensor dequantize(const at::Tensor& rows, const Matrix& matrix, DType type) {
   const BlockFormat format = block_format(matrix.quantization);
   const at::Tensor blocks = rows.unflatten(1, {-1, format.bytes()});
   const at::Tensor scales =
       blocks.slice(2, 0, 4).contiguous().view(format.groups == 1 ? at::kFloat : at::kBFloat16);
   at::Tensor codes = blocks.slice(2, 4).unsqueeze(2);  // [rows, blocks, groups, group size]
   if (format.groups == 2) codes = at::cat({codes.bitwise_and(15), codes.bitwise_right_shift(4)}, 2);
-  const at::Tensor numbers = (codes.to(at::kFloat) - format.zero) * scales.unsqueeze(3);
+  at::Tensor numbers = at::empty(codes.sizes(), codes.options().dtype(scalar_type(type)));
+  // Bytes wrap, so the difference reads as a signed one.
+  at::mul_out(numbers, (codes - format.zero).view(at::kChar), scales.to(at::kFloat).unsqueeze(3));
   return numbers.flatten(1).slice(1, 0, matrix.columns);
+}
+
+at::Tensor side_by_side(const std::vector<at::Tensor>& parts) {
+  return parts.size() == 1 ? parts.front() : at::cat(parts, 1);
 }
 
 void deliver(const at::Tensor& result, const at::Tensor& output, bool add) {
@@ -94,17 +88,17 @@ at::Tensor AtenKernels::sum_products(const at::Tensor& input, const at::Tensor& 
   for (const at::Tensor& rows : weights.split(divide_up(piece_ / 4, weights.size(1)))) {
     parts.push_back(wide_input.mm(rows.to(at::kFloat).t()));
   }
-  return at::cat(parts, 1);
+  return side_by_side(parts);
 }
 
-// Quantised weights are turned back into the input's type, a piece at a time.
+// Quantised weights are turned back into the run's type, a piece at a time.
 at::Tensor AtenKernels::weigh(const at::Tensor& input, const Matrix& weights) const {
   if (!weights.precision().quantized()) return sum_products(input, view(weights));
   std::vector<at::Tensor> parts;
   for (const at::Tensor& rows : view(weights).split(divide_up(piece_, weights.columns))) {
-    parts.push_back(sum_products(input, dequantize(rows, weights).to(input.scalar_type())));
+    parts.push_back(sum_products(input, dequantize(rows, weights, weights.type)));
   }
-  return at::cat(parts, 1);
+  return side_by_side(parts);
 }
 
 void AtenKernels::multiply(const Product& product) {
@@ -128,7 +122,7 @@ void AtenKernels::complete(const Product& product, const at::Tensor& sums) {
 void AtenKernels::gather(const Gather& gather) {
   at::Tensor rows = view(gather.from);
   if (gather.rows) rows = rows.index_select(0, view(gather.rows, gather.output.rows));
-  rows = dequantize(rows, gather.from);
+  if (gather.from.precision().quantized()) rows = dequantize(rows, gather.from, DType::float32);
   if (gather.scale != 1) rows = rows.to(at::kFloat) * gather.scale;
   deliver(rows, view(gather.output), gather.add_to_output);
 }

@@ -28,14 +28,14 @@ set(includes $<TARGET_PROPERTY:spillway_worker,INCLUDE_DIRECTORIES>)
 # bring another version of fmt.
 set(nccl ${PROJECT_SOURCE_DIR}/transport/nccl)
 add_library(spillway_cuda_links OBJECT ${nccl}/cuda_handles.cpp ${nccl}/nccl_network.cpp
-                                       ../../host_device.cpp)
+                                       pinned.cpp ../../host_device.cpp)
 target_include_directories(spillway_cuda_links SYSTEM PUBLIC ${NCCL_INCLUDE_DIR}
                                                              ${CUDAToolkit_INCLUDE_DIRS})
 target_include_directories(spillway_cuda_links PUBLIC ${includes})
 target_link_libraries(spillway_cuda_links PUBLIC spillway_transport)
 
-add_library(spillway_cuda_host OBJECT attention_batches.cpp batched_kernels.cpp cuda_device.cpp
-                                      fused_kernels.cpp)
+add_library(spillway_cuda_host OBJECT aten_picker.cpp attention_batches.cpp batched_kernels.cpp
+                                      cuda_device.cpp fused_kernels.cpp graphed_kernels.cpp scores.cpp)
 target_link_libraries(spillway_cuda_host PUBLIC spillway_aten_kernels spillway_cuda_links)
 
 # One file does not need CMake's CUDA language, whose detection takes longer than compiling it.
@@ -55,6 +55,5 @@ add_custom_command(
 add_module(spillway_cuda torch_device.cpp fused.o)
 target_link_libraries(spillway_cuda PRIVATE spillway_cuda_host spillway_cuda_links spillway_aten_kernels
                                             ${CUDART_LIBRARY} ${NCCL_LIBRARY})
-# No symbol of libtorch_cuda is named: loading it registers its operators.
 link_torch(spillway_cuda torch_cuda c10_cuda)
 target_link_options(spillway_cuda PRIVATE LINKER:--no-as-needed LINKER:--no-undefined)

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <span>
 #include <vector>
 
@@ -9,10 +8,6 @@
 
 // A launch costs more than the attention of a short sequence, so a GPU takes many groups at once.
 namespace spillway {
-
-inline bool operator==(const QueryGroup& one, const QueryGroup& other) {
-  return std::memcmp(&one, &other, sizeof one) == 0;
-}
 
 // All that decides how groups are put together.
 struct BatchRules {

@@ -3,22 +3,51 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/empty.h>
+#include <ATen/ops/div.h>
 #include <ATen/ops/layer_norm.h>
+#include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/mm.h>
 #include <ATen/ops/rms_norm.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
+#include "worker/kernels/aten/tensors.h"
+
 namespace spillway {
+namespace {
+
+// Each row is scaled to the top of float16's range and its sums back, so that activations beyond
+// that range, as T5 has, come to no harm.
+at::Tensor sum_in_float16(const at::Tensor& input, const at::Tensor& weights) {
+  const at::Tensor scales = at::linalg_vector_norm(input, INFINITY, 1, /*keepdim=*/true)
+                                .mul_(0x1p-15)
+                                .clamp_min_(std::numeric_limits<float>::min());
+  at::Tensor narrow = at::empty(input.sizes(), weights.options());
+  return at::mm(at::div_out(narrow, input, scales), weights.t(), at::kFloat).mul_(scales);
+}
+
+}  // namespace
+
+void BatchedKernels::multiply(const Product& product) {
+  const bool only_sums = !product.bias && product.activation == Activation::none &&
+                         !product.gate.data && !product.add_to_output &&
+                         product.output.type == DType::float32;
+  if (!only_sums || !ampere_ || product.weights.type != DType::bfloat16 ||
+      product.weights.precision().quantized()) {
+    return AtenKernels::multiply(product);
+  }
+  // Without a temporary there is no need for pieces, each of which would read all of a head.
+  at::Tensor output = view(product.output);
+  at::mm_out(output, view(product.input), view(product.weights).t(), at::kFloat);
+}
 
 at::Tensor BatchedKernels::sum_products(const at::Tensor& input, const at::Tensor& weights) const {
-  if (input.scalar_type() == weights.scalar_type()) {
-    if (input.scalar_type() == at::kFloat) return input.mm(weights.t());
-    if (ampere_) return at::mm(input, weights.t(), at::kFloat);
-  }
-  return AtenKernels::sum_products(input, weights);
+  if (weights.scalar_type() == at::kFloat) return input.mm(weights.t());
+  if (weights.scalar_type() == at::kHalf) return sum_in_float16(input, weights);
+  return ampere_ ? at::mm(input, weights.t(), at::kFloat)
+                 : AtenKernels::sum_products(input, weights);
 }
 
 void BatchedKernels::gather(const Gather& gather) {
@@ -67,7 +96,7 @@ void BatchedKernels::remember(const Matrix& keys_and_values, const std::int32_t*
 void BatchedKernels::attend(const Attend& attend) {
   const Cache& cache = attend.cache;
   const int columns = static_cast<int>(attend.queries.columns);
-  const BatchRules rules{.packed = ampere_ && cache.type == DType::bfloat16 &&
+  const BatchRules rules{.packed = ampere_ && cache.type != DType::float32 &&
                                    cache.head_size % 8 == 0 && cache.head_size <= 256 &&
                                    !attend.distance_bias.data && (attend.causal || !attend.window),
                          .causal = attend.causal,
@@ -114,9 +143,10 @@ at::Tensor BatchedKernels::attend_packed(const Attend& attend, const Batch& batc
   // own callers seldom take. The count is only a bound.
   const int most_rows = std::max(batch.most_rows, 2);
   return std::get<0>(at::_flash_attention_forward(
-      heads.queries.to(at::kBFloat16), heads.cached.select(1, 0), heads.cached.select(1, 1),
-      batch.row_starts, batch.key_starts, most_rows, batch.most_keys, /*dropout_p=*/0,
-      attend.causal, /*return_debug_mask=*/false, attend.scale, keys_before, keys_after));
+      heads.queries.to(heads.cached.scalar_type()), heads.cached.select(1, 0),
+      heads.cached.select(1, 1), batch.row_starts, batch.key_starts, most_rows, batch.most_keys,
+      /*dropout_p=*/0, attend.causal, /*return_debug_mask=*/false, attend.scale, keys_before,
+      keys_after));
 }
 
 at::Tensor BatchedKernels::attend_padded(const Attend& attend, const Batch& batch,
@@ -164,22 +194,16 @@ at::Tensor BatchedKernels::attend_padded(const Attend& attend, const Batch& batc
 
 std::vector<BatchedKernels::Batch> BatchedKernels::make_batches(std::span<const QueryGroup> groups,
                                                                 const BatchRules& rules) const {
+  const auto table = [&](const std::vector<std::int32_t>& values) {
+    return to_device(device(), values);
+  };
   std::vector<Batch> batches;
   for (const AttentionBatch& batch : batch_groups(groups, rules)) {
     batches.push_back({batch.groups, batch.most_rows, batch.most_keys,
-                       to_device(batch.rows).to(at::kLong), to_device(batch.positions),
-                       to_device(batch.keys), to_device(batch.row_starts),
-                       to_device(batch.key_starts)});
+                       table(batch.rows).to(at::kLong), table(batch.positions), table(batch.keys),
+                       table(batch.row_starts), table(batch.key_starts)});
   }
   return batches;
-}
-
-at::Tensor BatchedKernels::to_device(std::span<const std::int32_t> values) const {
-  // ATen keeps pinned memory from reuse until the copies out of it are done.
-  const at::Tensor host = at::empty({std::ssize(values)},
-                                    at::TensorOptions(at::kInt).pinned_memory(!device().is_cpu()));
-  std::ranges::copy(values, host.data_ptr<std::int32_t>());
-  return host.to(device(), at::kInt, /*non_blocking=*/true);
 }
 
 }  // namespace spillway

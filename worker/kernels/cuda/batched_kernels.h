@@ -20,6 +20,7 @@ class BatchedKernels : public AtenKernels {
   BatchedKernels(c10::Device device, std::int64_t piece, bool ampere)
       : AtenKernels(device, piece), ampere_(ampere) {}
 
+  void multiply(const Product& product) override;
   void gather(const Gather& gather) override;
   void normalize(const Normalization& normalization) override;
   void rotate(const Matrix& heads, const Matrix& turns) override;
@@ -29,8 +30,6 @@ class BatchedKernels : public AtenKernels {
 
  protected:
   at::Tensor sum_products(const at::Tensor& input, const at::Tensor& weights) const override;
-  // Queues a copy to the device, without waiting for the work before it.
-  at::Tensor to_device(std::span<const std::int32_t> values) const;
 
  private:
   // An AttentionBatch on the device.

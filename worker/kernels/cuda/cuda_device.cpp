@@ -1,10 +1,12 @@
+#include <string_view>
+
 #include "base/size.h"
 #include "transport/nccl/cuda_handles.h"
 #include "transport/nccl/nccl_network.h"
-#include "worker/host_device.h"
+#include "worker/kernels/cuda/aten_picker.h"
 #include "worker/kernels/cuda/entry.h"
-#include "worker/kernels/cuda/fused_kernels.h"
-#include "worker/kernels/cuda/torch_device.h"
+#include "worker/kernels/cuda/graphed_kernels.h"
+#include "worker/kernels/cuda/pinned.h"
 
 namespace spillway {
 namespace {
@@ -12,30 +14,35 @@ namespace {
 class CudaMark final : public Mark {
  public:
   explicit CudaMark(cudaStream_t stream) : event(record_event(stream)) {}
-  void wait_on_host() override { check(cudaEventSynchronize(event.get()), "waiting for the GPU"); }
+  void wait_on_host() override { wait_for(event); }
 
   CudaEvent event;
 };
 
-std::unique_ptr<Kernels> make_kernels(int gpu, bool fused) {
+std::unique_ptr<Kernels> make_kernels(std::string_view name, int gpu, const TorchDevice& torch) {
   int major = 0;
   check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu), "opening the GPU");
-  const auto [device, piece] = prepare_torch_device(gpu);
-  if (fused) return std::make_unique<FusedKernels>(device, piece, major >= 8);
-  return std::make_unique<BatchedKernels>(device, piece, major >= 8);
+  const bool ampere = major >= 8;
+  if (name == "graphs") return std::make_unique<GraphedKernels>(torch, ampere);
+  if (name == "fused") return std::make_unique<FusedKernels>(torch.device, torch.piece, ampere);
+  return std::make_unique<BatchedKernels>(torch.device, torch.piece, ampere);
 }
 
 // The compute queue is the default stream, which is where ATen works on every thread. The current
 // device belongs to a thread, so each call sets it.
-class CudaDevice final : public Device {
+class CudaDevice final : public Device, private Picker {
  public:
-  CudaDevice(int gpu, bool fused)
+  CudaDevice(int gpu, std::string_view kernels)
       : gpu_(gpu),
         copy_stream_(make_stream(gpu)),
-        kernels_(make_kernels(gpu, fused)),
+        torch_(prepare_torch_device(gpu)),
+        kernels_(make_kernels(kernels, gpu, torch_)),
+        graphs_(dynamic_cast<GraphedKernels*>(kernels_.get())),
+        picker_(torch_.device, torch_.piece),
         network_(nccl_network(gpu)) {}
 
   Kernels& kernels() override { return *kernels_; }
+  Picker* picker() override { return this; }
   DeviceNetwork* network() override { return network_.get(); }
   bool shares_host_memory() const override { return false; }
 
@@ -47,51 +54,62 @@ class CudaDevice final : public Device {
     return {static_cast<std::byte*>(memory), [](std::byte* start) { cudaFree(start); }};
   }
 
-  // Ordinary pages, pinned afterwards: direct reads from disk work on those everywhere.
   Buffer allocate_host(Bytes bytes) override {
     if (bytes == 0) return nullptr;
     use_gpu(gpu_);
-    const Buffer pages = allocate_pages(bytes);
-    check(cudaHostRegister(pages.get(), bytes, cudaHostRegisterDefault),
-          "pinning " + format_size(bytes) + " of host memory");
-    return {pages.get(), [pages](std::byte* start) { cudaHostUnregister(start); }};
+    return allocate_pinned(bytes);
   }
 
   void upload(Queue queue, std::byte* to, const void* from, Bytes bytes) override {
     if (bytes == 0) return;
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream(queue)),
-          "copying to the GPU");
+    cudaStream_t stream = enter(queue);
+    if (queue == Queue::copy || is_pinned(from)) return copy_to_gpu(to, from, bytes, stream);
+    staging_.upload(to, static_cast<const std::byte*>(from), bytes);
   }
 
   void download(void* to, const std::byte* from, Bytes bytes) override {
     if (bytes == 0) return;
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream(Queue::compute)),
-          "copying from the GPU");
+    enter(Queue::compute);
+    if (is_pinned(to)) return copy_from_gpu(to, from, bytes);
+    staging_.download(static_cast<std::byte*>(to), from, bytes);
   }
 
-  Event record(Queue queue) override { return std::make_shared<CudaMark>(stream(queue)); }
+  Event record(Queue queue) override { return std::make_shared<CudaMark>(enter(queue)); }
 
   void wait(Queue queue, const Event& event) override {
     if (!event) return;
-    check(cudaStreamWaitEvent(stream(queue), static_cast<CudaMark&>(*event).event.get(), 0),
+    check(cudaStreamWaitEvent(enter(queue), static_cast<CudaMark&>(*event).event.get(), 0),
           "ordering work on the GPU");
   }
 
  private:
-  cudaStream_t stream(Queue queue) const {
+  void pick(Picks picks, const Matrix& logits) override {
+    enter(Queue::compute);
+    picker_.pick(picks, logits);
+  }
+  std::vector<Choice> take_choices() override { return picker_.take_choices(); }
+
+  // A queue's stream, with all that was asked for so far on it.
+  cudaStream_t enter(Queue queue) {
     use_gpu(gpu_);
-    return queue == Queue::copy ? copy_stream_.get() : nullptr;
+    if (queue == Queue::copy) return copy_stream_.get();
+    if (graphs_) graphs_->release();
+    return nullptr;
   }
 
   int gpu_;
-  CudaStream copy_stream_;
+  CudaStream copy_stream_;  // first, as making it sets the current GPU for the rest
+  Staging staging_;
+  TorchDevice torch_;
   std::unique_ptr<Kernels> kernels_;
+  GraphedKernels* graphs_;  // the same, if they are
+  AtenPicker picker_;
   std::unique_ptr<DeviceNetwork> network_;
 };
 
 }  // namespace
 }  // namespace spillway
 
-spillway::Device* spillway_cuda_device(int gpu, bool fused) {
-  return new spillway::CudaDevice(gpu, fused);
+spillway::Device* spillway_cuda_device(int gpu, const char* kernels) {
+  return new spillway::CudaDevice(gpu, kernels);
 }

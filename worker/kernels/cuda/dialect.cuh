@@ -4,6 +4,7 @@
 #include <cuda_fp16.h>
 
 #include "transport/nccl/cuda_handles.h"
+#include "worker/kernels/cuda/launch_stream.h"
 
 // All that the hand-written kernels use of CUDA beside its keywords, thread numbers and
 // __syncthreads. The tests replace this file, to run the same kernels on the processor.
@@ -17,12 +18,12 @@ __device__ inline float from_lane(float value, int bits) {
   return __shfl_xor_sync(0xFFFFFFFF, value, bits);
 }
 
-// On the default stream, in order with ATen's operators.
+// In order with ATen's operators.
 template <typename... Parameters, typename... Arguments>
 void launch(void (*kernel)(Parameters...), std::int64_t blocks, int threads,
             const Arguments&... arguments) {
   if (blocks == 0) return;
-  kernel<<<static_cast<unsigned>(blocks), threads>>>(arguments...);
+  kernel<<<static_cast<unsigned>(blocks), threads, 0, launch_stream()>>>(arguments...);
   check(cudaGetLastError(), "starting a kernel");
 }
 

@@ -2,6 +2,6 @@
 
 #include "worker/device.h"
 
-// What libspillway_cuda.so exports. `fused` chooses the hand-written kernels. The caller owns the
+// What libspillway_cuda.so exports. `kernels` is as gpu_kernels_name gives it. The caller owns the
 // result.
-extern "C" spillway::Device* spillway_cuda_device(int gpu, bool fused);
+extern "C" spillway::Device* spillway_cuda_device(int gpu, const char* kernels);

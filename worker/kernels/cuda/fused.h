@@ -4,7 +4,7 @@
 
 #include "worker/kernels/kernels.h"
 
-// The hand-written kernels: each is one launch, on the current GPU's default stream.
+// The hand-written kernels: each is one launch, on the current GPU and ATen's stream.
 namespace spillway::fused {
 
 constexpr int largest_head_size = 256;

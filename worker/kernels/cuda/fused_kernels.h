@@ -3,8 +3,16 @@
 #include <tuple>
 
 #include "worker/kernels/cuda/batched_kernels.h"
+#include "worker/kernels/cuda/fused.h"
 
 namespace spillway {
+
+constexpr std::int64_t query_fields = sizeof(fused::Query) / sizeof(std::int32_t);
+
+// Whether fused::attend suits the group.
+bool decodes(const Attend& attend, const QueryGroup& group);
+// The fields of a fused::Query for each row of such groups.
+std::vector<std::int32_t> decoding_queries(const Attend& attend);
 
 // Puts the hand-written kernels of fused.cu in place of ATen's. Products stay with cuBLAS, and
 // prefill with batched attention. They go to the calling thread's current GPU, which is set by
@@ -26,7 +34,6 @@ class FusedKernels final : public BatchedKernels {
   };
 
   void complete(const Product& product, const at::Tensor& sums) override;
-  Division divide(const Attend& attend) const;
 
   // By whether it is causal, its window and its groups.
   Recent<std::tuple<bool, int, std::vector<QueryGroup>>, Division> divisions_;

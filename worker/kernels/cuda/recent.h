@@ -8,19 +8,18 @@ namespace spillway {
 
 // What was made for the last few keys. Every layer of a step attends with the same groups, so the
 // tables for them go to the device once.
-template <typename Key, typename Value>
+template <typename Key, typename Value, std::size_t Kept = 4>
 class Recent {
  public:
-  const Value& find(Key key, const auto& make) {
+  Value& find(const Key& key, const auto& make) {
     const auto found = std::ranges::find(entries_, key, &Entry::first);
     if (found != entries_.end()) return found->second;
-    if (entries_.size() == kept) entries_.pop_front();
-    return entries_.emplace_back(std::move(key), make()).second;
+    if (entries_.size() == Kept) entries_.pop_front();
+    return entries_.emplace_back(key, make()).second;
   }
 
  private:
   using Entry = std::pair<Key, Value>;
-  static constexpr std::size_t kept = 4;
 
   std::deque<Entry> entries_;
 };

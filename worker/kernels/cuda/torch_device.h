@@ -2,6 +2,9 @@
 
 #include <c10/core/Device.h>
 
+#include <functional>
+
+// All that is asked of ATen's CUDA side by name. The tests replace it.
 namespace spillway {
 
 struct TorchDevice {
@@ -11,5 +14,11 @@ struct TorchDevice {
 
 // Makes ATen ready to compute on this GPU, with float32 products that are float32 throughout.
 TorchDevice prepare_torch_device(int gpu);
+
+using Work = std::function<void()>;
+// Turns the kernels that some work launches into a CUDA graph, without running them, and returns
+// what queues that graph. The work may neither copy from the host nor wait.
+using Recorder = std::function<Work(const Work&)>;
+Recorder graph_recorder(c10::Device device);
 
 }  // namespace spillway
