@@ -49,24 +49,26 @@ class Case:
 
 BUDGET = 7 * GIB
 INT8 = Spillway("spillway-int8", quantized=True)
+BY_MATRIX = Spillway("spillway-linear", options=("--no-split", "Linear"))
 SENTENCES = Work(128, 25, 25)
 SENTENCES_WITH_BEAMS = Work(32, 25, 25, beams=5)
 PROMPTS = Work(32, 128, 32, mixed=False)
 TRANSLATORS = (TRANSFORMERS.at(8, 32), CTRANSLATE2.at(8, 32))
 TWICE_TRANSLATORS = (Subject({"transformers": 2, "ctranslate2": 2}),)
+ONE_THREAD = ("--threads", "1")
 # Too little memory for a replica on each rank, which the planner would prefer.
-ONE_COPY = ("--threads", "1", "--max-memory", "cpu=1700MiB")
+ONE_COPY = (*ONE_THREAD, "--max-memory", "cpu=1700MiB")
 
 
-def _pipeline(name: str, shape: Shape, work: Work) -> Case:
+def _pipeline(name: str, shape: Shape, tokens: int) -> Case:
     two_stages = Spillway(shares=(0.5, 0.5), core_count=2, options=ONE_COPY)
     return Case(
         name,
         "two stages, one core each",
         shape,
-        work,
+        Work(768, tokens, tokens, mixed_answers=True),
         (Subject({"one-core": 1.85}, spillway=two_stages),),
-        (Spillway("one-core", core_count=1),),
+        (Spillway("one-core", core_count=1, options=ONE_THREAD),),
     )
 
 
@@ -94,7 +96,11 @@ CASES = [
         "one request",
         M2M100_12B,
         Work(1, 25, 25),
-        (Subject({"accelerate": 1.7}, share=0.9), Subject({"accelerate": 8}, spillway=INT8)),
+        (
+            Subject({"accelerate": 1.7}, share=0.9),
+            Subject({"accelerate": 1.7}, 0.9, BY_MATRIX),
+            Subject({"accelerate": 8}, spillway=INT8),
+        ),
         (ACCELERATE,),
         BUDGET,
     ),
@@ -132,7 +138,7 @@ CASES = [
         "one request",
         LLAMA_13B,
         Work(1, 32, 8),
-        (Subject({"llama.cpp": 1}, share=0.9),),
+        (Subject({"llama.cpp": 1}, share=0.9), Subject({"llama.cpp": 1}, 0.9, BY_MATRIX)),
         (LLAMA_CPP,),
         BUDGET,
     ),
@@ -200,8 +206,8 @@ CASES = [
         (Subject({"llama.cpp": 1.5}),),
         (TRANSFORMERS, LLAMA_CPP_TUNED),
     ),
-    _pipeline("pipeline-decoder", QWEN_05B, Work(64, 32, 32)),
-    _pipeline("pipeline-translator", M2M100_418M, SENTENCES),
+    _pipeline("pipeline-decoder", QWEN_05B, 32),
+    _pipeline("pipeline-translator", M2M100_418M, 25),
     Case(
         "first-token",
         "from the launch to the first token, warm",

@@ -75,7 +75,7 @@ class Spillway:
     cold: bool = False  # it starts with an empty offload folder
 
     def launches(self, trial: Trial) -> list[Launch]:
-        batch = Batch(({"prompt": ids} for ids in trial.prompts()), trial.scratch)
+        batch = Batch(trial.work.rows(trial.checkpoint.config["vocab_size"]), trial.scratch)
         offload = self.offload or trial.scratch / "offload"
         options = [
             *("--dtype", "bfloat16", "--offload-dir", offload, *self.options),

@@ -35,6 +35,14 @@ def _row(case: Case, contest: Contest, result: Result) -> list[str]:
     ]
 
 
+def _converting(contest: Contest) -> list[str]:
+    cold, second, copy = map(contest.seconds, ("spillway", "second-start", "copy"))
+    if not (cold and second and copy):
+        return []
+    ratio = against(copy / max(cold - second, 0.001), 1, ".2f")
+    return [f"Converting adds {cold - second:.2f} s. The copy's time over that: {ratio}."]
+
+
 def table(case: Case, contest: Contest) -> str:
     results = contest.results
     time = "time with loading" if case.from_launch else "time after loading"
@@ -47,6 +55,7 @@ def table(case: Case, contest: Contest) -> str:
         f"## {contest.heading}",
         f"{floors}. Ceilings: {contest.ceilings}.",
         markdown(columns, [_row(case, contest, result) for result in results]),
+        *_converting(contest),
         *(f"{it.contender}: {it.error}" for it in results if it.error),
         *(f"{it.contender}: unreliable, since {it.warning}" for it in results if it.warning),
     ]

@@ -27,7 +27,7 @@ DEEP = Shape("llama-deep", "llama", layers=64, width=32, feed_forward=32, heads=
 def run_traced(shape: Shape, work: Work, scratch: Path, ranks: int = 1) -> list[Row]:
     """The stages that ran."""
     trace = scratch / "trace.json"
-    batch = Batch(({"prompt": ids} for ids in work.prompts(shape.vocabulary)), scratch)
+    batch = Batch(work.rows(shape.vocabulary), scratch)
     options = ["--trace", trace, "--speculate", "off", *flags(work.fields())]
     work.check(batch.run(random_safetensors(shape).folder, *options, ranks=ranks)[0])
     return read_stages(trace)

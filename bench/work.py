@@ -21,21 +21,31 @@ class Work:
     answer_tokens: int  # exactly, since the end token is held back
     beams: int = 1
     mixed: bool = True  # prompts are from 60% to 140% of the average
+    mixed_answers: bool = False  # and answers from 50% to 150%, which only Spillway can be asked
 
     def __str__(self) -> str:
         search = f"{self.beams} beams" if self.beams > 1 else "greedy"
-        lengths = f"{self.prompt_tokens} tokens in, {self.answer_tokens} out"
-        return f"{self.requests} x {lengths}, {search}"
+        answer = f"about {self.answer_tokens}" if self.mixed_answers else self.answer_tokens
+        return f"{self.requests} x {self.prompt_tokens} tokens in, {answer} out, {search}"
 
     def fields(self) -> dict[str, float]:
-        """Of a request. They overrule whatever the checkpoint would do otherwise."""
-        length = {"min_tokens": self.answer_tokens, "max_tokens": self.answer_tokens}
-        return length | {"num_beams": self.beams, "temperature": 0, "no_repeat_ngram_size": 0}
+        """For every row. They overrule whatever the checkpoint would do otherwise."""
+        return {"num_beams": self.beams, "temperature": 0, "no_repeat_ngram_size": 0}
 
     def check(self, answers: list[dict[str, Any]]) -> None:
         counts = [answer.get("usage", {}).get("completion_tokens", answer) for answer in answers]
-        if counts != [self.answer_tokens] * self.requests:
+        if counts != self.answer_lengths():
             raise BenchError(f"it did other work than was asked: answers of {counts} tokens")
+
+    def answer_lengths(self) -> list[int]:
+        chance, spread = random.Random(1), self.answer_tokens // 2 if self.mixed_answers else 0
+        return [self.answer_tokens + chance.randint(-spread, spread) for _ in range(self.requests)]
+
+    def rows(self, vocabulary: int) -> list[dict[str, Any]]:
+        return [
+            {"prompt": prompt, "min_tokens": length, "max_tokens": length}
+            for prompt, length in zip(self.prompts(vocabulary), self.answer_lengths(), strict=True)
+        ]
 
     def prompts(self, vocabulary: int) -> list[list[int]]:
         """Token ids, clear of the special ones at either end of the vocabulary."""
@@ -121,16 +131,18 @@ def passes_of(checkpoint: Checkpoint, work: Work, budget: float, weight_bytes: i
     tokens, pairs = sum(lengths), sum(length**2 for length in lengths)
     step_weights = sizes.decoder + sizes.head
     prompt_keys = sizes.cross_keys or sizes.decoder_keys
+    answers = work.answer_lengths()
 
     def step(answered: int) -> Pass:
+        live = [length for length, last in zip(lengths, answers, strict=True) if answered < last]
         beams = work.beams if answered else 1
         # Beams share the prompt's keys and values, and at best all of them.
-        cached = 2 * (tokens * prompt_keys + work.requests * answered * sizes.decoder_keys)
+        cached = 2 * (sum(live) * prompt_keys + len(live) * answered * sizes.decoder_keys)
         read = weight_bytes * step_weights + NUMBER_BYTES * cached
-        products = beams * work.requests * step_weights
+        products = beams * len(live) * step_weights
         return Pass(products, beams * cached, read, max(0, read - budget))
 
-    steps = [step(answered) for answered in range(work.answer_tokens)]
+    steps = [step(answered) for answered in range(max(answers))]
     if sizes.source:
         read = weight_bytes * sizes.source
         spare = max(0, budget - steps[0].memory)

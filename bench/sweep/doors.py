@@ -20,7 +20,7 @@ def _options(point: Point) -> list[object]:
 
 def _run(point: Point, rows: list[Row], folder: Path, scratch: Path) -> Outcome:
     output = scratch / "answer.json"
-    command = spillway("run", folder, "--prompt", rows[0]["prompt"], *_options(point))
+    command = spillway("run", folder, *flags(rows[0]), *_options(point))
     timing = time_command(["sh", "-c", 'exec "$@" >"$0"', str(output), *command], output)
     return read_answers(output), timing.loading, timing.working
 
@@ -48,7 +48,7 @@ DOORS: dict[str, Callable[[Point, list[Row], Path, Path], Outcome]] = {
 
 def time_spillway(point: Point, folder: Path, scratch: Path) -> tuple[float, float]:
     work = point.work()
-    rows = [{"prompt": ids} for ids in work.prompts(point.vocabulary())]
+    rows = work.rows(point.vocabulary())
     answers, loading, seconds = DOORS[point.door](point, rows, folder, scratch)
     work.check(answers)
     return loading, seconds
