@@ -165,26 +165,5 @@ TEST_F(Link, AnErrorOnSomeRanksReachesAllAndNamesThem) {
   });
 }
 
-// A measurement, not a check: run it with --gtest_also_run_disabled_tests.
-TEST_F(Link, DISABLED_TimeOfAHop) {
-  on_every_rank([](Transport& transport) {
-    for (const auto pause : {0ms, 2ms, 20ms}) {
-      constexpr int laps = 100;
-      std::chrono::duration<double, std::micro> total{};
-      for (int lap = 0; lap < laps; ++lap) {
-        if (transport.rank() == 0) std::this_thread::sleep_for(pause);
-        const auto start = std::chrono::steady_clock::now();
-        if (transport.rank() != 0) transport.receive(Channel::worker);
-        transport.send((transport.rank() + 1) % transport.size(), Channel::worker, Payload(4000));
-        if (transport.rank() == 0) transport.receive(Channel::worker);
-        total += std::chrono::steady_clock::now() - start;
-      }
-      if (transport.rank() != 0) continue;
-      fmt::print("after {} ms of quiet: {:.0f} us a hop\n", pause.count(),
-                 total.count() / laps / transport.size());
-    }
-  });
-}
-
 }  // namespace
 }  // namespace spillway

@@ -99,7 +99,7 @@ class MpiTransport final : public MailboxTransport {
     }
   }
 
-  void post(Parcel parcel) {
+  void post(WireParcel parcel) {
     {
       const std::lock_guard lock(outbox_mutex_);
       outbox_.push_back(std::move(parcel));
@@ -143,7 +143,7 @@ class MpiTransport final : public MailboxTransport {
     send_outbox();
     auto [arrived, heard] = wire_.advance();
     for (const Rank peer : heard) pulse_->heard(peer);
-    for (Parcel& parcel : arrived) deliver(std::move(parcel));
+    for (WireParcel& parcel : arrived) deliver(std::move(parcel));
     if (wire_.parts_moved() != parts_before) last_traffic_ = Clock::now();
     if (Clock::now() >= next_beat_) beat();
     if (const auto failure = mailbox_.failure()) hurry(*failure, leaving);
@@ -151,12 +151,12 @@ class MpiTransport final : public MailboxTransport {
   }
 
   void send_outbox() {
-    std::vector<Parcel> parcels;
+    std::vector<WireParcel> parcels;
     {
       const std::lock_guard lock(outbox_mutex_);
       parcels.swap(outbox_);
     }
-    for (Parcel& parcel : parcels) {
+    for (WireParcel& parcel : parcels) {
       const World::Member& peer = world_.members[parcel.peer];
       pulse_->watch(parcel.peer);
       // News of a failure must not be overtaken by its sender's leaving.
@@ -167,7 +167,7 @@ class MpiTransport final : public MailboxTransport {
     }
   }
 
-  void deliver(Parcel parcel) {
+  void deliver(WireParcel parcel) {
     if (parcel.tag < channel_count) {
       mailbox_.put(static_cast<Channel>(parcel.tag), {parcel.peer, std::move(parcel.payload)});
     } else if (parcel.tag == failure_tag) {
@@ -226,7 +226,7 @@ class MpiTransport final : public MailboxTransport {
   World world_;
   std::optional<Pulse> pulse_;
   std::mutex outbox_mutex_;
-  std::vector<Parcel> outbox_;
+  std::vector<WireParcel> outbox_;
   std::atomic<bool> leaving_ = false;
   std::once_flag shown_;
   std::promise<void> joined_;

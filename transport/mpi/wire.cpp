@@ -17,7 +17,7 @@ struct Announcement {
   std::size_t bytes = 0;
 };
 
-Parcel announcement_of(const Parcel& parcel) {
+WireParcel announcement_of(const WireParcel& parcel) {
   const Announcement announcement{parcel.tag, parcel.payload.size()};
   const auto bytes = std::as_bytes(std::span(&announcement, 1));
   return {parcel.peer, announcement_tag, Payload(bytes.begin(), bytes.end())};
@@ -31,7 +31,7 @@ bool is_complete(MPI_Request& request) {
   return complete != 0;
 }
 
-void Wire::send(Parcel parcel, Sent sent) {
+void Wire::send(WireParcel parcel, Sent sent) {
   const std::size_t size = parcel.payload.size();
   if (size > part_bytes) {
     send(announcement_of(parcel));

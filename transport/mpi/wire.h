@@ -11,7 +11,7 @@
 namespace spillway {
 
 // A payload on its way to or from `peer`.
-struct Parcel {
+struct WireParcel {
   Rank peer = 0;
   int tag = 0;  // below 100
   Payload payload;
@@ -24,11 +24,11 @@ class Wire {
   enum class Sent { when_buffered, when_received };
 
   struct Progress {
-    std::vector<Parcel> arrived;
+    std::vector<WireParcel> arrived;
     std::vector<Rank> heard;  // from whom part of a parcel came
   };
 
-  void send(Parcel parcel, Sent sent = Sent::when_buffered);
+  void send(WireParcel parcel, Sent sent = Sent::when_buffered);
   Progress advance();
 
   bool sending() const { return !outgoing_.empty(); }
@@ -40,7 +40,7 @@ class Wire {
 
  private:
   struct Transfer {
-    Parcel parcel;
+    WireParcel parcel;
     std::size_t posted = 0;  // bytes that have been handed to MPI
     std::deque<MPI_Request> requests;
   };
