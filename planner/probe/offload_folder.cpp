@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 using namespace std::string_literals;
 
 bool is_local_disk(const fs::path& folder) {
+  constexpr unsigned fuse = 0x65735546;  // in linux/magic.h only since 5.17
   constexpr unsigned lustre = 0x0BD00BD0;
   constexpr unsigned gpfs = 0x47504653;
   constexpr unsigned beegfs = 0x19830326;
@@ -26,7 +27,7 @@ bool is_local_disk(const fs::path& folder) {
                                     CIFS_SUPER_MAGIC,
                                     SMB2_SUPER_MAGIC,
                                     CEPH_SUPER_MAGIC,
-                                    FUSE_SUPER_MAGIC,
+                                    fuse,
                                     AFS_SUPER_MAGIC,
                                     lustre,
                                     gpfs,
