@@ -2,11 +2,12 @@
 
 import argparse
 import json
-import tempfile
 from pathlib import Path
 
+from bench.console import markdown, run
 from bench.memory import evict
-from bench.store import GIB, REPOSITORY, check_space, root, stored
+from bench.program import spillway
+from bench.store import GIB, MIB, check_space, scratch_folder, stored
 from bench.timing import time_command
 
 WIDTH, VOCABULARY, POSITIONS = 5120, 256_000, 2048
@@ -46,35 +47,44 @@ def write_polylm(folder: Path, layers: int) -> None:
     (folder / "config.json").write_text(json.dumps(settings))
 
 
-def measure(label: str, command: list[str], source: Path, output: Path) -> None:
+def measure(label: str, command: list[str], source: Path, output: Path) -> list[str]:
     files = list(source.iterdir())
     evict(files)
     timing = time_command(command, output / "config.json")
     size, seconds = sum(file.stat().st_size for file in files), timing.working
-    figures = f"{seconds:.1f} s | {size / seconds / 1e9:.2f} | {timing.peak_memory >> 20} MiB"
-    print(f"| {label}, {size / GIB:.1f} GiB | {figures} |", flush=True)
+    figures = [
+        f"{seconds:.1f} s",
+        f"{size / seconds / 1e9:.2f}",
+        f"{timing.peak_memory // MIB} MiB",
+    ]
+    return [f"{label}, {size / GIB:.1f} GiB", *figures]
+
+
+def copy(source: Path, output: Path) -> list[str]:
+    script = 'cp --reflink=never "$1"/* "$2" && sync "$2"/* && touch "$2"/config.json'
+    return measure(
+        "cp and sync", ["sh", "-c", script, "sh", str(source), str(output)], source, output
+    )
+
+
+def convert(label: str, source: Path, output: Path) -> list[str]:
+    return measure(label, spillway("convert", source, "--output", output), source, output)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m bench.converting", description=__doc__)
+    parser = argparse.ArgumentParser("./dev bench converting", description=__doc__)
     parser.add_argument("--layers", type=int, default=3, help="of PolyLM's 40")
     layers = parser.parse_args().layers
     size = 2 * WIDTH * (VOCABULARY + POSITIONS + 12 * WIDTH * layers)
     source = stored(f"polylm-{layers}", size, lambda folder: write_polylm(folder, layers))
     check_space("converting", 2 * size)
-
-    def convert(label: str, model: Path, output: Path) -> None:
-        command = [str(REPOSITORY / "build" / "spillway"), "convert", str(model), "--output"]
-        measure(label, [*command, str(output)], model, output)
-
-    print("| command | time | GB/s | peak memory |\n| --- | --- | --- | --- |")
-    with tempfile.TemporaryDirectory(dir=root(), prefix="partial-") as copy:
-        script = 'cp --reflink=never "$1"/* "$2" && sync "$2"/* && touch "$2"/config.json'
-        measure("cp and sync", ["sh", "-c", script, "sh", str(source), copy], source, Path(copy))
-    with tempfile.TemporaryDirectory(dir=root(), prefix="partial-") as scratch:
-        convert("convert .bin", source, Path(scratch) / "first")
-        convert("convert safetensors", Path(scratch) / "first", Path(scratch) / "second")
+    with scratch_folder() as scratch:
+        rows = [copy(source, scratch)]
+    with scratch_folder() as scratch:
+        rows.append(convert("convert .bin", source, scratch / "first"))
+        rows.append(convert("convert safetensors", scratch / "first", scratch / "second"))
+    print(markdown(["command", "time", "GB/s", "peak memory"], rows))
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

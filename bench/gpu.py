@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import json
 import os
 import shutil
 import statistics
@@ -12,16 +11,15 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 from bench.checkpoints import Checkpoint, random_safetensors
 from bench.console import BenchError
 from bench.contenders import Trial
-from bench.program import BINARY
+from bench.machine import apart
+from bench.program import Batch, read_stages
 from bench.shapes import LLAMA_13B, M2M100_12B, Shape
 from bench.store import GIB
 from bench.work import NUMBER_BYTES, Work, sizes_of
@@ -44,12 +42,6 @@ CASES = (
     Case("Llama-13B, resident", LLAMA_13B, Work(512, 128, 64), 3),
     Case("Llama-13B, one stream", LLAMA_13B, Work(1, 32, 256), 0.75),
 )
-
-
-def apart(function: Callable[..., float], *arguments: object) -> float:
-    """In a process of its own, which gives the GPU's memory back."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -127,19 +119,19 @@ def gpu_use() -> Iterator[list[tuple[float, float]]]:
 
 def spillway_speed(trial: Trial, kernels: str) -> tuple[float, str]:
     """Tokens a second from the first step to the last, and how busy the GPU was."""
-    source, trace = trial.scratch / "in.jsonl", trial.scratch / "trace.json"
-    source.write_text("".join(json.dumps({"prompt": ids}) + "\n" for ids in trial.prompts()))
-    command: list[object] = [
-        *(BINARY, "batch", trial.checkpoint.folder, "--input", source, "--output", trial.output),
-        *("--overwrite", "--trace", trace, "--dtype", "bfloat16", "--temperature", 0),
+    batch = Batch(({"prompt": ids} for ids in trial.prompts()), trial.scratch)
+    trace = trial.scratch / "trace.json"
+    command = batch.command(
+        trial.checkpoint.folder,
+        *("--trace", trace, "--dtype", "bfloat16", "--temperature", 0),
         *("--num-beams", 1, "--ignore-eos", "--max-tokens", trial.work.answer_tokens),
         *(("--max-memory", f"gpu={trial.budget}") if trial.budget else ()),
-    ]
+    )
     with gpu_use() as samples:
         environment = os.environ | {"SPILLWAY_GPU_KERNELS": kernels}
-        subprocess.run([str(word) for word in command], check=True, env=environment)
+        subprocess.run(command, check=True, env=environment)
     trial.check_answers()
-    steps = [event for event in json.loads(trace.read_text()) if event["ph"] == "X"]
+    steps = read_stages(trace)
     seconds = (max(it["ts"] + it["dur"] for it in steps) - min(it["ts"] for it in steps)) / 1e6
     end = trial.output.stat().st_mtime
     shares = [share for moment, share in samples if end - seconds <= moment <= end]
@@ -172,7 +164,7 @@ def shrunken(case: Case) -> Case:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m bench.gpu", description=__doc__)
+    parser = argparse.ArgumentParser("./dev bench gpu", description=__doc__)
     parser.add_argument("cases", nargs="*", type=int, help=f"from 1 to {len(CASES)}; all if none")
     parser.add_argument("--tiny", action="store_true", help="only try the benchmark itself")
     options = parser.parse_args()

@@ -6,18 +6,17 @@ import os
 import random
 import subprocess
 import sys
-import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench import memory
 from bench.checkpoints import random_safetensors
-from bench.console import BenchError
+from bench.console import BenchError, run, verdict
+from bench.program import Batch, Row
 from bench.shapes import Shape
-from bench.store import root
-
-REPOSITORY = Path(__file__).resolve().parents[1]
-SPILLWAY = os.environ.get("SPILLWAY_BINARY", str(REPOSITORY / "build" / "spillway"))
+from bench.store import MIB, REPOSITORY, scratch_folder
 
 # So small that the time is the job's own: reading, scheduling, committing and writing.
 SMALLEST = Shape(
@@ -29,29 +28,23 @@ SMALLEST = Shape(
 class Measurement:
     rows: int
     seconds: float
-    peak_kib: int
+    peak: int
     # While rows run. The planner's probes set the peak above, which would hide a slow leak.
-    running_kib: int
+    running: int
 
     def __str__(self) -> str:
         return (
             f"{self.rows:>9,} rows: {self.seconds:5.1f} s, {self.rows / self.seconds:7,.0f} rows/s,"
-            f" peak memory {self.peak_kib / 1024:.1f} MiB"
-            f" ({self.running_kib / 1024:.1f} while rows run)"
+            f" peak memory {self.peak / MIB:.1f} MiB"
+            f" ({self.running / MIB:.1f} while rows run)"
         )
 
 
-def write_rows(path: Path, rows: int) -> None:
+def short_rows(count: int) -> Iterator[Row]:
     draw = random.Random(0)
-    with path.open("w") as file:
-        for number in range(rows):
-            prompt = draw.choices(range(3, SMALLEST.vocabulary), k=draw.randint(2, 8))
-            file.write(json.dumps({"id": number, "prompt": prompt, "max_tokens": 1}) + "\n")
-
-
-def memory_of(pid: int) -> dict[str, int]:
-    fields = (line.split() for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    return {field[0].rstrip(":"): int(field[1]) for field in fields if field[-1] == "kB"}
+    for number in range(count):
+        prompt = draw.choices(range(3, SMALLEST.vocabulary), k=draw.randint(2, 8))
+        yield {"id": number, "prompt": prompt, "max_tokens": 1}
 
 
 def check_output(path: Path, rows: int) -> None:
@@ -62,40 +55,32 @@ def check_output(path: Path, rows: int) -> None:
 
 
 def measure(model: Path, rows: int) -> Measurement:
-    with tempfile.TemporaryDirectory(dir=root()) as folder:
-        source, output = Path(folder, "in.jsonl"), Path(folder, "out.jsonl")
-        write_rows(source, rows)
-        command = [SPILLWAY, "batch", str(model), "--input", str(source), "--output", str(output)]
+    with scratch_folder() as scratch:
+        batch = Batch(short_rows(rows), scratch)
         start, peak, running = time.monotonic(), 0, 0
-        with subprocess.Popen(command) as job:
+        with subprocess.Popen(batch.command(model)) as job:
             while job.poll() is None:
-                memory = memory_of(job.pid)
-                peak = max(peak, memory.get("VmHWM", 0))
-                if output.exists():
-                    running = max(running, memory.get("VmRSS", 0))
+                peak = max(peak, memory.field(f"/proc/{job.pid}/status", "VmHWM"))
+                if batch.output.exists():
+                    running = max(running, memory.field(f"/proc/{job.pid}/status", "VmRSS"))
                 time.sleep(0.02)
         seconds = time.monotonic() - start
         if job.returncode != 0:
             raise BenchError(f"spillway batch exited with status {job.returncode}")
-        check_output(output, rows)
+        check_output(batch.output, rows)
     return Measurement(rows, seconds, peak, running)
-
-
-def verdict(claim: str, holds: bool) -> bool:
-    print(f"{'met   ' if holds else 'MISSED'} {claim}")
-    return holds
 
 
 def scales(rows: int) -> bool:
     model = random_safetensors(SMALLEST).folder
     small, large = measure(model, rows // 10), measure(model, rows)
     print(small, large, sep="\n")
-    memory, duration = large.peak_kib / small.peak_kib, large.seconds / small.seconds
-    running = large.running_kib / small.running_kib
+    peak, duration = large.peak / small.peak, large.seconds / small.seconds
+    running = large.running / small.running
     speed = large.rows / large.seconds
     return all(
         [
-            verdict(f"peak memory {memory:.3f} times (target: at most 1.1)", memory <= 1.1),
+            verdict(f"peak memory {peak:.3f} times (target: at most 1.1)", peak <= 1.1),
             verdict(f"while rows run {running:.3f} times (target: at most 1.1)", running <= 1.1),
             verdict(f"time {duration:.1f} times (target: at most 11)", duration <= 11),
             verdict(f"{speed:,.0f} rows/s (target: at least 20,000)", speed >= 20_000),
@@ -113,20 +98,14 @@ def survives(kills: int) -> bool:
     return verdict(f"the same output after {kills} kills", done.returncode == 0)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("python -m bench.jobs", description=__doc__)
+def main() -> bool:
+    parser = argparse.ArgumentParser("./dev bench jobs", description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000, help="0 leaves the comparison out")
     parser.add_argument("--kills", type=int, default=100, help="0 leaves the kills out")
     options = parser.parse_args()
-    try:
-        met = [
-            options.rows == 0 or scales(options.rows),
-            options.kills == 0 or survives(options.kills),
-        ]
-    except BenchError as error:
-        sys.exit(f"bench: {error}")
-    sys.exit(0 if all(met) else 1)
+    scaled = options.rows == 0 or scales(options.rows)
+    return (options.kills == 0 or survives(options.kills)) and scaled
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

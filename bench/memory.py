@@ -13,7 +13,8 @@ from bench.store import GIB
 MAP_LOCKED = 0x2000
 
 
-def _field(file: str, name: str) -> int:
+def field(file: str, name: str) -> int:
+    """In bytes, from one of the kernel's lists of sizes."""
     found = re.search(rf"^{name}:\s*(\d+) kB", Path(file).read_text(), re.MULTILINE)
     return int(found[1]) * 1024 if found else 0
 
@@ -21,14 +22,14 @@ def _field(file: str, name: str) -> int:
 @contextlib.contextmanager
 def only_available(budget: int, headroom: int = GIB) -> Iterator[None]:
     """Holds all of the machine's memory as ballast but the budget, and headroom for libraries."""
-    available, size = _field("/proc/meminfo", "MemAvailable"), budget + headroom
+    available, size = field("/proc/meminfo", "MemAvailable"), budget + headroom
     if available <= size:
         raise BenchError(f"this needs {size / GIB:.1f} GiB, and {available / GIB:.1f} are free")
     with open(os.memfd_create("ballast"), "rb") as ballast, contextlib.ExitStack() as locked:
         try:
             # Unlike a mapping's, these pages are not cleared, which is slow in a virtual machine.
             os.posix_fallocate(ballast.fileno(), 0, available - size)
-            if _field("/proc/meminfo", "SwapTotal"):
+            if field("/proc/meminfo", "SwapTotal"):
                 locked.enter_context(mmap.mmap(ballast.fileno(), 0, mmap.MAP_SHARED | MAP_LOCKED))
         except OSError as error:
             raise BenchError(
@@ -67,7 +68,7 @@ class TreePeak:
         while waiting:
             process = waiting.pop()
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                if peak := _field(f"/proc/{process}/status", "VmHWM"):
+                if peak := field(f"/proc/{process}/status", "VmHWM"):
                     self._peaks[process] = peak
                 for children in Path(f"/proc/{process}/task").glob("*/children"):
                     waiting += map(int, children.read_text().split())

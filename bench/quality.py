@@ -3,14 +3,11 @@
 The text is the prose of Python's own reference manual, which every Python carries.
 """
 
-import json
+import argparse
 import math
 import re
-import subprocess
-import tempfile
-from pathlib import Path
+from collections.abc import Sequence
 from pydoc_data.topics import topics
-from typing import Any
 
 import ctranslate2
 import gguf
@@ -18,7 +15,9 @@ import torch
 import transformers
 from sacrebleu import corpus_chrf
 
-from bench.program import BINARY
+from bench.console import run
+from bench.program import Batch, Row
+from bench.store import scratch_folder
 
 DECODERS = ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
 TRANSLATORS = ("google-t5/t5-small",)
@@ -35,13 +34,9 @@ def sentences() -> list[str]:
     return list(dict.fromkeys(re.findall(r"(?<=\. )[A-Z][a-z ,]{40,160}\.", text)))
 
 
-def answers(model: str, rows: list[dict[str, Any]], options: list[str]) -> list[dict[str, Any]]:
-    with tempfile.TemporaryDirectory() as folder:
-        source, target = Path(folder, "in.jsonl"), Path(folder, "out.jsonl")
-        source.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        files = ["--input", str(source), "--output", str(target)]
-        subprocess.run([BINARY, "batch", model, *files, *options], check=True, capture_output=True)
-        return [json.loads(line)["output"] for line in target.read_text().splitlines()]
+def answers(model: str, rows: Sequence[Row], options: list[str]) -> list[Row]:
+    with scratch_folder() as scratch:
+        return Batch(rows, scratch).run(model, *options)[0]
 
 
 def our_perplexity(model: str, windows: list[list[int]], options: list[str]) -> float:
@@ -81,9 +76,9 @@ def report_decoder(model: str) -> None:
 
 def ctranslate2_int8(model: str, prompts: list[str]) -> list[str]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    with tempfile.TemporaryDirectory() as folder:
-        ctranslate2.converters.TransformersConverter(model).convert(folder, force=True)
-        results = ctranslate2.Translator(folder, compute_type="int8").translate_batch(
+    with scratch_folder() as folder:
+        ctranslate2.converters.TransformersConverter(model).convert(str(folder), force=True)
+        results = ctranslate2.Translator(str(folder), compute_type="int8").translate_batch(
             [tokenizer.convert_ids_to_tokens(tokenizer(prompt).input_ids) for prompt in prompts],
             beam_size=1,
             max_batch_size=32,
@@ -105,8 +100,13 @@ def report_translator(model: str) -> None:
         print(f"{model}, {name}: chrF {corpus_chrf(texts, [reference]).score:.1f}", flush=True)
 
 
-if __name__ == "__main__":
+def main() -> None:
+    argparse.ArgumentParser("./dev bench quality", description=__doc__).parse_args()
     for decoder in DECODERS:
         report_decoder(decoder)
     for translator in TRANSLATORS:
         report_translator(translator)
+
+
+if __name__ == "__main__":
+    run(main)

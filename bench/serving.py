@@ -1,31 +1,25 @@
-"""Measures the HTTP front door: python -m bench.serving soak|throughput|latency MODEL."""
+"""Measures the HTTP front door."""
 
 import argparse
 import asyncio
 import json
 import multiprocessing
-import os
 import random
 import resource
 import socket
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from bench import machine
+from bench.console import BenchError, run, verdict
+from bench.program import Batch, Row, spillway
 from bench.server import Server, wait_for
-from bench.store import REPOSITORY
-
-Body = dict[str, Any]
-MIB = 1 << 20
+from bench.store import MIB, scratch_folder
 
 
 @dataclass(frozen=True)
@@ -34,33 +28,17 @@ class Setup:
     ranks: int
     scratch: Path
 
-    def command(self, name: str, *options: object) -> list[str]:
-        binary = os.environ.get("SPILLWAY_BINARY", REPOSITORY / "build" / "spillway")
-        words = [binary, name, self.model, *options]
-        if self.ranks > 1:
-            launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", self.ranks]
-            words = [*launcher, *words, "--device-map", "balanced"]
-        return [str(word) for word in words]
-
     def serve(self, concurrency: int) -> Server:
         options = ("--state-dir", self.scratch / "state", "--max-concurrency", concurrency)
-        return Server(self.command("serve", *options)).wait_until_ready()
+        return Server(spillway("serve", self.model, *options, ranks=self.ranks)).wait_until_ready()
 
-    def batch(self, bodies: Sequence[Body]) -> tuple[list[str], float]:
+    def batch(self, bodies: Sequence[Row]) -> tuple[list[str], float]:
         """The answers of `spillway batch`, and its seconds from loaded to the last row written."""
-        source, target = self.scratch / "in.jsonl", self.scratch / "out.jsonl"
-        source.write_text("".join(json.dumps(body) + "\n" for body in bodies))
-        command = self.command("batch", "--input", source, "--output", target, "--overwrite")
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
-            log = [(time.time(), line) for line in run.stderr or ()]
-        if run.returncode:
-            sys.exit("".join(line for _, line in log))
-        loaded = next(when for when, line in log if "loaded in" in line)
-        answers = [json.loads(line)["output"]["text"] for line in target.read_bytes().splitlines()]
-        return answers, target.stat().st_mtime - loaded
+        answers, timing = Batch(bodies, self.scratch).run(self.model, ranks=self.ranks)
+        return [answer["text"] for answer in answers], timing.working
 
 
-def make_bodies(count: int, prompt_tokens: int, answer_tokens: int) -> list[Body]:
+def make_bodies(count: int, prompt_tokens: int, answer_tokens: int) -> list[Row]:
     draw = random.Random(1)
     fields = {"max_tokens": answer_tokens, "ignore_eos": True, "temperature": 0}
     return [
@@ -68,7 +46,7 @@ def make_bodies(count: int, prompt_tokens: int, answer_tokens: int) -> list[Body
     ]
 
 
-def encode(body: Body, connection: str = "close") -> bytes:
+def encode(body: Row, connection: str = "close") -> bytes:
     text = json.dumps(body)
     head = f"Host: localhost\r\nConnection: {connection}\r\nContent-Length: {len(text)}"
     return f"POST /v1/completions HTTP/1.1\r\n{head}\r\n\r\n{text}".encode()
@@ -83,7 +61,7 @@ def streamed_text(reply: bytes) -> str | None:
 
 
 async def stream_all(
-    port: int, bodies: Sequence[Body], leave_after: Sequence[int | None]
+    port: int, bodies: Sequence[Row], leave_after: Sequence[int | None]
 ) -> list[bytes]:
     """Sends every request at once. A client with a number leaves after that many events."""
     requests = [encode(body | {"stream": True}) for body in bodies]
@@ -162,7 +140,13 @@ def soak(setup: Setup, seconds: float, pause: float, streams: int = 1000) -> boo
     print(f"{len(memory)} waves of {streams} streams: {dict(counts)}; {cache} cache tokens held")
     print(f"resident memory: {early:.0f} MiB in the first fifth, {late:.0f} MiB in the last tenth")
     print(f"/health, {len(health.result())} times: {spread(health.result())}")
-    return not counts["wrong"] and not cache and late < 1.05 * early and max(health.result()) < 0.05
+    return all(
+        [
+            verdict("every stream is right", not counts["wrong"]),
+            verdict("nothing leaks", not cache and late < 1.05 * early),
+            verdict("/health answers within 50 ms", max(health.result()) < 0.05),
+        ]
+    )
 
 
 def throughput(setup: Setup, requests: int = 64, tokens: int = 64, rounds: int = 3) -> bool:
@@ -177,13 +161,13 @@ def throughput(setup: Setup, requests: int = 64, tokens: int = 64, rounds: int =
             replies = asyncio.run(stream_all(server.port, bodies, [None] * requests))
             times["HTTP"].append(time.perf_counter() - start)
         if [streamed_text(reply) for reply in replies] != expected:
-            sys.exit("the answers over HTTP differ from the batch's")
+            raise BenchError("the answers over HTTP differ from the batch's")
     for name, each in times.items():
         rates = ", ".join(f"{requests * tokens / seconds:.0f}" for seconds in each)
         print(f"{name}: {rates} generated tokens a second")
     share = statistics.median(times["batch"]) / statistics.median(times["HTTP"])
     print(f"HTTP reaches {share:.1%} of batch, by the medians")
-    return share >= 0.95
+    return verdict("HTTP reaches 95% of batch", share >= 0.95)
 
 
 def latency(setup: Setup, requests: int = 3000) -> bool:
@@ -195,11 +179,11 @@ def latency(setup: Setup, requests: int = 3000) -> bool:
     rest = statistics.mean(times) - compute
     print(f"round trip: {spread(times)}")
     print(f"on average {1000 * compute:.2f} ms is the model and {1000 * rest:.2f} ms all the rest")
-    return rest < 0.001
+    return verdict("the door adds under 1 ms", rest < 0.001)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser("python -m bench.serving", description=__doc__)
+def main() -> bool:
+    parser = argparse.ArgumentParser("./dev bench serving", description=__doc__)
     parser.add_argument("measure", choices=["soak", "throughput", "latency"])
     parser.add_argument("model", help="decoder-only, with a tokenizer; tiny for soak and latency")
     parser.add_argument("--ranks", type=int, default=1)
@@ -209,15 +193,12 @@ def main() -> int:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     print(machine.describe(), flush=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        setup = Setup(options.model, options.ranks, Path(scratch))
+    with scratch_folder() as scratch:
+        setup = Setup(options.model, options.ranks, scratch)
         if options.measure == "soak":
-            met = soak(setup, options.seconds, options.pause)
-        else:
-            met = throughput(setup) if options.measure == "throughput" else latency(setup)
-    print("target met" if met else "target missed")
-    return 0 if met else 1
+            return soak(setup, options.seconds, options.pause)
+        return throughput(setup) if options.measure == "throughput" else latency(setup)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run(main)

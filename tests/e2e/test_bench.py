@@ -1,18 +1,22 @@
 """The benchmark's own arithmetic, and that it still runs."""
 
 import json
+import math
 import os
 import subprocess
 import sys
+from dataclasses import replace
+from itertools import combinations, product
 
 import pytest
 from harness import ROOT
 
-from bench import checkpoints, shapes
+from bench import checkpoints, results, shapes
 from bench.machine import Ceilings
 from bench.store import GIB
+from bench.sweep import points
 from bench.timing import time_command
-from bench.work import Work, floor_of
+from bench.work import Work, floor_of, passes_of
 
 
 @pytest.mark.parametrize(
@@ -50,14 +54,50 @@ def test_peak_memory_counts_children_and_what_they_have_freed(tmp_path):
     assert 400 << 20 < timing.peak_memory < 480 << 20
 
 
-def test_paged_cases_run_inside_their_budgets(tmp_path):
-    store = tmp_path / "bench-v1"
-    store.mkdir()
-    (store / "speeds.json").write_text(
-        '{"flops": 1e12, "int8_ops": 2e12, "memory": 5e10, "disk": 4e9}'
+def test_a_prompt_needs_the_last_layer_only_at_its_end():
+    shape = shapes.LLAMA_13B.with_layers(1)
+    model = checkpoints.Checkpoint("", None, shape.config(), shape.tensors())
+    short, long = (passes_of(model, Work(1, size, 1), math.inf, 2)[0] for size in (1, 101))
+    assert long.products - short.products == 100 * 2 * shape.width**2  # keys and values
+    assert short.memory == pytest.approx(
+        2 * (checkpoints.count_numbers(model.tensors) - shape.vocabulary * shape.width), rel=1e-4
     )
-    words = [sys.executable, "-m", "bench", "12b-two-ranks", "13b-batch", "--tiny"]
-    words += ["--only", "spillway", "--same-ceilings", "--json", tmp_path / "results.json"]
-    subprocess.run(words, cwd=ROOT, env={**os.environ, "SPILLWAY_CACHE": str(tmp_path)}, check=True)
-    contests = json.loads((tmp_path / "results.json").read_text())["contests"]
-    assert [contest["results"][0]["seconds"] > 0 for contest in contests] == [True, True]
+
+
+def test_the_sweep_covers_every_pair_of_choices():
+    choices = [points.INSTRUCTIONS, points.SIZES, points.DTYPES, points.FORMATS]
+    choices += [points.SEARCHES, points.DOORS]
+    covered = {
+        frozenset(pair) for point in points.covering_set() for pair in combinations(point, 2)
+    }
+    for first, second in [*combinations(choices, 2), (points.FAMILIES, points.SIZES)]:
+        assert {frozenset(pair) for pair in product(first, second)} <= covered
+
+
+@pytest.fixture
+def bench(tmp_path):
+    """Runs tiny cases, and gives the results of all runs so far, by case."""
+    store, file = tmp_path / "bench-v1", tmp_path / "results.json"
+    store.mkdir()
+    speeds = {"flops": 1e12, "int8_ops": 2e12, "memory": 5e10, "disk": 4e9}
+    (store / "speeds.json").write_text(json.dumps(speeds))
+
+    def run(*words):
+        words = [sys.executable, "-m", "bench", *words, "--tiny", "--same-ceilings", "--json", file]
+        env = {**os.environ, "SPILLWAY_CACHE": str(tmp_path)}
+        subprocess.run(words, cwd=ROOT, env=env, check=True)
+        return {contest.case: contest.results for contest in results.load(file)}
+
+    return run
+
+
+def test_paged_cases_run_inside_their_budgets(bench):
+    found = bench("12b-two-ranks", "13b-batch", "--only", "spillway")
+    assert [result.seconds > 0 for (result,) in found.values()] == [True, True]
+
+
+def test_a_contender_left_out_keeps_its_earlier_result(bench):
+    (first,) = bench("12b-one", "--only", "spillway")["12b-one"]
+    kept, new = bench("12b-one", "--only", "spillway-int8")["12b-one"]
+    assert kept == replace(first, earlier=True)
+    assert (new.contender, new.earlier) == ("spillway-int8", False)
