@@ -225,6 +225,7 @@ void Executor::multiply(const Linear& linear, const Product& product) {
                  [&](const Matrix& weights, std::int64_t first) {
                    Product part = product;
                    part.weights = weights;
+                   part.same_input = first > 0;
                    part.bias = bias ? bias + first : nullptr;
                    part.output = product.output.column_range(first, weights.rows);
                    if (part.gate.data) part.gate = product.gate.column_range(first, weights.rows);

@@ -45,7 +45,8 @@ struct Product {
   Activation activation = Activation::none;
   Matrix gate;  // optional: float32, [rows, outputs]
   bool add_to_output = false;
-  Matrix output;  // [rows, outputs]
+  Matrix output;            // [rows, outputs]
+  bool same_input = false;  // the last product had it too, for other rows of these weights
 
   bool operator==(const Product&) const = default;
 };

@@ -188,6 +188,7 @@ Inputs TunedKernels::inputs_of(const Product& product) {
   if (!product.weights.precision().quantized()) return {input.data, input.stride_bytes()};
   const BlockFormat format = block_format(product.weights.quantization);
   const Bytes stride = divide_up(input.columns, format.numbers) * input_block_bytes(format);
+  if (product.same_input) return {quantized_inputs_.get(), stride};
   if (quantized_capacity_ < input.rows * stride) {
     quantized_capacity_ = input.rows * stride;
     quantized_inputs_ = allocate_pages(quantized_capacity_);

@@ -58,16 +58,22 @@ template <Quantization Kind, int Rows>
       }
     }
   }
-#pragma GCC unroll 24
-  for (int i = 0; i < Rows * panel_vectors; ++i) {
-    const int row = i / panel_vectors;
-    const int v = i % panel_vectors;
-    const Floats scale = scales_of<Kind>(read<Words>(block + v * sizeof(Words)), group) *
-                         read<InputGroup>(input + row * stride).scale;
-    float* sum = sums + i * lanes;
-    write(sum,
-          multiply_add(__builtin_convertvector(exact[row][v], Floats), scale, read<Floats>(sum)));
+  Floats scales[panel_vectors];
+#pragma GCC unroll 4
+  for (int v = 0; v < panel_vectors; ++v) {
+    scales[v] = scales_of<Kind>(read<Words>(block + v * sizeof(Words)), group);
   }
+#pragma GCC unroll 6
+  for (int row = 0; row < Rows; ++row) {
+    const Floats input_scale = splat(read<InputGroup>(input + row * stride).scale);
+#pragma GCC unroll 4
+    for (int v = 0; v < panel_vectors; ++v) {
+      float* sum = sums + row * panel_width + v * lanes;
+      write(sum, multiply_add(__builtin_convertvector(exact[row][v], Floats),
+                              scales[v] * input_scale, read<Floats>(sum)));
+    }
+  }
+  asm volatile("" ::: "memory");  // or the compiler keeps a second copy of the sums on the stack
 }
 
 template <Quantization Kind, int Rows>

@@ -91,7 +91,10 @@ constexpr std::array by_height = {multiply_words<Type, 1>, multiply_words<Type, 
                                                std::byte* to) {
   Floats square[lanes];
 #pragma GCC unroll 16
-  for (int row = 0; row < lanes; ++row) square[row] = read<Floats>(rows[row] + at, bytes);
+  for (int row = 0; row < lanes; ++row) {
+    square[row] = read<Floats>(rows[row] + at, bytes);
+    asm("" : "+v"(square[row]));  // or the compiler loads it again for each shuffle
+  }
   transpose(square);
 #pragma GCC unroll 16
   for (int word = 0; word < lanes; ++word)
@@ -102,14 +105,18 @@ constexpr std::array by_height = {multiply_words<Type, 1>, multiply_words<Type, 
 
 void pack_panel(std::span<const std::byte* const> rows, Bytes row_bytes, std::byte* panel) {
   constexpr Bytes vector = sizeof(Floats);
+  const Bytes whole = row_bytes / vector * vector;
+  // Checkpoints do not align their tensors, and a load across two cache lines costs double. So the
+  // squares between the first and the last are shifted onto the lines.
+  const Bytes past_line = std::bit_cast<std::uintptr_t>(rows[0]) % vector / 4 * 4;
   for (std::size_t first = 0; first < rows.size(); first += lanes) {
     // Lanes past the last row repeat it; nobody reads their sums.
     const std::byte* group[lanes];
     for (int row = 0; row < lanes; ++row) group[row] = rows[std::min(first + row, rows.size() - 1)];
-    Bytes at = 0;
-    for (; at + vector <= row_bytes; at += vector)
-      pack_square(group, at, vector, panel + 4 * first);
-    if (at < row_bytes) pack_square(group, at, row_bytes - at, panel + 4 * first);
+    for (Bytes at = -past_line; whole > 0 && at < whole; at += vector) {
+      pack_square(group, std::clamp<Bytes>(at, 0, whole - vector), vector, panel + 4 * first);
+    }
+    if (whole < row_bytes) pack_square(group, whole, row_bytes - whole, panel + 4 * first);
   }
 }
 
