@@ -39,7 +39,8 @@ std::vector<Capacity> capacities(const Model& model, const Plan& plan, bool has_
                       .cache_slots = pipeline.cache_slots,
                       .has_encoder = model.has_encoder(),
                       .paged = std::ranges::any_of(ranks, pages),
-                      .speculation = {plan.speculate, std::ranges::any_of(ranks, drafts)}});
+                      .speculation = {plan.speculate, std::ranges::any_of(ranks, drafts)},
+                      .ranks = static_cast<int>(ranks.size())});
   }
   if (has_draft_model) result.front().speculation.has_draft = true;
   return result;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "planner/prompt_chunk.h"
+
 namespace spillway {
 namespace {
 
@@ -15,6 +17,7 @@ constexpr double logit_bytes = 18;            // likewise for picking from one l
 constexpr double product_efficiency = 0.88;   // in a run, against the quickest timed alone
 constexpr double attention_efficiency = 0.2;  // against a large product
 constexpr double read_overhead_bytes = 128 * kib;  // a read's fixed cost, as bytes not read
+constexpr double queueing = 1.25;  // steps of prompts are uneven, and wait for each other
 
 // Ways to draft, and the tokens that a pass then gives if the model agrees with 85% of drafts.
 struct Drafting {
@@ -150,7 +153,7 @@ class Clock {
     rank.busy.memory = cache + (products > 0 ? reading * reading / products : 0);
     rank.busy.compute = kernels - rank.busy.memory;
     if (!step.draft && holding.streamed.dot(reads) > 0) {
-      add_streaming(rank, step, load, holding, kernels * holding.streamed.dot(costs) / products);
+      add_streaming(rank, step, load, holding, costs, kernels / products);
     }
 
     const auto& [encoder, decoder] = load.parts;
@@ -165,7 +168,8 @@ class Clock {
   // Transfers overlap the kernels that consume them. While resident weights or other ranks are at
   // work, they go on only until the ring is full.
   void add_streaming(RankStep& rank, const StepShape& step, const Load& load,
-                     const Holding& holding, double consuming) const {
+                     const Holding& holding, const Work& costs, double kernels_per_product) const {
+    const double consuming = holding.streamed.dot(costs) * kernels_per_product;
     const Work reads = passes(step);
     const double bytes = holding.streamed.dot(reads);
     const double disk_speed = cluster_.node_of(load.rank).disk_speed * holding.page_bytes /
@@ -184,7 +188,10 @@ class Clock {
       visits += std::min(holding.streamed_parcels[section], load.parts[section].stages);
     }
     const double resident = rank.occupied - consuming;
-    const double exposed = transfer - std::min(resident, std::max(gaps, 1) * ring_fill);
+    // A resident head is one long gap.
+    const double head = (load.work.head - holding.streamed.head) * costs.head;
+    const double exposed = transfer - std::min(head, ring_fill) -
+                           std::min(resident - head, std::max(gaps, 1) * ring_fill);
     const double ahead = layout_.loads.size() > 1 ? visits * ring_fill : 0;
     rank.occupied = resident + std::max(consuming, exposed);
     rank.delay = resident + std::max(consuming, exposed - ahead);
@@ -246,14 +253,19 @@ Timing predict_timing(const SizedModel& sized, const Cluster& cluster, const Wor
                                                      1, workload.requests);
   const double waves = divide_up(workload.requests, most);
   const double wave = workload.requests / waves;
-  const double streams = std::min<double>(pipeline.steps_in_flight, std::floor(wave));
+  const int ranks = static_cast<int>(holdings.size());
+  const int groups = std::min(pipeline.steps_in_flight, ranks);
+  const double streams = std::min<double>(groups, std::floor(wave));
   const double prompt = workload.prompt_tokens;
   const double source_keys = has_encoder ? prompt : 0;
 
+  double step_tokens = pipeline.step_tokens;
+  if (std::ranges::none_of(holdings, &Holding::ring_pages)) {
+    step_tokens = std::min(step_tokens, wave + prompt_chunk(std::lround(wave * prompt), groups));
+  }
   // A source is never split between steps.
-  const double prompts_a_step = has_encoder
-                                    ? std::max(1.0, std::floor(pipeline.step_tokens / (prompt + 1)))
-                                    : pipeline.step_tokens / prompt;
+  const double prompts_a_step =
+      has_encoder ? std::max(1.0, std::floor(step_tokens / (prompt + 1))) : step_tokens / prompt;
   const double prompt_steps = std::max(streams, std::ceil(wave / prompts_a_step));
   const double prompts = wave / prompt_steps;
   const StepTiming prefill = clock.time({.source_tokens = prompts * source_keys,
@@ -275,9 +287,10 @@ Timing predict_timing(const SizedModel& sized, const Cluster& cluster, const Wor
   const StepTiming decode = drafts ? time_with_drafts(clock, round) : clock.time(round);
 
   Timing timing{.concurrency = most, .busy = std::vector<Busy>(holdings.size())};
+  const double prefill_lap = prefill.latency * (pipeline.steps_in_flight > 1 ? queueing : 1);
   timing.first_token =
       prefill.latency +
-      (prompt_steps - 1) * std::max(prefill.interval, prefill.latency / pipeline.steps_in_flight);
+      (prompt_steps - 1) * std::max(prefill.interval, prefill_lap / pipeline.steps_in_flight);
   timing.next_token = round_steps * std::max(decode.interval, decode.latency / streams);
   const double rounds = workload.answer_tokens - 1;
   timing.seconds = waves * (timing.first_token + rounds * timing.next_token);

@@ -13,6 +13,13 @@ namespace {
 
 constexpr auto compute = Device::Queue::compute;
 
+int past_attention(const Model& model) {
+  const auto last = std::find_if(
+      model.blocks.rbegin(), model.blocks.rend(),
+      [](const Block& block) { return std::holds_alternative<Attention>(block.operation); });
+  return static_cast<int>(model.blocks.rend() - last);
+}
+
 }  // namespace
 
 Executor::Executor(const Model& model, const Plan& plan, const Pipeline& pipeline, Rank rank,
@@ -23,6 +30,7 @@ Executor::Executor(const Model& model, const Plan& plan, const Pipeline& pipelin
       kernels_(device.kernels()),
       pool_(pool),
       type_(plan.type),
+      past_attention_(past_attention(model)),
       memory_(model, plan.type, pipeline, rank, device),
       weights_(model, plan.precision(), plan.ranks[rank], device, pool, offload_folder) {}
 
@@ -64,6 +72,7 @@ std::vector<Choice> Executor::run(const Stage& stage, const StepLayout& layout, 
     fail("a step has more than the plan's {} tokens", pipeline_.step_tokens);
   }
   const bool encodes = stage.first_block < model_.encoder_blocks;
+  const bool ends = stage.end_block == std::ssize(model_.blocks);
   pass_ = {&layout, encodes ? &layout.encoder : &layout.decoder};
   index_upload_.fill(device_, std::as_bytes(std::span(layout.indices)));
   pass_.stream = cargo.unload(encoder, source_rows, memory_.stream.get());
@@ -76,16 +85,30 @@ std::vector<Choice> Executor::run(const Stage& stage, const StepLayout& layout, 
   }
 
   for (int index = stage.first_block; index < stage.end_block; ++index) {
+    if (ends && index == std::max(stage.first_block, past_attention_)) {
+      if (layout.picks.empty()) break;
+      keep_picked_rows();
+    }
     const Block& block = model_.blocks[index];
     std::visit([&](const auto& operation) { apply(block, operation); }, block.operation);
   }
 
-  if (stage.end_block < std::ssize(model_.blocks)) {
-    cargo.load(encodes ? encoder : decoder, pass_.stream);
-  }
+  if (!ends) cargo.load(encodes ? encoder : decoder, pass_.stream);
   device_.finish(compute);
   weights_.check_files_unchanged();
   return device_.picker() ? device_.picker()->take_choices() : std::move(pass_.choices);
+}
+
+// Past the last attention no row reads another, so the rest of a prompt's rows are done.
+void Executor::keep_picked_rows() {
+  const StepLayout::Run picked = pass_.layout->picked_rows;
+  pass_.picked = indices(picked);
+  if (picked.count >= pass_.stream.rows || columns().wide < pass_.stream.columns) return;
+  const Matrix kept = floats(memory_.wide, picked.count, pass_.stream.columns);
+  kernels_.gather(
+      {.from = pass_.stream, .rows = std::exchange(pass_.picked, nullptr), .output = kept});
+  pass_.stream.rows = kept.rows;
+  kernels_.gather({.from = kept, .output = pass_.stream});
 }
 
 void Executor::apply(const Block& /*block*/, const Embed& embed) {
@@ -188,7 +211,10 @@ void Executor::apply(const Block& /*block*/, const Head& head) {
         std::min<std::int64_t>(pipeline_.logit_rows, layout.picked_rows.count - first);
     const Matrix input = operands(memory_.operand, rows, pass_.stream.columns);
     const Matrix logits = floats(memory_.logits, rows, vocabulary);
-    kernels_.gather({pass_.stream, indices(layout.picked_rows) + first, head.scale, false, input});
+    kernels_.gather({.from = pass_.picked ? pass_.stream : pass_.stream.row_range(first, rows),
+                     .rows = pass_.picked ? pass_.picked + first : nullptr,
+                     .scale = head.scale,
+                     .output = input});
     multiply(head.linear, {.input = input, .output = logits});
     if (Picker* picker = device_.picker()) {
       picker->pick(std::span(layout.picks).subspan(first, rows), logits);

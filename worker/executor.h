@@ -42,6 +42,7 @@ class Executor {
   void apply(const Block& block, const Project& project);
   void apply(const Block& block, const Head& head);
 
+  void keep_picked_rows();
   Matrix project_attention(const Attention& attention, const Matrix& input, const Cache& cache);
   Matrix enter(const ResidualNorm& norm);
   void leave(const ResidualNorm& norm, const Linear& linear, const Matrix& input);
@@ -77,6 +78,7 @@ class Executor {
   Kernels& kernels_;
   ThreadPool& pool_;
   DType type_;
+  int past_attention_;  // the block after the model's last attention
   RankMemory memory_;
   Weights weights_;
   Upload index_upload_;
@@ -86,8 +88,9 @@ class Executor {
   struct Pass {
     const StepLayout* layout = nullptr;
     const StepLayout::Side* side = nullptr;
-    Matrix stream;   // of `side`
-    Matrix encoded;  // the encoder's output, in a decoder stage
+    Matrix stream;                         // of `side`
+    Matrix encoded;                        // the encoder's output, in a decoder stage
+    const std::int32_t* picked = nullptr;  // rows of `stream`; null if it has only those
     const Rope* rope = nullptr;
     Matrix turns;  // of `rope`
     std::vector<std::shared_ptr<void>> kept;

@@ -13,8 +13,8 @@ constexpr DType float32 = DType::float32;
 using Result = std::vector<float>;
 
 Matrix weights(RandomInputs& random, Precision precision, int rows, int columns) {
-  return random.between(0, 1) ? random.arranged(precision, rows, columns)
-                              : random.matrix(precision, rows, columns);
+  if (random.between(0, 1)) return random.arranged(precision, rows, columns);
+  return random.matrix(precision, rows + 1, columns).row_range(1, rows);  // unaligned, as in a file
 }
 
 template <Quantization Kind>

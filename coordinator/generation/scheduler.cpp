@@ -4,15 +4,13 @@
 #include <utility>
 
 #include "base/error.h"
+#include "planner/prompt_chunk.h"
 
 namespace spillway {
 namespace {
 
 // Of this many urgent places that fall free, one goes to a patient task, so that none starves.
 constexpr int departures_per_promotion = 5;
-
-// A chunk of a prompt this long is bound by arithmetic, so the stages gain by overlapping on it.
-constexpr int least_chunk = 128;
 
 }  // namespace
 
@@ -115,11 +113,23 @@ void Scheduler::admit() {
   while (waiting_.begin() != end) running_.insert(waiting_.extract(waiting_.begin()));
 }
 
-// An even share, so that every stage of the pipeline has as much to do.
-int Scheduler::sequences_per_step() const {
+// Sequences go round in one group for each rank, so that all have as much to do. More groups would
+// only read the weights more often, so any further steps in flight are for prompts.
+std::optional<Scheduler::Share> Scheduler::next_share() const {
   std::int64_t sequences = 0;
-  for (const auto& [turn, entry] : running_) sequences += entry.task.search().settings().beams;
-  return static_cast<int>(divide_up(sequences, capacity_.steps_in_flight));
+  std::int64_t prompt_tokens = 0;
+  for (const auto& [turn, entry] : running_) {
+    sequences += entry.task.search().settings().beams;
+    prompt_tokens += entry.task.tokens_ready() - entry.task.sequences_ready();
+  }
+  const int groups = std::min(capacity_.steps_in_flight, capacity_.ranks);
+  if (std::ssize(in_flight_) >= groups && prompt_tokens == 0) return std::nullopt;
+  Share share{static_cast<int>(divide_up(sequences, groups)), capacity_.step_tokens};
+  if (!capacity_.paged) {
+    share.tokens =
+        std::min<std::int64_t>(share.tokens, share.sequences + prompt_chunk(prompt_tokens, groups));
+  }
+  return share;
 }
 
 // Takes slots from the end of the line, up to `place`. Returns how many of `slots` are available.
@@ -161,21 +171,18 @@ bool Scheduler::start_speculating() {
 
 std::optional<Step> Scheduler::plain_step() {
   admit();
+  const std::optional<Share> share = next_share();
+  if (!share) return std::nullopt;
+  auto [sequences_left, tokens_left] = *share;
   Step step;
   Sent sent;
-  int tokens_left = capacity_.step_tokens;
-  int sequences_left = sequences_per_step();
-  const bool overlaps_chunks = !capacity_.paged && std::ssize(running_) < capacity_.steps_in_flight;
 
   for (auto place = running_.begin(); place != running_.end() && sequences_left > 0; ++place) {
     Entry& entry = place->second;
     if (entry.task.sequences_ready() == 0) continue;
     const Task::Need need = entry.task.prepare();
-    int wanted = std::min(need.all, tokens_left);
-    if (overlaps_chunks) {
-      const int share = static_cast<int>(divide_up(need.all, capacity_.steps_in_flight));
-      wanted = std::min(wanted, std::max(share, need.least + least_chunk));
-    }
+    if (step.segments.empty()) tokens_left = std::max(tokens_left, need.least);
+    const int wanted = std::min(need.all, tokens_left);
     // Nobody overtakes, or a long source might never find room.
     if (wanted < need.least) break;
     const int tokens = make_room(place, wanted);

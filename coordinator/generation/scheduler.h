@@ -24,6 +24,7 @@ struct Capacity {
   bool has_encoder = false;
   bool paged = false;  // every step reads weights from a slower tier
   Speculation speculation;
+  int ranks = steps_in_flight;
 };
 
 // Packs searches into the steps of one pipeline.
@@ -79,6 +80,12 @@ class Scheduler {
 
   using Line = std::map<Turn, Entry>;
 
+  // The most that a step takes of the work that is ready.
+  struct Share {
+    int sequences;
+    int tokens;
+  };
+
   // The picks of a step in flight.
   struct Sent {
     std::vector<TaskId> tasks;
@@ -92,7 +99,7 @@ class Scheduler {
   std::optional<Step> plain_step();
   std::vector<std::uint64_t> complete_speculation(StepResult result);
   void finish(const Entry& entry);
-  int sequences_per_step() const;
+  std::optional<Share> next_share() const;
   int make_room(Line::iterator place, int slots);
   void count_start(Entry& entry);
 

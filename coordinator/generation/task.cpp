@@ -52,11 +52,16 @@ void Task::fork_from_sibling() {
 Task::Need Task::prepare() {
   const int source = static_cast<int>(search_->part().source.size() - source_.size());
   if (source == 0) reuse_slots();
-  Need need{.least = source + 1, .all = source};
+  return {.least = source + 1, .all = tokens_ready()};
+}
+
+int Task::tokens_ready() const {
+  if (sequences_ready() == 0) return 0;
+  std::size_t tokens = search_->part().source.size() - source_.size();
   for (std::size_t sequence = asked_; sequence < chains_.size(); ++sequence) {
-    need.all += static_cast<int>(search_->sequences()[sequence].size() - chains_[sequence].size());
+    tokens += search_->sequences()[sequence].size() - chains_[sequence].size();
   }
-  return need;
+  return static_cast<int>(tokens);
 }
 
 int Task::add_to(Step& step, int tokens, std::vector<int>& questions) {

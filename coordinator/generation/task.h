@@ -28,6 +28,8 @@ class Task {
   const Search& search() const { return *search_; }
   bool finished() const { return search_->sequences().empty(); }
   int sequences_ready() const { return std::ssize(chains_) - asked_; }
+  // Of those sequences and their source, the tokens that have no slots yet.
+  int tokens_ready() const;
 
   // Takes up whatever the cache has of its next sequence, and says what is left. `all` may be too
   // many when beams are computed again.

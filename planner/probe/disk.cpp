@@ -1,6 +1,7 @@
 #include "planner/probe/disk.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,7 +16,6 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "planner/footprint.h"
 
 namespace spillway {
 namespace {
@@ -26,7 +26,8 @@ constexpr int readers = 3;
 constexpr Bytes scratch_bytes = 128 * mib;
 constexpr std::chrono::milliseconds reading_time(200);
 
-struct alignas(disk_alignment) Chunk {
+// In huge pages, like the pager's ring, since small ones split a read into many requests.
+struct alignas(2 * mib) Chunk {
   std::array<std::uint64_t, 4 * mib / 8> words;
 };
 
@@ -36,7 +37,10 @@ double reading_speed(const File& file) {
   ::posix_fadvise(file.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
   ::fcntl(file.descriptor(), F_SETFL, O_DIRECT);  // where the file system allows it
   const Bytes chunks = file.size() / sizeof(Chunk);
-  std::vector<Chunk> buffers(readers);
+  const auto chunks_read = std::make_unique_for_overwrite<std::array<Chunk, readers>>();
+  auto& buffers = *chunks_read;
+  ::madvise(&buffers, sizeof buffers, MADV_HUGEPAGE);
+  for (Chunk& buffer : buffers) buffer.words.fill(0);
   std::atomic<Bytes> done = 0;
   const auto start = Clock::now();
   const auto read = [&](Chunk* buffer) {

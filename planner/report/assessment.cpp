@@ -97,6 +97,10 @@ std::vector<Change> possible_changes(const Cluster& cluster, const PlanRules& ru
     changes.push_back({"twice the cpu memory", true, doubling(&Node::cpu)});
     if (gpus)
       changes.push_back({"twice the GPU memory", true, doubling_each(&RankDevice::gpu_memory)});
+    if (rules.no_split.empty() && rules.places.empty()) {
+      changes.push_back({"--no-split Linear", true,
+                         [](Cluster&, PlanRules& changed) { changed.no_split = {"Linear"}; }});
+    }
     if (rules.precision.type == DType::float32) {
       changes.push_back({"--dtype bfloat16", true, [](Cluster&, PlanRules& changed) {
                            changed.precision.type = DType::bfloat16;

@@ -46,10 +46,13 @@ std::vector<std::int64_t> step_sizes(const Problem& problem, const Layout& layou
 
 std::vector<std::int64_t> ring_sizes(const Problem& problem) {
   Bytes layer = 0;
+  Bytes head = 0;
   for (const Parcel& parcel : problem.pieces.parcels) {
-    if (parcel.work.head == 0 && parcel.has_matrix()) layer = std::max(layer, parcel.bytes);
+    Bytes& largest = parcel.work.head > 0 ? head : layer;
+    if (parcel.has_matrix()) largest = std::max(largest, parcel.bytes);
   }
-  return {0, std::min(layer / 2, 32 * mib), layer + layer / 4};
+  // Memory is at least four times as fast as what is streamed, so the third covers resident runs.
+  return {0, std::min(layer / 2, 32 * mib), std::max(layer, head) / 4, layer + layer / 4};
 }
 
 }  // namespace

@@ -256,6 +256,20 @@ TEST(Planner, AFinerNoSplitClassCutsBetweenAttentionAndFeedForward) {
               refuses_with("the nearest is 'LlamaAttention'"));
 }
 
+TEST(Planner, PagingSingleMatricesKeepsOnlyWhatEveryTokenReads) {
+  const Model model = m2m100(12, 2048);
+  const Cluster cluster = cpu_nodes({model_bytes(model) / 3}, roomy);
+  const Plan plan =
+      checked_plan(model, cluster, one_request, {.speculate = false, .no_split = {"Linear"}});
+  for (std::size_t id = 0; id < model.weights.size(); ++id) {
+    if (!model.weights[id].names[0].ends_with("encoder_attn.k_proj.weight")) continue;
+    EXPECT_EQ(plan.ranks[0].tiers[id], Tier::disk);
+  }
+  const Plan layers = checked_plan(model, cluster, one_request, {.speculate = false});
+  EXPECT_LT(1.1 * assess(model, cluster, one_request, plan).seconds,
+            assess(model, cluster, one_request, layers).seconds);
+}
+
 TEST(Planner, Plans405BillionParametersOn512Gpus) {
   const Model model = llama_405b();
   const Cluster cluster = cluster_of(

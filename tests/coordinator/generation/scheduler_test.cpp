@@ -136,7 +136,8 @@ TEST(Scheduler, NoCacheSizeBatchOrCancellationChangesAnAnswer) {
                    .step_tokens = static_cast<int>((has_encoder ? 13 : 1) + random() % 20),
                    .has_encoder = has_encoder,
                    .paged = seed % 3 == 0,
-                   .speculation = {.enabled = seed % 5 > 1, .has_draft = seed % 5 > 2}};
+                   .speculation = {.enabled = seed % 5 > 1, .has_draft = seed % 5 > 2},
+                   .ranks = 1 + seed % 7};
     std::vector<PreparedRequest> requests;
     for (int count = 0; count < 24; ++count) {
       const PreparedRequest& request = requests.emplace_back(random_request(random, has_encoder));
@@ -213,6 +214,19 @@ TEST(Scheduler, ChunksOfALongPromptFollowEachOtherThroughThePipeline) {
   bench.submit(hash_request(distinct_prompt(1, 900), 1, false));
   bench.turn();
   EXPECT_EQ(bench.steps.size(), 3);
+}
+
+TEST(Scheduler, StepsInFlightBeyondOneForEachRankCarryOnlyPrompts) {
+  Bench bench({.steps_in_flight = 3, .step_tokens = 4000, .cache_slots = 8000, .ranks = 2});
+  for (int number = 0; number < 40; ++number) {
+    bench.submit(hash_request(distinct_prompt(number, 50), 30, false));
+  }
+  bench.turn();
+  ASSERT_EQ(bench.steps.size(), 3);
+  EXPECT_LT(tokens_in(bench.steps[0]), 300);
+  while (bench.steps.size() < 30) bench.turn();
+  EXPECT_EQ(bench.results.size(), 1);
+  EXPECT_EQ(bench.steps.back().segments.size(), 20);
 }
 
 TEST(Scheduler, APagedEncoderIsReadOnlyForWavesOfSources) {
