@@ -9,13 +9,14 @@ namespace spillway {
 namespace {
 
 // Costs beside the products, fitted to the processor path by bench/planner.py.
-constexpr double step_seconds = 60e-6;        // scheduling a step and waking its ranks
-constexpr double sequence_seconds = 1e-6;     // the coordinator's, for each sequence of a step
-constexpr double block_seconds = 10e-6;       // starting a block's kernels
-constexpr double column_bytes = 8;            // memory traffic for each number a product writes
-constexpr double logit_bytes = 18;            // likewise for picking from one logit
-constexpr double product_efficiency = 0.88;   // in a run, against the quickest timed alone
-constexpr double attention_efficiency = 0.2;  // against a large product
+constexpr double step_seconds = 60e-6;       // scheduling a step and waking its ranks
+constexpr double sequence_seconds = 1e-6;    // the coordinator's, for each sequence of a step
+constexpr double block_seconds = 10e-6;      // starting a block's kernels
+constexpr double column_bytes = 8;           // memory traffic for each number a product writes
+constexpr double cached_stream = 1 << 20;    // numbers; a larger step's leave the processor's cache
+constexpr double logit_bytes = 18;           // likewise for picking from one logit
+constexpr double product_efficiency = 0.88;  // in a run, against the quickest timed alone
+constexpr double attention_efficiency = 0.2;       // against a large product
 constexpr double read_overhead_bytes = 128 * kib;  // a read's fixed cost, as bytes not read
 constexpr double queueing = 1.25;  // steps of prompts are uneven, and wait for each other
 
@@ -126,16 +127,21 @@ class Clock {
         step.decoder_tokens * (step.own_keys * causal.columns + step.source_keys * cross.columns);
     const double columns =
         step.source_tokens * encoder.columns + step.decoder_tokens * decoder.columns;
+    const double rows = step.source_tokens + step.decoder_tokens;
+    const bool spills = !load.device.is_gpu() && rows * sized_.model.width > cached_stream;
     const double logits = load.work.head > 0 ? step.picks * sized_.model.vocabulary : 0;
     const int blocks = decoder.blocks + (step.source_tokens > 0 ? encoder.blocks : 0);
     return 4 * scores / (attention_efficiency * load.device.flops) + blocks * block_seconds +
-           (columns * column_bytes + logits * logit_bytes) / load.device.memory_speed;
+           (columns * column_bytes * (spills ? 2 : 1) + logits * logit_bytes) /
+               load.device.memory_speed;
   }
 
   static double cache_reading(const StepShape& step, const Load& load) {
     const auto& [causal, bidirectional, cross] = load.attention;
-    return (step.sequences_read * step.own_keys * causal.cache_bytes +
-            step.sources_read * step.source_keys * cross.cache_bytes) /
+    // A processor takes as long to start on a head as to read this many of its keys.
+    const double start = load.device.is_gpu() ? 0 : 32;
+    return (step.sequences_read * (start + step.own_keys) * causal.cache_bytes +
+            step.sources_read * (start + step.source_keys) * cross.cache_bytes) /
            load.device.memory_speed;
   }
 

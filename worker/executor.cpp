@@ -32,7 +32,9 @@ Executor::Executor(const Model& model, const Plan& plan, const Pipeline& pipelin
       type_(plan.type),
       past_attention_(past_attention(model)),
       memory_(model, plan.type, pipeline, rank, device),
-      weights_(model, plan.precision(), plan.ranks[rank], device, pool, offload_folder) {}
+      weights_(model, plan.precision(), plan.ranks[rank], device, pool, offload_folder) {
+  memory_.warm(pool);
+}
 
 Executor::~Executor() { device_.finish(compute); }
 

@@ -1,5 +1,7 @@
 #include "worker/rank_memory.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "worker/positions.h"
 
@@ -7,7 +9,10 @@ namespace spillway {
 
 RankMemory::RankMemory(const Model& model, DType type, const Pipeline& pipeline, Rank rank,
                        Device& device)
-    : type_(type), cache_slots_(pipeline.cache_slots), step_tokens_(pipeline.step_tokens) {
+    : warm_slots_(std::min(pipeline.warm_slots, pipeline.cache_slots)),
+      type_(type),
+      cache_slots_(pipeline.cache_slots),
+      step_tokens_(pipeline.step_tokens) {
   for (const Stage& stage : pipeline.stages) {
     for (int index = stage.first_block; stage.rank == rank && index < stage.end_block; ++index) {
       const Block& block = model.blocks[index];
@@ -18,14 +23,28 @@ RankMemory::RankMemory(const Model& model, DType type, const Pipeline& pipeline,
     }
   }
   const auto per_token = [&](std::int64_t count, DType number) {
-    return device.allocate(step_tokens_ * count * size_of(number));
+    const Bytes token = count * size_of(number);
+    return allocate(device, step_tokens_ * token, std::min(step_tokens_, warm_slots_) * token);
   };
   stream = per_token(columns.stream, DType::float32);
   operand = per_token(columns.stream, device.kernels().operand_type(type));
   wide = per_token(columns.wide, DType::float32);
   inner = per_token(columns.inner, device.kernels().operand_type(type));
   encoder_cache_ = per_token(columns.encoder_cache, type);
-  logits = device.allocate(pipeline.logit_rows * columns.logits * size_of(DType::float32));
+  const Bytes logit_bytes = pipeline.logit_rows * columns.logits * size_of(DType::float32);
+  logits = allocate(device, logit_bytes, warm_slots_ > 0 ? logit_bytes : 0);
+}
+
+Buffer RankMemory::allocate(Device& device, Bytes bytes, Bytes warm_bytes) {
+  Buffer buffer = device.allocate(bytes);
+  if (device.shares_host_memory()) to_warm_.emplace_back(buffer.get(), warm_bytes);
+  return buffer;
+}
+
+void RankMemory::warm(ThreadPool& pool) const {
+  pool.run(std::ssize(to_warm_), [&](std::int64_t index, int /*thread*/) {
+    std::ranges::fill(to_warm_[index], std::byte{});
+  });
 }
 
 void RankMemory::add_attention(const Model& model, const Block& block, const Attention& attention,
@@ -36,7 +55,8 @@ void RankMemory::add_attention(const Model& model, const Block& block, const Att
            block.name, largest_head_size, most_heads_per_key);
   }
   if (attention.kind != Attention::Kind::bidirectional && !caches_.contains(block.layer)) {
-    caches_[block.layer] = device.allocate(cache_slots_ * slot_bytes(attention, type_));
+    const Bytes slot = slot_bytes(attention, type_);
+    caches_[block.layer] = allocate(device, cache_slots_ * slot, warm_slots_ * slot);
   }
   if (attention.relative_bias && !distance_bias_of(attention).data) {
     const std::vector<float> values = bias_by_distance(model, attention);

@@ -1,18 +1,25 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <utility>
+#include <vector>
 
 #include "model/model.h"
 #include "planner/footprint.h"
 #include "planner/plan.h"
 #include "worker/device.h"
+#include "worker/thread_pool.h"
 
 namespace spillway {
 
 // What a rank's blocks need beside their weights, allocated once: caches and the workspace.
 struct RankMemory {
   RankMemory(const Model& model, DType type, const Pipeline& pipeline, Rank rank, Device& device);
+
+  // Takes the page faults of a batch on all threads at once. In a step they would hold up every
+  // thread, one at a time.
+  void warm(ThreadPool& pool) const;
 
   Cache cache_of(const Block& block, const Attention& attention) const;
   // Without data if the block has no relative bias.
@@ -30,7 +37,10 @@ struct RankMemory {
 
   void add_attention(const Model& model, const Block& block, const Attention& attention,
                      Device& device);
+  Buffer allocate(Device& device, Bytes bytes, Bytes warm_bytes);
 
+  std::vector<std::span<std::byte>> to_warm_;
+  int warm_slots_;
   DType type_;
   int cache_slots_;
   int step_tokens_;

@@ -168,6 +168,7 @@ class PlanReader {
     pipeline.step_tokens = read_number(saved, "step_tokens", 1);
     pipeline.logit_rows = read_number(saved, "logit_rows", 1);
     pipeline.cache_slots = read_number(saved, "cache_slots", 1);
+    if (saved.contains("warm_slots")) pipeline.warm_slots = read_number(saved, "warm_slots", 0);
     const int needed = saved.contains("needed_cache_slots")
                            ? read_number(saved, "needed_cache_slots", 1)
                            : pipeline.cache_slots;
@@ -275,6 +276,7 @@ std::string report_json(const Report& report) {
                                  {"step_tokens", pipeline.step_tokens},
                                  {"logit_rows", pipeline.logit_rows},
                                  {"cache_slots", pipeline.cache_slots},
+                                 {"warm_slots", pipeline.warm_slots},
                                  {"needed_cache_slots", needed_cache_slots(report, pipeline)}});
   }
   json["stages"] = stages_json(report);

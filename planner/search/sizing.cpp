@@ -92,13 +92,14 @@ Trial Sizer::attempt(const Sizing& sizing) {
   pipeline.steps_in_flight = choice(flight_axis);
   pipeline.step_tokens = choice(tokens_axis);
   if (sizing != Sizing{}) {
-    pipeline.logit_rows =
-        std::min<std::int64_t>(divide_up(requests, pipeline.steps_in_flight) * workload.sequences,
-                               pipeline.step_tokens / 4);
+    const int groups = std::min<int>(pipeline.steps_in_flight, layout_.loads.size());
+    pipeline.logit_rows = std::min<std::int64_t>(divide_up(requests, groups) * workload.sequences,
+                                                 pipeline.step_tokens / 4);
   }
   if (requests > 1) {
     pipeline.cache_slots =
         std::max<std::int64_t>(pipeline.cache_slots, requests * typical_slots(workload));
+    pipeline.warm_slots = pipeline.cache_slots;
   }
 
   const bool drafts = choice(draft_axis) != 0;
