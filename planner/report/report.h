@@ -9,6 +9,8 @@
 // A plan, explained.
 namespace spillway {
 
+constexpr int plan_version = 1;  // of what `report_json` writes
+
 struct Report {
   const Model& model;
   Cluster cluster;
