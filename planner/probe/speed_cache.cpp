@@ -32,13 +32,16 @@ std::optional<SpeedCache::Numbers> SpeedCache::find(const std::string& what,
   if (refreshed_) return std::nullopt;
   try {
     const fs::path file = file_of(what);
-    if (fs::file_time_type::clock::now() - fs::last_write_time(file) > std::chrono::weeks(1)) {
+    if (fs::file_time_type::clock::now() - fs::last_write_time(file) > std::chrono::days(1)) {
       return std::nullopt;
     }
     std::ifstream text(file);
     Numbers numbers;
-    for (double number = 0; text >> number && number > 0;) numbers.push_back(number);
-    return numbers.size() == count ? std::optional(numbers) : std::nullopt;
+    for (double number = 0; text >> number && number >= 0;) numbers.push_back(number);
+    // Only the last of several may be 0: a processor has no uploads.
+    const auto zero = std::ranges::find(numbers, 0) - numbers.begin();
+    const bool sound = numbers.size() == count && zero >= std::max(std::ssize(numbers) - 1, 1L);
+    return sound ? std::optional(numbers) : std::nullopt;
   } catch (const std::runtime_error&) {
     return std::nullopt;
   }

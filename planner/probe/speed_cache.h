@@ -7,7 +7,7 @@
 
 namespace spillway {
 
-// Measurements, kept for a week in the user's cache folder so that only the first start waits for
+// Measurements, kept for a day in the user's cache folder so that only the first start waits for
 // them. A cache that cannot be read or written only costs time.
 class SpeedCache {
  public:

@@ -80,6 +80,11 @@ TEST_F(Probe, MeasuresOnceUntilRefreshed) {
   EXPECT_EQ(SpeedCache().remember("a/b", 1, measure)[0], 1);
   EXPECT_EQ(SpeedCache(true).remember("a/b", 1, measure)[0], 2);
   EXPECT_EQ(SpeedCache().remember("a/b", 1, measure)[0], 2);
+  const SpeedCache::Numbers of_a_processor{2, 3, 0};
+  SpeedCache().keep("cpu", of_a_processor);
+  EXPECT_EQ(SpeedCache().find("cpu", 3), of_a_processor);
+  SpeedCache().keep("cpu", {2, 0, 0});
+  EXPECT_EQ(SpeedCache().find("cpu", 3), std::nullopt);
   ::setenv("XDG_CACHE_HOME", (root / "proc/meminfo").c_str(), 1);
   EXPECT_EQ(SpeedCache().remember("a/b", 1, measure)[0], 3);
 }
