@@ -51,8 +51,9 @@ def draw(bars: list[Bar]) -> Figure:
     figure = Figure((9.5, 1.1 + 0.4 * len(bars)), layout="constrained")
     axes = figure.subplots()
     least, most = min(1, *(bar.ratio for bar in bars)), max(2, *(bar.ratio for bar in bars))
-    axes.set(xscale="log", xlim=(0.95 * least, 2.8 * most), ylim=(len(bars) - 0.4, -0.6), yticks=[])
-    ticks = [tick for tick in (0.5, 1, 2, 3, 5, 10, 20, 50, 100) if least <= tick <= 2.8 * most]
+    most *= 3.5  # room for the longest bar's label
+    axes.set(xscale="log", xlim=(0.95 * least, most), ylim=(len(bars) - 0.4, -0.6), yticks=[])
+    ticks = [tick for tick in (0.5, 1, 2, 3, 5, 10, 20, 50, 100) if least <= tick <= most]
     axes.set_xticks(ticks, [f"{tick:g}×" for tick in ticks])
     axes.set_xlabel("the best peer's time over Spillway's, on a log scale")
     axes.minorticks_off()
@@ -63,12 +64,12 @@ def draw(bars: list[Bar]) -> Figure:
     for row, bar in enumerate(bars):
         axes.barh(row, bar.ratio - 1, 0.6, left=1, color=COLOURS[bar.precision])
         end = 1.04 * max(1, bar.ratio, bar.target or 1)
-        axes.text(end, row, f"{bar.ratio:.1f}× {bar.peer}", va="center")
+        axes.text(end, row, f"{bar.ratio:.3g}× {bar.peer}", va="center")
         axes.text(-0.01, row - 0.04, bar.name, weight="bold", **margin)
         axes.text(-0.01, row + 0.05, bar.detail, va="top", size=7.5, color=GREY, **margin)
     targets = [bar.target for bar in bars]
     marks = axes.plot(targets, range(len(bars)), "k|", markersize=20, label="target")
-    kinds = [Patch(color=colour, label=name) for name, colour in COLOURS.items()]
+    kinds = [Patch(color=colour, label=f"Spillway in {name}") for name, colour in COLOURS.items()]
     figure.legend(handles=kinds + marks, loc="outside upper right", ncols=3, frameon=False)
     return figure
 
@@ -85,7 +86,7 @@ def main() -> None:
     if not bars:
         raise BenchError("no case in these files has times for both Spillway and a peer")
     # The same results give the same bytes.
-    matplotlib.rcParams.update({"font.size": 9, "svg.hashsalt": "spillway"})
+    matplotlib.rcParams.update({"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "spillway"})
     draw(bars).savefig(options.output, metadata={"Date": None, "Creator": None})
 
 
