@@ -31,10 +31,8 @@ Executor::Executor(const Model& model, const Plan& plan, const Pipeline& pipelin
       pool_(pool),
       type_(plan.type),
       past_attention_(past_attention(model)),
-      memory_(model, plan.type, pipeline, rank, device),
-      weights_(model, plan.precision(), plan.ranks[rank], device, pool, offload_folder) {
-  memory_.warm(pool);
-}
+      memory_(model, plan.type, pipeline, rank, device, pool),
+      weights_(model, plan.precision(), plan.ranks[rank], device, pool, offload_folder) {}
 
 Executor::~Executor() { device_.finish(compute); }
 

@@ -8,7 +8,7 @@
 namespace spillway {
 
 RankMemory::RankMemory(const Model& model, DType type, const Pipeline& pipeline, Rank rank,
-                       Device& device)
+                       Device& device, ThreadPool& pool)
     : warm_slots_(std::min(pipeline.warm_slots, pipeline.cache_slots)),
       type_(type),
       cache_slots_(pipeline.cache_slots),
@@ -33,18 +33,17 @@ RankMemory::RankMemory(const Model& model, DType type, const Pipeline& pipeline,
   encoder_cache_ = per_token(columns.encoder_cache, type);
   const Bytes logit_bytes = pipeline.logit_rows * columns.logits * size_of(DType::float32);
   logits = allocate(device, logit_bytes, warm_slots_ > 0 ? logit_bytes : 0);
+
+  // Page faults are taken here by all threads at once. In a step each would hold up the others.
+  pool.run(std::ssize(to_warm_), [&](std::int64_t index, int /*thread*/) {
+    std::ranges::fill(to_warm_[index], std::byte{});
+  });
 }
 
 Buffer RankMemory::allocate(Device& device, Bytes bytes, Bytes warm_bytes) {
   Buffer buffer = device.allocate(bytes);
   if (device.shares_host_memory()) to_warm_.emplace_back(buffer.get(), warm_bytes);
   return buffer;
-}
-
-void RankMemory::warm(ThreadPool& pool) const {
-  pool.run(std::ssize(to_warm_), [&](std::int64_t index, int /*thread*/) {
-    std::ranges::fill(to_warm_[index], std::byte{});
-  });
 }
 
 void RankMemory::add_attention(const Model& model, const Block& block, const Attention& attention,

@@ -15,11 +15,8 @@ namespace spillway {
 
 // What a rank's blocks need beside their weights, allocated once: caches and the workspace.
 struct RankMemory {
-  RankMemory(const Model& model, DType type, const Pipeline& pipeline, Rank rank, Device& device);
-
-  // Takes the page faults of a batch on all threads at once. In a step they would hold up every
-  // thread, one at a time.
-  void warm(ThreadPool& pool) const;
+  RankMemory(const Model& model, DType type, const Pipeline& pipeline, Rank rank, Device& device,
+             ThreadPool& pool);
 
   Cache cache_of(const Block& block, const Attention& attention) const;
   // Without data if the block has no relative bias.

@@ -51,11 +51,12 @@ Weights::Weights(const Model& model, Precision precision, const RankPlan& plan, 
     (tier == plan.device_tier() ? on_device : tier == Tier::disk ? on_disk : on_host).push_back(id);
     pages |= tier != plan.device_tier() && model.weights[id].use == Weight::Use::matrix;
   }
-  keep_on_disk(on_disk, offload_folder);  // first, as it may refuse
+  // The ring comes first, while there are huge pages; then what may refuse.
+  if (pages) pager_.emplace(device, !on_disk.empty(), plan.page_bytes, plan.ring_pages);
+  keep_on_disk(on_disk, offload_folder);
   keep_on_host(on_host);
   resident_ = load(on_device, precision);
   stand_ins_ = load(plan.stand_ins, stand_in_precision(precision));
-  if (pages) pager_.emplace(device, !on_disk.empty(), plan.page_bytes, plan.ring_pages);
 }
 
 void Weights::keep_on_disk(const std::vector<WeightId>& ids,

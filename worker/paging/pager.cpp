@@ -1,5 +1,6 @@
 #include "worker/paging/pager.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "base/error.h"
@@ -21,6 +22,10 @@ Pager::Pager(Device& device, bool from_disk, Bytes page_bytes, int ring_pages)
                         ? device_ring_
                         : device.allocate_host(page_bytes_ * ring_pages)),
       frames_(ring_pages) {
+  // Huge pages run out as memory fills, and direct reads into small ones are a third slower.
+  if (device.shares_host_memory()) {
+    std::fill_n(device_ring_.get(), page_bytes_ * ring_pages, std::byte{});
+  }
   for (int i = 0; i < ring_pages; ++i) {
     frames_[i] = {device_ring_.get() + i * page_bytes_, staging_ring_.get() + i * page_bytes_};
     free_.push_back(&frames_[i]);
