@@ -1,20 +1,15 @@
-#include <fmt/format.h>
-
-#include <fstream>
-#include <nlohmann/json.hpp>
+#include <algorithm>
+#include <optional>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/batch_progress.h"
+#include "cli/batch_report.h"
 #include "cli/launch.h"
-#include "cli/output.h"
 #include "cli/trace.h"
-#include "coordinator/http/fields.h"
 #include "coordinator/jobs/job.h"
-#include "coordinator/jobs/output.h"
 #include "coordinator/jobs/runner.h"
 #include "coordinator/workload.h"
-#include "planner/report/phrases.h"
 #include "planner/search/sizing.h"
 #include "transport/collective.h"
 
@@ -25,7 +20,6 @@ namespace fs = std::filesystem;
 
 // Well inside the minute's warning that Slurm's --signal gives by default.
 constexpr std::chrono::seconds drain_grace{20};
-constexpr int failures_shown = 10;
 
 JobSpec spec_of(const BatchOptions& options) {
   return {.input = options.input,
@@ -75,16 +69,6 @@ void keep_precision(const Job& job, PlacementOptions& placing) {
   job.require_precision({parse_dtype(placing.dtype), parse_quantization(placing.quantize)});
 }
 
-void introduce(const Job& job) {
-  const JobProgress progress = job.progress();
-  if (progress.finished > 0 && !progress.complete()) {
-    note("resuming: {} of {} rows are finished", progress.finished, progress.rows);
-  }
-  if (const auto& fields = job.sample().unread_fields; !fields.empty()) {
-    note("not request fields, so only copied: {}", json_text(fields));
-  }
-}
-
 // The plan is made fast for the typical rows, and large enough for the largest.
 Workload workload_of(const Job& job, const OpenModel& opened) {
   const JobProgress progress = job.progress();
@@ -100,86 +84,25 @@ Workload workload_of(const Job& job, const OpenModel& opened) {
   return workload;
 }
 
-// What the unfinished rows need in order to end where they would have in the job's first run.
-Room room_to_resume(const Job& job, const OpenModel& opened) {
-  const auto first = job.room();
-  if (!first) return {.step_tokens = 0, .cache_slots = 0};
-  return job.room_needed(RequestPreparer(opened.model, opened.tokenizer.get(), plan_with(*first)));
-}
-
 void plan_for(Room needed, const Model& model, Workload& workload) {
   workload.longest_prompt = std::max(workload.longest_prompt, needed.step_tokens - 1);
-  while (least_pipeline(model, workload).cache_slots < needed.cache_slots)
+  while (least_pipeline(model, workload).cache_slots < needed.cache_slots) {
     ++workload.longest_answer;
+  }
 }
 
 // A retry takes the new plan's room, since its rows may have failed for want of any.
 Room keep_room(Job& job, Room needed, const Plan& plan, const BatchOptions& options) {
   const Room planned = least_room(plan);
-  const auto require = [&](std::string_view place, int wanted, int held) {
-    if (held >= wanted) return;
+  if (const auto lack = shortfall(needed, planned)) {
     refuse(
         "cannot resume the job that writes {}: to end where its first run would have ended them, "
-        "rows need {} tokens in {}, and this plan holds {}",
-        options.output.string(), wanted, place, held);
-  };
-  require("the cache", needed.cache_slots, planned.cache_slots);
-  require("a step", needed.step_tokens, planned.step_tokens);
+        "rows {}",
+        options.output.string(), *lack);
+  }
   const Room room = options.retry_failed ? planned : job.room().value_or(planned);
   job.set_room(room);
   return room;
-}
-
-ExitStatus dry_run(Job& job, const RequestPreparer& preparer, const Placement& placement) {
-  std::int64_t bad = 0;
-  const std::int64_t tokens = job.check(preparer, [&](const FinishedRow& row) {
-    ++bad;
-    print_result(fmt::format("line {}: {}\n", row.line, row.error));
-  });
-  const JobProgress progress = job.progress();
-  const std::int64_t good = progress.rows - progress.finished - bad;
-  print_result(
-      fmt::format("{} rows: {} finished, {} would fail, {} to run with {} prompt "
-                  "tokens\n{}\nestimated time: {}\n",
-                  progress.rows, progress.finished, bad, good, tokens, placement.summary,
-                  format_seconds(good / placement.predicted_requests_per_second)));
-  return bad > 0 ? ExitStatus::rows_failed : ExitStatus::done;
-}
-
-// A text output has only a blank line for a failed row, so the reasons get a file of their own.
-void report_failures(const Job& job, const fs::path& output) {
-  const fs::path list_path = Job::errors_path(output);
-  const bool listed = job.writes_text() && !is_stream(output);
-  if (job.progress().failed == 0) {
-    if (listed) fs::remove(list_path);
-    return;
-  }
-  std::ofstream list;
-  if (listed) list.open(list_path);
-  std::int64_t seen = 0;
-  job.visit_failed([&](const FinishedRow& row) {
-    if (seen++ < failures_shown || (job.writes_text() && !listed)) {
-      warn("line {}: {}", row.line, row.error);
-    }
-    if (!listed) return;
-    const Json entry{{"line", row.line}, {"message", row.error}};
-    list << json_text(entry) << '\n';
-  });
-  if (listed && !list.flush()) fail("cannot write {}", list_path.string());
-  if (is_stream(output)) return;
-  note("every failure is in {}; --retry-failed runs those rows again",
-       (listed ? list_path : output).string());
-}
-
-ExitStatus conclude(const Job& job, const BatchOptions& options) {
-  const JobProgress progress = job.progress();
-  report_failures(job, options.output);
-  note("{} of {} rows finished: {} failed, {} cut at their length limit{}", progress.finished,
-       progress.rows, progress.failed, progress.cut,
-       progress.truncated > 0 ? fmt::format(", {} prompts truncated", progress.truncated) : "");
-  if (progress.complete()) return progress.failed > 0 ? ExitStatus::rows_failed : ExitStatus::done;
-  note("drained{}", is_stream(options.output) ? "" : "; run the same command again to resume");
-  return ExitStatus::drained;
 }
 
 void run_with_progress(Job& job, Engine& engine, const RequestPreparer& preparer,
@@ -206,13 +129,9 @@ void run_with_progress(Job& job, Engine& engine, const RequestPreparer& preparer
 // Runs `work` on rank 0. If it returns a status, every rank gets it, to exit with.
 std::optional<ExitStatus> decide(Transport& transport,
                                  const std::function<std::optional<ExitStatus>()>& work) {
-  std::string status;
-  on_rank_0(transport, [&] {
-    if (const auto result = work()) status = std::to_string(static_cast<int>(*result));
-  });
-  status = broadcast(transport, status);
-  if (status.empty()) return std::nullopt;
-  return static_cast<ExitStatus>(std::stoi(status));
+  std::optional<ExitStatus> status;
+  on_rank_0(transport, [&] { status = work(); });
+  return share_status(transport, status);
 }
 
 }  // namespace
@@ -236,10 +155,10 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
     introduce(*job);
     if (job->progress().complete() && !options.dry_run) {
       job->restore_output();
-      return conclude(*job, options);
+      return conclude(*job, options.output);
     }
     workload = workload_of(*job, opened);
-    needed = room_to_resume(*job, opened);
+    needed = job->room_to_resume(opened.model, opened.tokenizer.get());
     plan_for(needed, opened.model, workload);
     return std::nullopt;
   };
@@ -251,7 +170,7 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
   const auto check_plan = [&]() -> std::optional<ExitStatus> {
     job->require_precision(placement.plan.precision());
     const Room room = keep_room(*job, needed, placement.plan, options);
-    preparer.emplace(opened.model, opened.tokenizer.get(), plan_with(room));
+    preparer.emplace(opened.model, opened.tokenizer.get(), room);
     job->require_usable_defaults(*preparer);
     if (options.dry_run) return dry_run(*job, *preparer, placement);
     if (!options.trace.empty()) trace.emplace(options.trace, transport);
@@ -263,7 +182,7 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
       transport, opened, placement,
       [&](Engine& engine) {
         run_with_progress(*job, engine, *preparer, placement, transport);
-        return conclude(*job, options);
+        return conclude(*job, options.output);
       },
       [&](Rank rank, const StageTiming& timing) {
         if (trace) trace->add(rank, timing);

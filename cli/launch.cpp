@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/draft_worker.h"
+#include "cli/sharing.h"
 #include "model/hub.h"
 #include "transport/collective.h"
 #include "worker/worker.h"
@@ -16,6 +17,13 @@ namespace spillway {
 namespace {
 
 std::atomic<bool> drain_signalled = false;
+
+void drain_on(int signal, unsigned flags) {
+  struct sigaction action{};
+  action.sa_handler = [](int /*signal*/) { drain_signalled = true; };
+  action.sa_flags = static_cast<int>(flags);
+  sigaction(signal, &action, nullptr);
+}
 
 // Hosts may each have a folder of the same name, with different things in it.
 void check_same_model(Transport& transport, const Model& model) {
@@ -75,16 +83,16 @@ ExitStatus run_cluster(Transport& transport, const OpenModel& opened, const Plac
     abort_on_error(transport, [&] { worker->run(); });
   }
   together(transport, [] {});  // throws whatever aborted the run
-  const std::string agreed = broadcast(transport, std::to_string(static_cast<int>(status)));
-  return static_cast<ExitStatus>(std::stoi(agreed));
+  return share_status(transport, status).value();
 }
 
-void listen_for_drain() {
-  struct sigaction action{};
-  action.sa_handler = [](int /*signal*/) { drain_signalled = true; };
-  action.sa_flags = SA_RESTART;
-  sigaction(SIGUSR1, &action, nullptr);
+std::optional<ExitStatus> share_status(Transport& transport, std::optional<ExitStatus> status) {
+  return from_rank_0(transport, status);
 }
+
+void listen_for_drain() { drain_on(SIGUSR1, SA_RESTART); }
+
+void drain_on_sigterm() { drain_on(SIGTERM, SA_RESTART | SA_RESETHAND); }
 
 bool drain_requested() { return drain_signalled; }
 

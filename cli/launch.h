@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "cli/commands.h"
 #include "cli/placement.h"
@@ -26,8 +27,13 @@ ExitStatus run_cluster(Transport& transport, const OpenModel& opened, const Plac
                        const std::function<ExitStatus(Engine&)>& front_door,
                        const std::function<void(Rank, const StageTiming&)>& on_timing = {});
 
-// Whether SIGUSR1 has come since `listen_for_drain`. It has no other effect on any rank.
+// Rank 0's, on every rank.
+std::optional<ExitStatus> share_status(Transport& transport, std::optional<ExitStatus> status);
+
+// From then on SIGUSR1 makes `drain_requested` true, and has no other effect on any rank.
 void listen_for_drain();
+// The same for one SIGTERM. A second ends the process.
+void drain_on_sigterm();
 bool drain_requested();
 
 }  // namespace spillway

@@ -70,8 +70,8 @@ class Wishes {
     return wanted;
   }
 
-  Report plan(const Model& model, const Cluster& cluster, const Workload& workload,
-              Precision precision) {
+  Explanation plan(const Model& model, const Cluster& cluster, const Workload& workload,
+                   Precision precision) {
     PlanRules rules{.precision = precision,
                     .speculate = options_.speculate != "off",
                     .no_split = options_.no_split,
@@ -81,12 +81,18 @@ class Wishes {
                 : draft_    ? make_plan_with_draft(model, *draft_, cluster, workload, rules)
                             : make_plan(model, cluster, workload, rules);
     plan.speculate = plan.speculate && rules.speculate;
-    return make_report(model, cluster, workload, rules, std::move(plan));
+    return {make_report(model, cluster, workload, rules, std::move(plan)), draft_phrase()};
   }
 
   std::optional<Draft> take_draft() { return std::move(draft_); }
 
  private:
+  std::string draft_phrase() const {
+    if (!draft_) return {};
+    return fmt::format("{} drafts in {} more on rank 0", draft_->model.name,
+                       format_size(draft_bytes(*draft_)));
+  }
+
   void open_draft() {
     if (saved_plan_ || options_.speculate == "off")
       refuse("--draft goes with neither --plan nor --speculate off");
@@ -123,7 +129,7 @@ fs::path disk_to_time(const Model& model, Precision precision, const Survey& sur
 }
 
 struct Planned {
-  std::optional<Report> report;
+  std::optional<Explanation> explanation;
   fs::path offload_folder;
   std::optional<Draft> draft;
 };
@@ -152,7 +158,7 @@ Planned plan_for_these_ranks(Transport& transport, const Model& model,
 
   Planned planned{.offload_folder = survey.offload_folder};
   on_rank_0(transport, [&] {
-    planned.report.emplace(wishes->plan(model, survey.cluster, workload, precision));
+    planned.explanation.emplace(wishes->plan(model, survey.cluster, workload, precision));
     planned.draft = wishes->take_draft();
   });
   return planned;
@@ -162,26 +168,26 @@ Planned plan_for_these_ranks(Transport& transport, const Model& model,
 
 Placement place_model(Transport& transport, const Model& model, const PlacementOptions& options,
                       const Workload& workload) {
-  auto [report, offload_folder, draft] = plan_for_these_ranks(transport, model, options, workload);
-  Placement placement{from_rank_0(transport, report ? report->plan : Plan()), offload_folder};
-  if (report) {
-    placement.summary = summary_line(*report);
-    if (draft)
-      placement.summary += fmt::format("; {} drafts in {} more", draft->model.name,
-                                       format_size(draft_bytes(*draft)));
-    placement.draft = std::move(draft);
-    placement.json = report_json(*report);
-    placement.picture = report_picture(*report);
-    placement.predicted_requests_per_second = report->assessment.requests_per_second;
-  }
-  return placement;
+  auto [explanation, offload_folder, draft] =
+      plan_for_these_ranks(transport, model, options, workload);
+  const Plan plan = from_rank_0(transport, explanation ? explanation->report.plan : Plan());
+  if (!explanation) return {plan, offload_folder};
+  const Report& report = explanation->report;
+  return {.plan = plan,
+          .offload_folder = offload_folder,
+          .summary = summary_line(report) + (draft ? "; " + explanation->draft : ""),
+          .json = report_json(report),
+          .picture = report_picture(report),
+          .predicted_requests_per_second = report.assessment.requests_per_second,
+          .draft = std::move(draft)};
 }
 
-std::optional<Report> report_placement(Transport& transport, const Model& model,
-                                       const PlacementOptions& options, const Workload& workload,
-                                       const fs::path& described) {
-  if (described.empty()) return plan_for_these_ranks(transport, model, options, workload).report;
-  std::optional<Report> report;
+std::optional<Explanation> explain_placement(Transport& transport, const Model& model,
+                                             const PlacementOptions& options,
+                                             const Workload& workload, const fs::path& described) {
+  if (described.empty())
+    return plan_for_these_ranks(transport, model, options, workload).explanation;
+  std::optional<Explanation> explanation;
   on_rank_0(transport, [&] {
     Cluster cluster = describe_cluster(read_json(described));
     apply_budget(parse_budget(options.max_memory), cluster);
@@ -191,9 +197,9 @@ std::optional<Report> report_placement(Transport& transport, const Model& model,
     Wishes wishes(options);
     const Precision precision =
         wishes.precision(model, std::ssize(cluster.gpu_ranks()) == cluster.size());
-    report.emplace(wishes.plan(model, cluster, workload, precision));
+    explanation.emplace(wishes.plan(model, cluster, workload, precision));
   });
-  return report;
+  return explanation;
 }
 
 }  // namespace spillway

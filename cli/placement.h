@@ -30,10 +30,16 @@ struct Placement {
 Placement place_model(Transport& transport, const Model& model, const PlacementOptions& options,
                       const Workload& workload);
 
+struct Explanation {
+  Report report;
+  std::string draft;  // what a draft model takes, which the report leaves out; empty without one
+};
+
 // The same plan explained, on rank 0 only. It is for the ranks of the `described` cluster, if
 // that names a file, and otherwise for these.
-std::optional<Report> report_placement(Transport& transport, const Model& model,
-                                       const PlacementOptions& options, const Workload& workload,
-                                       const std::filesystem::path& described);
+std::optional<Explanation> explain_placement(Transport& transport, const Model& model,
+                                             const PlacementOptions& options,
+                                             const Workload& workload,
+                                             const std::filesystem::path& described);
 
 }  // namespace spillway

@@ -76,11 +76,15 @@ ExitStatus execute(const PlanOptions& options, Transport& transport) {
   together(transport, [&] { model = model_to_plan(options.model); });
   Workload workload;
   on_rank_0(transport, [&] { workload = workload_to_plan(model, options); });
-  const auto report =
-      report_placement(transport, model, options.placement, workload, options.cluster);
+  const auto explanation =
+      explain_placement(transport, model, options.placement, workload, options.cluster);
   on_rank_0(transport, [&] {
-    if (!options.html.empty()) write_file_atomically(options.html, report_page(*report));
-    print_result(options.json ? report_json(*report) : report_text(*report));
+    const auto& [report, draft] = *explanation;
+    if (!options.html.empty()) write_file_atomically(options.html, report_page(report));
+    print_result(options.json ? report_json(report) : report_text(report));
+    if (draft.empty()) return;
+    if (options.json) return note("{}", draft);  // a saved plan has no draft
+    print_result(fmt::format("draft       {}\n", draft));
   });
   return ExitStatus::done;
 }

@@ -144,7 +144,8 @@ ExitStatus execute(const RunOptions& options, Transport& transport) {
   // A bad request is refused before any rank spends time on loading.
   Prepared prepared;
   on_rank_0(transport, [&] {
-    prepared = RequestPreparer(opened.model, tokenizer, placement.plan).prepare(request);
+    prepared =
+        RequestPreparer(opened.model, tokenizer, least_room(placement.plan)).prepare(request);
   });
 
   return run_cluster(transport, opened, placement, [&](Engine& engine) {

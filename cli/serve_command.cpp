@@ -1,8 +1,6 @@
-#include <atomic>
-#include <csignal>
-#include <cstdlib>
 #include <optional>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "cli/launch.h"
 #include "coordinator/http/front_door.h"
@@ -16,21 +14,10 @@ namespace {
 constexpr int default_max_concurrency = 1024;
 constexpr int default_planned_requests = 64;
 
-std::atomic<bool> terminated = false;
-
-// A second SIGTERM ends the process at once.
-void drain_on_sigterm() {
-  struct sigaction action{};
-  action.sa_handler = [](int) { terminated = true; };
-  action.sa_flags = SA_RESTART | SA_RESETHAND;
-  ::sigaction(SIGTERM, &action, nullptr);
-}
-
 FrontDoorOptions front_door_options(const ServeOptions& options) {
-  const char* key = std::getenv("SPILLWAY_API_KEY");
   return {.host = options.host,
           .port = options.port,
-          .api_key = key ? key : "",
+          .api_key = first_variable({"SPILLWAY_API_KEY"}),
           .no_auth = options.no_auth,
           .state_dir = options.state_dir.empty()
                            ? StateFolder::default_for(options.model, options.port)
@@ -78,10 +65,10 @@ ExitStatus execute(const ServeOptions& options, Transport& transport) {
 
   return run_cluster(transport, opened, placement, [&](Engine& engine) {
     if (transport.size() == 1) drain_on_sigterm();
-    const RequestPreparer preparer(model, opened.tokenizer.get(), placement.plan);
+    const RequestPreparer preparer(model, opened.tokenizer.get(), least_room(placement.plan));
     door->serve({model, opened.tokenizer.get(), placement.plan, engine, preparer, options.defaults,
                  options.defaults_json, placement.json, placement.picture},
-                [] { return drain_requested() || terminated; });
+                drain_requested);
     return ExitStatus::drained;
   });
 }

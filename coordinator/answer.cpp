@@ -7,19 +7,14 @@
 #include <nlohmann/json.hpp>
 #include <unordered_set>
 
+#include "tokenizer/unicode.h"
+
 namespace spillway {
 namespace {
 
-bool is_utf8(const std::string& bytes) {
-  const Json text = bytes;
-  return text.dump(-1, ' ', false, Json::error_handler_t::ignore) ==
-         text.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
 // As OpenAI does, spells out the bytes of a token that is only part of a character.
 std::string token_text(const std::string& bytes) {
-  const auto is_ascii = [](unsigned char byte) { return byte < 0x80; };
-  if (std::ranges::all_of(bytes, is_ascii) || is_utf8(bytes)) return bytes;
+  if (tokenizing::find_invalid_utf8(bytes) == std::string_view::npos) return bytes;
   std::string spelled = "bytes:";
   for (const unsigned char byte : bytes) spelled += fmt::format("\\x{:02x}", byte);
   return spelled;

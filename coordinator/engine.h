@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,7 +9,7 @@
 #include <vector>
 
 #include "coordinator/answer.h"
-#include "coordinator/request.h"
+#include "coordinator/request_preparer.h"
 #include "model/model.h"
 #include "planner/plan.h"
 #include "tokenizer/tokenizer.h"
@@ -32,31 +31,6 @@ struct Listener {
   // Exactly once, last, whatever happens to the request or the run.
   std::function<void(Outcome outcome)> on_done;
 };
-
-// A request that has been checked, completed from the checkpoint's settings and tokenized.
-struct PreparedRequest;
-using Prepared = std::shared_ptr<const PreparedRequest>;
-
-class Interpreter;
-
-// Turns requests into work for the engine. Needs no workers. Thread-safe.
-class RequestPreparer {
- public:
-  // `tokenizer` may be null; then only token ids are accepted.
-  RequestPreparer(const Model& model, const Tokenizer* tokenizer, const Plan& plan);
-  ~RequestPreparer();
-
-  // Refuses what can never run, with the reason.
-  Prepared prepare(const Request& request) const;
-
-  // Each `source_lang` that the model takes, with the `target_lang`s that go with it.
-  std::map<std::string, std::vector<std::string>> language_pairs() const;
-
- private:
-  std::unique_ptr<const Interpreter> interpreter_;
-};
-
-const std::vector<Token>& prompt_tokens(const PreparedRequest& request);
 
 struct RankTime {
   double compute = 0;

@@ -50,7 +50,7 @@ void Reply::add_prompt_score(const Choice& choice) {
   }
 }
 
-void Reply::add(Place place, Choice choice, std::optional<FinishReason> ending) {
+void Reply::add(AnswerPlace place, Choice choice, std::optional<FinishReason> ending) {
   Draft& draft = drafts_[place.index];
   draft.parts[place.part].choices.push_back(std::move(choice));
   draft.parts[place.part].ending = ending;

@@ -12,7 +12,7 @@
 namespace spillway {
 
 // Which of a request's answers a search is writing, and which part of it.
-struct Place {
+struct AnswerPlace {
   int index = 0;
   int part = 0;
 };
@@ -32,7 +32,7 @@ class Reply {
   // The next of the prompt's tokens after its first, if the request wants them scored.
   void add_prompt_score(const Choice& choice);
   // The next token of a part; `ending` comes with its last. Parts may come in any order.
-  void add(Place place, Choice choice, std::optional<FinishReason> ending);
+  void add(AnswerPlace place, Choice choice, std::optional<FinishReason> ending);
   void fail(std::string reason);
 
   bool wants(int index) const { return !drafts_[index].completion.finish_reason; }

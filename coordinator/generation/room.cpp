@@ -1,5 +1,7 @@
 #include "coordinator/generation/room.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "coordinator/generation/prepared_request.h"
@@ -14,6 +16,16 @@ Room least_room(const Plan& plan) {
     room.cache_slots = std::min(room.cache_slots, pipeline.cache_slots);
   }
   return room;
+}
+
+std::optional<std::string> shortfall(Room needed, Room planned) {
+  for (const auto& [place, tokens] :
+       {std::pair("the cache", &Room::cache_slots), std::pair("a step", &Room::step_tokens)}) {
+    if (planned.*tokens >= needed.*tokens) continue;
+    return fmt::format("need {} tokens in {}, and this plan holds {}", needed.*tokens, place,
+                       planned.*tokens);
+  }
+  return std::nullopt;
 }
 
 void make_room_for(const PreparedRequest& request, Room& room) {

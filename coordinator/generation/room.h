@@ -1,6 +1,8 @@
 #pragma once
 
 #include <limits>
+#include <optional>
+#include <string>
 
 namespace spillway {
 
@@ -15,6 +17,9 @@ struct Room {
 
 // Any request may go to any pipeline.
 Room least_room(const Plan& plan);
+
+// What `planned` lacks of `needed`, as "need 100 tokens in the cache, and this plan holds 80".
+std::optional<std::string> shortfall(Room needed, Room planned);
 
 // Grows `room` until `request` can run in it to its length limit.
 void make_room_for(const PreparedRequest& request, Room& room);

@@ -23,7 +23,7 @@ bool applies(const PhraseBias& bias, std::span<const Token> sequence) {
 
 }  // namespace
 
-Search::Search(Reply& reply, Place place)
+Search::Search(Reply& reply, AnswerPlace place)
     : reply_(&reply), place_(place), sequences_{part().prefix} {}
 
 int Search::first_asked() const {
@@ -124,7 +124,7 @@ std::vector<std::unique_ptr<Search>> start_searches(Reply& reply) {
       continue;
     }
     for (int index = 0; index < request.settings.answers; ++index) {
-      searches.push_back(std::make_unique<Sampler>(reply, Place{index, part}));
+      searches.push_back(std::make_unique<Sampler>(reply, AnswerPlace{index, part}));
     }
   }
   for (const auto& search : searches) search->skip_forced_token();

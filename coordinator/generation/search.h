@@ -16,7 +16,7 @@ namespace spillway {
 class Search {
  public:
   // The reply must outlive every call.
-  Search(Reply& reply, Place place);
+  Search(Reply& reply, AnswerPlace place);
   virtual ~Search() = default;
 
   const Settings& settings() const { return reply_->request().settings; }
@@ -47,7 +47,7 @@ class Search {
   std::vector<int> give_up(std::string reason);
 
   Reply* reply_;
-  Place place_;
+  AnswerPlace place_;
   std::vector<std::vector<Token>> sequences_;
 
  private:

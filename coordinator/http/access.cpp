@@ -1,5 +1,7 @@
 #include "coordinator/http/access.h"
 
+#include <openssl/crypto.h>
+
 #include "base/error.h"
 #include "coordinator/http/server.h"
 #include "transport/transport.h"
@@ -9,11 +11,8 @@ namespace {
 
 // Takes the same time wherever the two differ.
 bool same_secret(std::string_view offered, std::string_view secret) {
-  std::size_t difference = offered.size() ^ secret.size();
-  for (std::size_t i = 0; i < offered.size(); ++i) {
-    difference |= static_cast<unsigned char>(offered[i] ^ secret[i % secret.size()]);
-  }
-  return difference == 0;
+  return offered.size() == secret.size() &&
+         CRYPTO_memcmp(offered.data(), secret.data(), secret.size()) == 0;
 }
 
 std::string_view bearer_token(std::string_view authorization) {

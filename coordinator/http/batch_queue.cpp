@@ -50,8 +50,12 @@ Json store_rows(FileStore& files, const std::string& batch_id, const JobState& s
   return draft.keep(fmt::format("{}_{}.jsonl", batch_id, kind), "batch_output").at("id");
 }
 
-bool holds(Room room, Room wanted) {
-  return room.cache_slots >= wanted.cache_slots && room.step_tokens >= wanted.step_tokens;
+// Reads the job's input only if the plan holds less than its first did.
+std::optional<std::string> room_lacking(const JobSpec& spec, const Model& model,
+                                        const Tokenizer* tokenizer, Room planned) {
+  const auto record = JobState(Job::state_path(spec.output)).record();
+  if (!record || !record->room || !shortfall(*record->room, planned)) return std::nullopt;
+  return shortfall(Job(spec, model).room_to_resume(model, tokenizer), planned);
 }
 
 }  // namespace
@@ -63,38 +67,31 @@ BatchQueue::BatchQueue(const std::filesystem::path& folder, FileStore& files)
 
 void BatchQueue::require_resumable(const Model& model, const Tokenizer* tokenizer, const Plan& plan,
                                    const Request& defaults, const std::string& defaults_json) {
-  Settings settings =
+  JobSettings settings =
       settings_of({.defaults = defaults, .defaults_json = defaults_json}, {}, model);
   settings["--dtype"] = name_of(plan.precision().type);
   settings["--quantize"] = name_of(plan.precision().quantization);
   const Json batches = unfinished();
-  if (batches.empty())
-    return write_record(settings_path_, {{"model", model.name}, {"settings", settings}});
-
-  const Json before = read_record(settings_path_);
-  const auto refuse_because = [&](std::string_view reason) {
-    refuse(
-        "{} holds unfinished batches for {}, but {}; start the server as before, or choose another "
-        "--state-dir",
-        settings_path_.parent_path().string(), before.at("model").get<std::string>(), reason);
-  };
-  const auto changes = changed_settings(before.at("settings").get<Settings>(), settings);
-  if (!changes.empty()) refuse_because(fmt::format("{}", fmt::join(changes, "; ")));
-
-  const Room planned = least_room(plan);
-  for (const Json& batch : batches) {
-    if (batch.at("status") != "in_progress") continue;
-    const std::string id = batch.at("id");
-    const auto record = JobState(Job::state_path(output_of(id))).record();
-    if (!record || !record->room || holds(planned, *record->room)) continue;
-    const Room needed =
-        Job(spec_of(id, defaults, defaults_json), model)
-            .room_needed(RequestPreparer(model, tokenizer, plan_with(*record->room)));
-    if (holds(planned, needed)) continue;
-    refuse_because(fmt::format(
-        "their rows need {} tokens in the cache and {} in a step, and this plan holds {} and {}",
-        needed.cache_slots, needed.step_tokens, planned.cache_slots, planned.step_tokens));
+  if (!batches.empty()) {
+    const Json before = read_record(settings_path_);
+    auto stored = before.at("settings").get<JobSettings>();
+    update_old_settings(stored, settings, model);
+    auto obstacles = changed_settings(stored, settings);
+    for (const Json& batch : batches) {
+      if (!obstacles.empty() || batch.at("status") != "in_progress") continue;
+      const auto lack = room_lacking(spec_of(batch.at("id"), defaults, defaults_json), model,
+                                     tokenizer, least_room(plan));
+      if (lack) obstacles.push_back("their rows " + *lack);
+    }
+    if (!obstacles.empty()) {
+      refuse(
+          "{} holds unfinished batches for {}, but {}; start the server as before, or choose "
+          "another --state-dir",
+          settings_path_.parent_path().string(), before.at("model").get<std::string>(),
+          fmt::join(obstacles, "; "));
+    }
   }
+  write_record(settings_path_, {{"model", model.name}, {"settings", settings}});
 }
 
 void BatchQueue::start(const Served& served) {
@@ -226,7 +223,7 @@ void BatchQueue::run(const std::string& id, const Served& served, const std::sto
   // Rows end where they would have when the batch began, whatever this run's plan holds.
   const Room room = job->room().value_or(least_room(served.plan));
   job->set_room(room);
-  const RequestPreparer preparer(served.model, served.tokenizer, plan_with(room));
+  const RequestPreparer preparer(served.model, served.tokenizer, room);
   bool cancelled = false;
   job->run(served.engine, preparer, served.plan.precision(), [&] {
     const std::scoped_lock lock(mutex_);

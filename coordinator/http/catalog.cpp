@@ -2,6 +2,7 @@
 
 #include <map>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -59,10 +60,10 @@ Json Catalog::all() const {
   return objects;
 }
 
-void Catalog::put(const Json& object) {
+Json Catalog::put(const Json& object) {
   const std::scoped_lock lock(mutex_);
   write_record(path_of(object), object);
-  (*objects_)[object.at("id").get<std::string>()] = object;
+  return std::exchange((*objects_)[object.at("id").get<std::string>()], object);
 }
 
 Json Catalog::update(std::string_view id, const std::function<void(Json&)>& change) {

@@ -30,7 +30,8 @@ class Catalog {
   // An array, in order of id.
   Json all() const;
 
-  void put(const Json& object);
+  // Returns the object that had its id, or null.
+  Json put(const Json& object);
   // Returns the object as `change` left it.
   Json update(std::string_view id, const std::function<void(Json&)>& change);
   // Returns the object that is gone.

@@ -39,7 +39,8 @@ Json FileStore::Draft::keep(std::string_view filename, std::string_view purpose)
                  {"status", "processed"}};
   file_.sync();
   std::filesystem::rename(file_.path(), store_.path_of(id_));
-  store_.catalog_.put(object);
+  const Json replaced = store_.catalog_.put(object);
+  if (!replaced.is_null()) store_.used_ -= replaced.at("bytes").get<Bytes>();
   kept_ = true;
   return object;
 }

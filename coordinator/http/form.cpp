@@ -1,7 +1,9 @@
 #include "coordinator/http/form.h"
 
+#include <curl/curl.h>
+
 #include <algorithm>
-#include <charconv>
+#include <memory>
 
 #include "base/error.h"
 
@@ -20,19 +22,14 @@ std::string_view cut(std::string_view& text, std::string_view separator) {
 }
 
 std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    unsigned char byte = 0;
-    const char* digits = text.data() + i + 1;
-    if (text[i] == '%' && i + 2 < text.size() &&
-        std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) {
-      decoded += static_cast<char>(byte);
-      i += 2;
-    } else {
-      decoded += text[i] == '+' ? ' ' : text[i];
-    }
-  }
-  return decoded;
+  std::string spaced(text);
+  std::ranges::replace(spaced, '+', ' ');
+  int size = 0;
+  const std::unique_ptr<char, void (*)(void*)> decoded(
+      curl_easy_unescape(nullptr, spaced.c_str(), static_cast<int>(spaced.size()), &size),
+      curl_free);
+  if (!decoded) throw std::bad_alloc();
+  return {decoded.get(), static_cast<std::size_t>(size)};
 }
 
 // Of a header such as `form-data; name="file"; filename="a;b.jsonl"`.

@@ -1,7 +1,6 @@
 // OpenAI's models, completions and chat.
 #include <nlohmann/json.hpp>
 
-#include "coordinator/http/fields.h"
 #include "coordinator/http/ids.h"
 #include "coordinator/http/openai_format.h"
 #include "coordinator/http/routes.h"
@@ -13,13 +12,13 @@ namespace {
 Replier whole_reply(const OpenAiCall& call, const OpenAiLabel& label,
                     const std::shared_ptr<Exchange>& exchange) {
   return {.on_answers = [=](const std::vector<Answer>& answers) {
-    exchange->reply({.body = json_text(openai_response(call, label, answers))});
+    exchange->reply({.body = openai_response(call, label, answers)});
   }};
 }
 
-Replier streamed_reply(const OpenAiCall& call, const OpenAiLabel& label,
+Replier streamed_reply(const OpenAiCall& call, const OpenAiLabel& label, int answers_each,
                        const std::shared_ptr<Exchange>& exchange) {
-  const auto chunks = std::make_shared<OpenAiChunks>(call, label);
+  const auto chunks = std::make_shared<OpenAiChunks>(call, label, answers_each);
   return {.on_piece =
               [=](std::size_t request, const Completion& piece) {
                 exchange->send_event(chunks->chunk(request, piece));
@@ -39,8 +38,12 @@ void answer_openai_call(Service& service, const Call& call, const Json& body, bo
   const OpenAiCall parsed = parse_openai_call(
       chat ? OpenAiEndpoint::chat : OpenAiEndpoint::completions, body, served.defaults);
   const OpenAiLabel label{new_id(), served.model.name, unix_seconds()};
-  const auto reply = parsed.stream ? streamed_reply : whole_reply;
-  service.generate(parsed.requests, call.exchange, reply(parsed, label, call.exchange));
+  service.generate(
+      parsed.requests, call.exchange,
+      parsed.stream
+          ? streamed_reply(parsed, label, served.preparer.answers_to(parsed.requests.front()),
+                           call.exchange)
+          : whole_reply(parsed, label, call.exchange));
 }
 
 void add_openai_routes(Routes& routes, Service& service) {

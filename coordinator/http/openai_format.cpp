@@ -46,49 +46,59 @@ Json chat_token(const TokenLogprob& token) {
           {"bytes", std::vector<unsigned char>(token.bytes.begin(), token.bytes.end())}};
 }
 
-Json chat_logprobs(const std::vector<PositionLogprobs>& logprobs) {
-  Json content = Json::array();
+// As JSON values, log-probabilities take several times the memory of their text. So a reply is
+// written out a part at a time, each at the end of `body`.
+void write_chat_logprobs(std::string& body, const std::vector<PositionLogprobs>& logprobs) {
+  body += R"({"content":[)";
   for (const PositionLogprobs& position : logprobs) {
-    content.push_back(chat_token(position.chosen));
-    Json& top = content.back()["top_logprobs"] = Json::array();
+    Json token = chat_token(position.chosen);
+    Json& top = token["top_logprobs"] = Json::array();
     std::ranges::transform(position.top, std::back_inserter(top), chat_token);
+    if (&position != &logprobs.front()) body += ',';
+    body += json_text(token);
   }
-  // The round trip mends tokens that are only part of a character.
-  return {{"content", Json::parse(json_text(content))}};
+  body += "]}";
 }
 
 // `text` goes under the name that the endpoint gives it.
-Json choice_json(const OpenAiCall& call, std::size_t index, const char* name, Json text,
-                 const Completion& completion, std::size_t text_offset) {
-  const Request& settings = call.requests.front();
-  Json choice = {{"index", index}, {"logprobs", nullptr}, {"finish_reason", nullptr}};
-  choice[name] = std::move(text);
-  if (settings.logprobs) {
-    choice["logprobs"] = is_chat(call) ? chat_logprobs(completion.logprobs)
-                                       : logprobs_json(completion.logprobs, text_offset);
+Json choice_fields(const OpenAiCall& call, const char* name, Json text,
+                   const Completion& completion) {
+  Json fields = {{"finish_reason", nullptr}, {name, std::move(text)}};
+  if (completion.finish_reason) fields["finish_reason"] = name_of(*completion.finish_reason);
+  if (call.requests.front().return_token_ids == true) fields["token_ids"] = completion.tokens;
+  return fields;
+}
+
+void write_choice(std::string& body, const OpenAiCall& call, std::size_t index, const Json& fields,
+                  const Completion& completion, std::size_t text_offset) {
+  body += fmt::format(R"({{"index":{},"logprobs":)", index);
+  if (!call.requests.front().logprobs) {
+    body += "null";
+  } else if (is_chat(call)) {
+    write_chat_logprobs(body, completion.logprobs);
+  } else {
+    body += json_text(logprobs_json(completion.logprobs, text_offset));
   }
-  if (completion.finish_reason) choice["finish_reason"] = name_of(*completion.finish_reason);
-  if (settings.return_token_ids.value_or(false)) choice["token_ids"] = completion.tokens;
-  return choice;
+  body.append(",").append(json_text(fields), 1);  // without its opening brace
 }
 
-Json envelope(const OpenAiCall& call, const OpenAiLabel& label, bool chunk, Json choices) {
+// As far as the first choice.
+std::string open_body(const OpenAiCall& call, const OpenAiLabel& label, bool chunk) {
   const char* chat_object = chunk ? "chat.completion.chunk" : "chat.completion";
-  return {{"id", (is_chat(call) ? "chatcmpl-" : "cmpl-") + label.id},
-          {"object", is_chat(call) ? chat_object : "text_completion"},
-          {"created", label.created},
-          {"model", label.model},
-          {"choices", std::move(choices)}};
+  return fmt::format(R"({{"id":"{}-{}","object":"{}","created":{},"model":{},"choices":[)",
+                     is_chat(call) ? "chatcmpl" : "cmpl", label.id,
+                     is_chat(call) ? chat_object : "text_completion", label.created,
+                     json_text(label.model));
 }
 
-Json usage_of(std::span<const Answer> answers) {
+std::string close_with_usage(std::span<const Answer> answers) {
   std::size_t prompt = 0;
   std::size_t generated = 0;
   for (const Answer& answer : answers) {
     prompt += answer.prompt_tokens.size();
     for (const Completion& completion : answer.completions) generated += completion.tokens.size();
   }
-  return usage_json(prompt, generated);
+  return fmt::format(R"(],"usage":{}}})", json_text(usage_json(prompt, generated)));
 }
 
 }  // namespace
@@ -129,53 +139,53 @@ OpenAiCall parse_openai_call(OpenAiEndpoint endpoint, const Json& body, const Re
   return call;
 }
 
-Json openai_response(const OpenAiCall& call, const OpenAiLabel& label,
-                     std::span<const Answer> answers) {
-  Json choices = Json::array();
+std::string openai_response(const OpenAiCall& call, const OpenAiLabel& label,
+                            std::span<const Answer> answers) {
+  std::string body = open_body(call, label, false);
+  std::size_t index = 0;
   for (const Answer& answer : answers) {
     for (const Completion& completion : answer.completions) {
       Json text = completion.text;
       if (is_chat(call)) text = {{"role", "assistant"}, {"content", std::move(text)}};
-      choices.push_back(choice_json(call, choices.size(), is_chat(call) ? "message" : "text",
-                                    std::move(text), completion, 0));
-      if (choices.back().contains("token_ids")) {
-        choices.back()["prompt_token_ids"] = answer.prompt_tokens;
-      }
+      Json fields =
+          choice_fields(call, is_chat(call) ? "message" : "text", std::move(text), completion);
+      if (fields.contains("token_ids")) fields["prompt_token_ids"] = answer.prompt_tokens;
+      if (index > 0) body += ',';
+      write_choice(body, call, index++, fields, completion, 0);
     }
   }
-  Json response = envelope(call, label, false, std::move(choices));
-  response["usage"] = usage_of(answers);
-  return response;
+  body += close_with_usage(answers);
+  return body;
 }
 
-OpenAiChunks::OpenAiChunks(OpenAiCall call, OpenAiLabel label)
+OpenAiChunks::OpenAiChunks(OpenAiCall call, OpenAiLabel label, int answers_each)
     : call_(std::move(call)),
       label_(std::move(label)),
-      choices_(call_.requests.size() * call_.requests.front().n.value_or(1)) {}
+      answers_each_(answers_each),
+      choices_(call_.requests.size() * answers_each) {}
 
 std::string OpenAiChunks::chunk(std::size_t request, const Completion& piece) {
-  const std::size_t index = request * call_.requests.front().n.value_or(1) + piece.index;
+  const std::size_t index = request * answers_each_ + piece.index;
   Choice& choice = choices_.at(index);
   Json text = piece.text;
   if (is_chat(call_)) {
     text = {{"content", std::move(text)}};
     if (!choice.started) text["role"] = "assistant";
   }
-  Json choices = Json::array();
-  choices.push_back(choice_json(call_, index, is_chat(call_) ? "delta" : "text", std::move(text),
-                                piece, choice.characters));
+  std::string body = open_body(call_, label_, true);
+  write_choice(body, call_, index,
+               choice_fields(call_, is_chat(call_) ? "delta" : "text", std::move(text), piece),
+               piece, choice.characters);
   choice.started = true;
   for (const auto& position : piece.logprobs) {
     choice.characters += count_characters(position.chosen.bytes);
   }
-  return json_text(envelope(call_, label_, true, std::move(choices)));
+  return std::move(body) + "]}";
 }
 
 std::optional<std::string> OpenAiChunks::usage(std::span<const Answer> answers) const {
   if (!call_.stream_usage) return std::nullopt;
-  Json chunk = envelope(call_, label_, true, Json::array());
-  chunk["usage"] = usage_of(answers);
-  return json_text(chunk);
+  return open_body(call_, label_, true) + close_with_usage(answers);
 }
 
 int http_status(const RequestError& error) {
@@ -188,9 +198,7 @@ Json openai_error(int status, std::string_view message) {
                      : status == 429 ? "rate_limit_error"
                      : status == 401 ? "authentication_error"
                                      : "invalid_request_error";
-  // A refusal may quote bytes that are not UTF-8.
-  const Json text = Json::parse(json_text(message));
-  return {{"error", {{"message", text}, {"type", type}, {"param", nullptr}, {"code", nullptr}}}};
+  return {{"error", {{"message", message}, {"type", type}, {"param", nullptr}, {"code", nullptr}}}};
 }
 
 }  // namespace spillway

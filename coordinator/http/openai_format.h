@@ -40,14 +40,15 @@ struct OpenAiLabel {
   std::int64_t created = 0;  // seconds since 1970
 };
 
-// `answers` go with `call.requests`.
-Json openai_response(const OpenAiCall& call, const OpenAiLabel& label,
-                     std::span<const Answer> answers);
+// As JSON text. `answers` go with `call.requests`.
+std::string openai_response(const OpenAiCall& call, const OpenAiLabel& label,
+                            std::span<const Answer> answers);
 
 // The chunks of one streamed reply, as JSON text.
 class OpenAiChunks {
  public:
-  OpenAiChunks(OpenAiCall call, OpenAiLabel label);
+  // `answers_each` is the `n` in force, which may be the checkpoint's.
+  OpenAiChunks(OpenAiCall call, OpenAiLabel label, int answers_each);
 
   // A piece of the answer to `call.requests[request]`.
   std::string chunk(std::size_t request, const Completion& piece);
@@ -62,13 +63,14 @@ class OpenAiChunks {
 
   OpenAiCall call_;
   OpenAiLabel label_;
+  int answers_each_;
   std::vector<Choice> choices_;
 };
 
 // 400, 500, or 503 for a cancelled request.
 int http_status(const RequestError& error);
 
-// {"error": {"message", "type", "param", "code"}}
+// {"error": {"message", "type", "param", "code"}}. The message need not be UTF-8: use `json_text`.
 Json openai_error(int status, std::string_view message);
 
 }  // namespace spillway

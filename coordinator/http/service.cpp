@@ -1,6 +1,5 @@
 #include "coordinator/http/service.h"
 
-#include <algorithm>
 #include <chrono>
 #include <utility>
 
@@ -8,20 +7,6 @@
 #include "coordinator/http/openai_format.h"
 
 namespace spillway {
-namespace {
-
-// A reply is held whole, and a few small fields multiply into its size.
-constexpr std::int64_t max_logprobs_in_reply = 2'000'000;
-
-std::int64_t most_logprobs(const Request& request, const PreparedRequest& prepared, int context) {
-  if (!request.logprobs) return 0;
-  const std::int64_t echoed =
-      request.echo.value_or(false) ? std::ssize(prompt_tokens(prepared)) : 0;
-  const std::int64_t positions = echoed + std::min(request.max_tokens.value_or(context), context);
-  return positions * request.n.value_or(1) * (*request.logprobs + 1);
-}
-
-}  // namespace
 
 const Tokenizer& Served::required_tokenizer() const {
   if (!tokenizer) refuse("the checkpoint has no tokenizer, so it takes only token ids");
@@ -44,6 +29,18 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
 
   bool fits() const { return fits_; }
 
+  // Submits the requests once their reply has room.
+  void start_in_turn(std::vector<Engine::Submission> submissions, std::int64_t logprobs) {
+    if (logprobs == 0) return start(std::move(submissions));
+    Allowance& allowance = service_.open_logprobs_;
+    claim_ = allowance.new_claim();
+    exchange_->on_disconnect([&allowance, claim = claim_] { allowance.withdraw(claim); });
+    allowance.await(claim_, logprobs,
+                    [self = shared_from_this(), submissions = std::move(submissions)]() mutable {
+                      self->start(std::move(submissions));
+                    });
+  }
+
   Listener listener(std::size_t request) {
     const auto self = shared_from_this();
     Listener listener{
@@ -61,6 +58,13 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
 
   double age() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
 
+  void start(std::vector<Engine::Submission> submissions) {
+    Engine& engine = service_.served().engine;
+    exchange_->on_disconnect([&engine, tickets = engine.submit(std::move(submissions))] {
+      for (const Ticket ticket : tickets) engine.cancel(ticket);
+    });
+  }
+
   void leave_queue() { service_.admitted_ -= static_cast<int>(outcomes_.size()); }
 
   void stream(std::size_t request, const Completion& piece) {
@@ -76,6 +80,7 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
   }
 
   void reply() {
+    const Allowance::Release release(service_.open_logprobs_, claim_);  // once the answers are gone
     std::vector<Answer> answers;
     for (Outcome& outcome : outcomes_) {
       if (const auto* error = std::get_if<RequestError>(&outcome)) {
@@ -93,6 +98,7 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
   std::vector<Outcome> outcomes_;
   std::atomic<int> unfinished_;
   bool fits_;
+  Allowance::Claim claim_ = 0;
   bool streaming_ = false;
   Clock::time_point start_ = Clock::now();
 };
@@ -119,7 +125,11 @@ const Served& Service::served() const {
   return *served_;
 }
 
-EngineStats Service::stats() const { return served_ ? served().engine.stats() : EngineStats{}; }
+EngineStats Service::stats() const {
+  EngineStats stats = served_ ? served().engine.stats() : EngineStats{};
+  stats.waiting += open_logprobs_.waiting();
+  return stats;
+}
 
 void Service::generate(const std::vector<Request>& requests,
                        const std::shared_ptr<Exchange>& exchange, Replier replier) {
@@ -143,19 +153,11 @@ void Service::generate(const std::vector<Request>& requests,
   std::int64_t logprobs = 0;
   for (const Request& request : requests) {
     const Prepared prepared = served().preparer.prepare(request);
-    logprobs += most_logprobs(request, *prepared, served().model.context);
+    logprobs += most_logprobs(*prepared);
     submissions.push_back({prepared, generation->listener(submissions.size())});
   }
-  if (logprobs > max_logprobs_in_reply) {
-    refuse(
-        "the reply could hold {} log-probabilities, and the limit is {}: lower `logprobs`, "
-        "`max_tokens` or `n`",
-        logprobs, max_logprobs_in_reply);
-  }
-  Engine& engine = served().engine;
-  exchange->on_disconnect([&engine, tickets = engine.submit(std::move(submissions))] {
-    for (const Ticket ticket : tickets) engine.cancel(ticket);
-  });
+  check_reply_size(logprobs);
+  generation->start_in_turn(std::move(submissions), logprobs);
 }
 
 }  // namespace spillway

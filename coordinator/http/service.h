@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "coordinator/engine.h"
+#include "coordinator/http/allowance.h"
 #include "coordinator/http/message.h"
 #include "coordinator/http/metrics.h"
 
@@ -72,6 +73,7 @@ class Service {
   std::atomic<const Served*> served_ = nullptr;
   std::atomic<bool> draining_ = false;
   std::atomic<int> admitted_ = 0;
+  Allowance open_logprobs_{max_open_logprobs};
 };
 
 }  // namespace spillway

@@ -72,8 +72,9 @@ void reply_text(const Call& call, const char* content_type, std::string text) {
 
 void add_status_routes(Routes& routes, const Service& service, const BatchQueue& batches) {
   constexpr const char* html = "text/html; charset=utf-8";
-  const auto add_open = [&](const char* path, Handler handle) {
-    routes.push_back({"GET", path, std::move(handle), {}, plain_error_reply, KeyIn::nowhere, true});
+  const auto add_open = [&](const char* path, Handler handle, const char* method = "GET") {
+    routes.push_back(
+        {method, path, std::move(handle), {}, plain_error_reply, KeyIn::nowhere, true});
   };
   const auto add_asset = [&](const char* path, const char* type, std::string_view text) {
     add_open(path, [=](const Call& call) { reply_text(call, type, std::string(text)); });
@@ -84,6 +85,7 @@ void add_status_routes(Routes& routes, const Service& service, const BatchQueue&
   };
   add_open("/health", health);
   add_open("/ping", health);
+  add_open("/ping", health, "POST");  // SageMaker may send either
   add_asset("/", html, assets::page_html);
   add_asset("/page.js", "text/javascript; charset=utf-8", assets::page_js);
   add_asset("/openapi.json", "application/json", assets::openapi_json);

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "coordinator/jobs/weight_sample.h"
 #include "model/checkpoint/checkpoint.h"
 
 namespace spillway {
@@ -15,7 +16,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void add_request_flags(const std::string& defaults_json, Settings& settings) {
+constexpr auto weights_key = "the contents of the model's weight files";
+constexpr auto old_weights_key =
+    "the model (its shape, or its weight files' names, sizes or times)";
+
+void add_request_flags(const std::string& defaults_json, JobSettings& settings) {
   const Json defaults = parse_json(defaults_json, "the request defaults");
   for (const auto& field : defaults.items()) {
     std::string flag = field.key() == "source_lang"   ? "from"
@@ -26,7 +31,7 @@ void add_request_flags(const std::string& defaults_json, Settings& settings) {
   }
 }
 
-void add_configs_and_tokenizer(const fs::path& folder, Settings& settings) {
+void add_configs_and_tokenizer(const fs::path& folder, JobSettings& settings) {
   for (const fs::path& path : fs::directory_iterator(folder)) {
     const std::string name = path.filename();
     if (!is_companion_file(name) || !fs::is_regular_file(path)) continue;
@@ -35,7 +40,7 @@ void add_configs_and_tokenizer(const fs::path& folder, Settings& settings) {
   }
 }
 
-std::string value_of(const Settings& settings, const std::string& name) {
+std::string value_of(const JobSettings& settings, const std::string& name) {
   const auto found = settings.find(name);
   return found == settings.end() ? "unset" : found->second;
 }
@@ -63,15 +68,14 @@ std::optional<std::string> changed_input(const JobRecord& before, const JobRecor
 
 }  // namespace
 
-Settings settings_of(const JobSpec& spec, const RowFormat& format, const Model& model) {
+JobSettings settings_of(const JobSpec& spec, const RowFormat& format, const Model& model) {
   const bool text_rows =
       format.kind == RowFormat::Kind::text || format.kind == RowFormat::Kind::text_to_json;
-  Settings settings{{"the model (its shape, or its weight files' names, sizes or times)",
-                     model.checkpoint_fingerprint},
-                    {"the input's format", text_rows ? "text" : "JSON Lines"},
-                    {"the field that errors go in", format.error_key},
-                    {"--max-context (or the model's own)", std::to_string(model.context)},
-                    {"--output-key", format.output_key}};
+  JobSettings settings{{weights_key, hash_weight_sample(model)},
+                       {"the input's format", text_rows ? "text" : "JSON Lines"},
+                       {"the field that errors go in", format.error_key},
+                       {"--max-context (or the model's own)", std::to_string(model.context)},
+                       {"--output-key", format.output_key}};
   if (spec.defaults.truncate) settings["--truncate"] = "set";
   if (!spec.defaults.split_sentences) settings["--no-sentence-split"] = "set";
   add_request_flags(spec.defaults_json, settings);
@@ -79,9 +83,16 @@ Settings settings_of(const JobSpec& spec, const RowFormat& format, const Model& 
   return settings;
 }
 
-std::vector<std::string> changed_settings(const Settings& before, const Settings& now,
+void update_old_settings(JobSettings& before, const JobSettings& now, const Model& model) {
+  const auto old = before.find(old_weights_key);
+  if (old == before.end()) return;
+  if (old->second == model.checkpoint_fingerprint) before.erase(old);
+  before[weights_key] = now.at(weights_key);
+}
+
+std::vector<std::string> changed_settings(const JobSettings& before, const JobSettings& now,
                                           bool retrying) {
-  Settings either = before;
+  JobSettings either = before;
   either.insert(now.begin(), now.end());
   std::vector<std::string> changes;
   for (const auto& [name, ignored] : either) {

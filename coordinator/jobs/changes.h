@@ -14,10 +14,14 @@
 // Keeps one output from mixing the answers of two inputs, models or settings.
 namespace spillway {
 
-Settings settings_of(const JobSpec& spec, const RowFormat& format, const Model& model);
+JobSettings settings_of(const JobSpec& spec, const RowFormat& format, const Model& model);
+
+// Some stored settings know the weights by their files' names, sizes and times. If those still
+// hold, `before` gets the entry that `now` has in their place.
+void update_old_settings(JobSettings& before, const JobSettings& now, const Model& model);
 
 // A phrase for each difference.
-std::vector<std::string> changed_settings(const Settings& before, const Settings& now,
+std::vector<std::string> changed_settings(const JobSettings& before, const JobSettings& now,
                                           bool retrying = false);
 
 // Names what differs between the job as it was begun and as it is asked for now. A retry may

@@ -82,12 +82,6 @@ class UnfinishedRows {
 
 }  // namespace
 
-Plan plan_with(Room room) {
-  Plan plan;
-  plan.pipelines.push_back({.step_tokens = room.step_tokens, .cache_slots = room.cache_slots});
-  return plan;
-}
-
 struct Job::Parts {
   Parts(JobSpec given, const Model& model)
       : spec(with_checked_paths(std::move(given))),
@@ -100,7 +94,7 @@ struct Job::Parts {
                .input_hash = survey.hash,
                .settings = settings_of(spec, survey.format, model)},
         output(spec.output) {
-    if (!spec.overwrite) take_up_earlier_runs();
+    if (!spec.overwrite) take_up_earlier_runs(model);
     survey.format.only_url = spec.only_url;
     survey.format.model = model.name;
     survey.format.created = record.created;
@@ -108,20 +102,30 @@ struct Job::Parts {
     progress.rows = survey.rows;
   }
 
-  void take_up_earlier_runs() {
-    const auto before = state.record();
+  void take_up_earlier_runs(const Model& model) {
+    auto before = state.record();
     if (!before) {
       if (is_stream(spec.output)) return;
       refuse_to_replace(spec.output);
       if (survey.format.kind == RowFormat::Kind::text) refuse_to_replace(errors_path(spec.output));
       return;
     }
+    update_old_settings(before->settings, record.settings, model);
     refuse_changes(spec, *before, record, input, state);
     record.created = before->created;
     record.precision = before->precision;
     record.room = before->room;
     kept = spec.retry_failed ? Keep::answered_rows : Keep::all_rows;
     output.resume(state, kept, record.rows);
+  }
+
+  void prepare_unfinished(const RequestPreparer& preparer,
+                          const std::function<void(const ReadyRow&)>& visit) const {
+    for (UnfinishedRows rows(input, state, kept); !rows.exhausted();) {
+      for (Row& row : rows.next_window()) {
+        visit(prepare_row(preparer, survey.format.parse(std::move(row))));
+      }
+    }
   }
 
   // The first change on disk. The output is cut back before the state forgets any row, so that
@@ -153,7 +157,7 @@ struct Job::Parts {
   JobState state;
   FileWatch watch;
   Input input;
-  Survey survey;
+  InputSurvey survey;
   JobRecord record;
   Output output;
   Keep kept = Keep::nothing;  // of the rows in `state`
@@ -193,14 +197,14 @@ std::optional<Room> Job::room() const { return parts_->record.room; }
 
 void Job::set_room(Room room) { parts_->record.room = room; }
 
-Room Job::room_needed(const RequestPreparer& preparer) const {
+Room Job::room_to_resume(const Model& model, const Tokenizer* tokenizer) const {
   Room needed{.step_tokens = 0, .cache_slots = 0};
-  for (UnfinishedRows rows(parts_->input, parts_->state, parts_->kept); !rows.exhausted();) {
-    for (Row& source : rows.next_window()) {
-      ParsedRow row = parts_->survey.format.parse(std::move(source));
-      for (const Prepared& request : prepare_row(preparer, row)) make_room_for(*request, needed);
-    }
-  }
+  if (!room()) return needed;
+  parts_->prepare_unfinished(RequestPreparer(model, tokenizer, *room()),
+                             [&](const ReadyRow& ready) {
+                               for (const Prepared& request : ready.requests)
+                                 make_room_for(*request, needed);
+                             });
   return needed;
 }
 
@@ -212,17 +216,11 @@ void Job::require_usable_defaults(const RequestPreparer& preparer) const {
 }
 
 std::int64_t Job::check(const RequestPreparer& preparer, const RowVisitor& visit) {
-  const RowFormat& format = parts_->survey.format;
   std::int64_t tokens = 0;
-  for (UnfinishedRows rows(parts_->input, parts_->state, parts_->kept); !rows.exhausted();) {
-    for (Row& source : rows.next_window()) {
-      ParsedRow row = format.parse(std::move(source));
-      for (const Prepared& request : prepare_row(preparer, row)) {
-        tokens += std::ssize(prompt_tokens(*request));
-      }
-      if (row.error) visit(format.finish(row, {}));
-    }
-  }
+  parts_->prepare_unfinished(preparer, [&](const ReadyRow& ready) {
+    for (const Prepared& request : ready.requests) tokens += std::ssize(prompt_tokens(*request));
+    if (ready.row.error) visit(parts_->survey.format.finish(ready.row, {}));
+  });
   return tokens;
 }
 
@@ -252,11 +250,6 @@ void Job::run(Engine& engine, const RequestPreparer& preparer, Precision precisi
 void Job::restore_output() {
   parts_->begin();
   parts_->output.sync();
-}
-
-void Job::visit_finished(const RowVisitor& visit) const {
-  if (parts_->kept == Keep::nothing) return;
-  for (auto saved = parts_->state.rows_from(0); const auto row = saved.next();) visit(*row);
 }
 
 void Job::visit_failed(const RowVisitor& visit) const {

@@ -60,9 +60,6 @@ struct InputSample {
   std::vector<std::string> unread_fields;  // copied to the output, and otherwise ignored
 };
 
-// All that a RequestPreparer reads of a plan.
-Plan plan_with(Room room);
-
 // A file of requests and the file of their answers, row for row. Finished rows are kept in a
 // database beside the output, so a Job made again from the same spec carries on, however the last
 // one ended. One thread uses a Job; any may call `progress`.
@@ -85,8 +82,8 @@ class Job {
   // first run. `run` saves what was set.
   std::optional<Room> room() const;
   void set_room(Room room);
-  // The least that holds every unfinished row.
-  Room room_needed(const RequestPreparer& preparer) const;
+  // The least in which every unfinished row ends where it would have in the first run.
+  Room room_to_resume(const Model& model, const Tokenizer* tokenizer) const;
 
   // Refuses defaults that would fail every line of a text file, such as an unknown language.
   void require_usable_defaults(const RequestPreparer& preparer) const;
@@ -103,8 +100,7 @@ class Job {
   // All that `run` would do for a job that is already complete, which needs no engine.
   void restore_output();
 
-  // In input order. The output of a stopped job ends at its first unfinished row; these do not.
-  void visit_finished(const RowVisitor& visit) const;
+  // In input order.
   void visit_failed(const RowVisitor& visit) const;
 
   // The database of the job that writes `output`.

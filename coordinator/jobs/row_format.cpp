@@ -160,19 +160,21 @@ std::string openai_line(const RowFormat& format, const ParsedRow& row,
                         std::span<const Answer> answers) {
   const std::string id = fmt::format("{:016x}", row.source.hash());
   const int status = row.error ? http_status(*row.error) : 200;
-  Json response{{"status_code", status}, {"request_id", "req_" + id}};
+  std::string body;
   Json error;
   if (row.error) {
-    response["body"] = openai_error(status, row.error->message);
+    body = json_text(openai_error(status, row.error->message));
     error = {{"code", status == 400 ? "invalid_request" : "server_error"},
              {"message", row.error->message},
              {"line", row.source.line}};
   } else {
-    response["body"] = openai_response({.endpoint = row.endpoint, .requests = row.requests},
-                                       {id, format.model, format.created}, answers);
+    body = openai_response({.endpoint = row.endpoint, .requests = row.requests},
+                           {id, format.model, format.created}, answers);
   }
-  return fmt::format(R"({{"id":"batch_req_{}","custom_id":{},"response":{},"error":{}}})", id,
-                     row.custom_id, json_text(response), json_text(error));
+  return fmt::format(R"({{"id":"batch_req_{0}","custom_id":{1},)"
+                     R"("response":{{"status_code":{2},"request_id":"req_{0}","body":{3}}},)"
+                     R"("error":{4}}})",
+                     id, row.custom_id, status, body, json_text(error));
 }
 
 }  // namespace

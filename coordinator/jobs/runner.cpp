@@ -32,15 +32,19 @@ struct Runner::Inbox {
   std::size_t wanted = 0;
 };
 
-std::vector<Prepared> prepare_row(const RequestPreparer& preparer, ParsedRow& row) {
-  std::vector<Prepared> prepared;
+ReadyRow prepare_row(const RequestPreparer& preparer, ParsedRow row) {
+  std::vector<Prepared> requests;
+  std::int64_t logprobs = 0;
   try {
-    for (const Request& request : row.requests) prepared.push_back(preparer.prepare(request));
+    for (const Request& request : row.requests) {
+      logprobs += most_logprobs(*requests.emplace_back(preparer.prepare(request)));
+    }
+    check_reply_size(logprobs);
   } catch (const Refusal& refusal) {
     row.error = {RequestError::Kind::invalid, refusal.what()};
-    prepared.clear();
+    requests.clear();
   }
-  return prepared;
+  return {std::move(row), std::move(requests), logprobs};
 }
 
 Runner::Runner(Engine& engine, const RequestPreparer& preparer, const RowFormat& format)
@@ -51,26 +55,35 @@ Runner::~Runner() {
 }
 
 void Runner::submit(std::vector<Row> window) {
+  for (Row& source : window) {
+    ReadyRow ready = prepare_row(preparer_, format_.parse(std::move(source)));
+    if (ready.requests.empty()) {
+      finished_.push_back(format_.finish(ready.row, {}));
+    } else {
+      held_back_.push_back(std::move(ready));
+    }
+  }
+}
+
+void Runner::start_what_fits() {
   std::vector<Prepared> prepared;
   std::vector<std::span<const Token>> prompts;
   std::vector<OpenRequest> owners;
-  for (Row& source : window) {
-    const std::int64_t index = source.index;
-    ParsedRow row = format_.parse(std::move(source));
-    const auto requests = prepare_row(preparer_, row);
-    if (requests.empty()) {
-      finished_.push_back(format_.finish(row, {}));
-      continue;
-    }
+  while (!held_back_.empty() && logprobs_ + held_back_.front().logprobs <= max_open_logprobs) {
+    auto& [row, requests, logprobs] = held_back_.front();
+    const std::int64_t index = row.source.index;
     for (std::size_t place = 0; place < requests.size(); ++place) {
       prepared.push_back(requests[place]);
       prompts.emplace_back(prompt_tokens(*requests[place]));
       owners.push_back({index, place});
     }
     bytes_ += std::ssize(row.source.text);
-    rows_.emplace(index,
-                  OpenRow{std::move(row), std::vector<Answer>(requests.size()), requests.size()});
+    logprobs_ += logprobs;
+    rows_.emplace(index, OpenRow{std::move(row), std::vector<Answer>(requests.size()),
+                                 requests.size(), logprobs});
+    held_back_.pop_front();
   }
+  if (prepared.empty()) return;
 
   const auto order = starting_order(prompts);
   std::vector<Engine::Submission> submissions;
@@ -88,6 +101,7 @@ void Runner::submit(std::vector<Row> window) {
 }
 
 std::vector<FinishedRow> Runner::collect(bool more_to_come) {
+  start_what_fits();
   std::size_t wanted = requests_.size();
   if (more_to_come) wanted = has_room() ? 0 : wanted > window_rows ? wanted - window_rows : 1;
   for (auto& [number, outcome] : inbox_->take(wanted)) settle(number, std::move(outcome));
@@ -95,6 +109,7 @@ std::vector<FinishedRow> Runner::collect(bool more_to_come) {
 }
 
 void Runner::cancel_waiting() {
+  held_back_.clear();
   // Requests start in order, so those that wait are the last.
   auto request = requests_.rbegin();
   for (auto left = engine_.stats().waiting; left > 0 && request != requests_.rend(); --left) {
@@ -115,6 +130,7 @@ void Runner::settle(std::uint64_t number, Outcome outcome) {
   if (--open.unanswered > 0) return;
   if (!open.lost) finished_.push_back(format_.finish(open.row, open.answers));
   bytes_ -= std::ssize(open.row.source.text);
+  logprobs_ -= open.logprobs;
   rows_.erase(request.row);
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <memory>
 #include <unordered_map>
@@ -17,8 +18,13 @@ namespace spillway {
 constexpr std::size_t window_rows = 4096;
 constexpr Bytes window_bytes = 8 * mib;
 
-// The row's requests, ready for the engine; none, and `row.error` set, if any is refused.
-std::vector<Prepared> prepare_row(const RequestPreparer& preparer, ParsedRow& row);
+struct ReadyRow {
+  ParsedRow row;
+  std::vector<Prepared> requests;  // none, and `row.error` set, if any is refused
+  std::int64_t logprobs = 0;       // the most that its answers could hold
+};
+
+ReadyRow prepare_row(const RequestPreparer& preparer, ParsedRow row);
 
 // A job's rows while they are with the engine.
 class Runner {
@@ -27,8 +33,10 @@ class Runner {
   // Cancels what is left.
   ~Runner();
 
-  bool idle() const { return rows_.empty() && finished_.empty(); }
-  bool has_room() const { return requests_.size() <= window_rows && bytes_ <= window_bytes; }
+  bool idle() const { return held_back_.empty() && rows_.empty() && finished_.empty(); }
+  bool has_room() const {
+    return held_back_.empty() && requests_.size() <= window_rows && bytes_ <= window_bytes;
+  }
 
   void submit(std::vector<Row> window);
 
@@ -45,6 +53,7 @@ class Runner {
     ParsedRow row;
     std::vector<Answer> answers;
     std::size_t unanswered = 0;
+    std::int64_t logprobs = 0;
     bool lost = false;
   };
   struct OpenRequest {
@@ -53,16 +62,19 @@ class Runner {
     Ticket ticket = 0;
   };
 
+  void start_what_fits();
   void settle(std::uint64_t number, Outcome outcome);
 
   Engine& engine_;
   const RequestPreparer& preparer_;
   const RowFormat& format_;
-  std::shared_ptr<Inbox> inbox_;  // listeners may outlive this
+  std::shared_ptr<Inbox> inbox_;    // listeners may outlive this
+  std::deque<ReadyRow> held_back_;  // until their log-probabilities have room
   std::unordered_map<std::int64_t, OpenRow> rows_;
   std::map<std::uint64_t, OpenRequest> requests_;  // numbered in the order submitted
   std::uint64_t submitted_ = 0;
-  Bytes bytes_ = 0;  // of the text of `rows_`
+  Bytes bytes_ = 0;            // of the text of `rows_`
+  std::int64_t logprobs_ = 0;  // of `rows_`
   std::vector<FinishedRow> finished_;
 };
 

@@ -13,14 +13,14 @@
 namespace spillway {
 
 // What a job's answers depend on, by the names that the user knows them by.
-using Settings = std::map<std::string, std::string>;
+using JobSettings = std::map<std::string, std::string>;
 
 struct JobRecord {
   std::int64_t created = 0;  // seconds since 1970
   std::int64_t rows = 0;
   std::uint64_t input_hash = 0;
   std::optional<Precision> precision;  // unset until a run has computed something
-  Settings settings;
+  JobSettings settings;
   std::optional<Room> room;
 };
 

@@ -117,8 +117,8 @@ class FieldWatch {
 
 }  // namespace
 
-Survey survey_input(const Input& input, const JobSpec& spec) {
-  Survey survey{.format = format_from_names(input, spec)};
+InputSurvey survey_input(const Input& input, const JobSpec& spec) {
+  InputSurvey survey{.format = format_from_names(input, spec)};
   FieldWatch fields(spec.output_key);
   EvenSample typical;
   HeaviestSample prompts;

@@ -8,7 +8,7 @@
 
 namespace spillway {
 
-struct Survey {
+struct InputSurvey {
   std::int64_t rows = 0;
   // The sum of the rows' hashes, so that a corrected row can be taken out of the comparison.
   std::uint64_t hash = 0;
@@ -17,6 +17,6 @@ struct Survey {
 };
 
 // Reads every row once, in bounded memory. Refuses an input whose fields the answers would replace.
-Survey survey_input(const Input& input, const JobSpec& spec);
+InputSurvey survey_input(const Input& input, const JobSpec& spec);
 
 }  // namespace spillway

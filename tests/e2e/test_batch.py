@@ -253,12 +253,35 @@ def test_a_second_run_names_what_changed(here):
     assert "line 3 of the input changed" in here.refusal("edited.txt", "out.txt")
 
     (here.model / "generation_config.json").write_text('{"num_beams": 2}')
-    os.utime(here.model / "model.safetensors", (0, 0))
+    weights = here.model / "model.safetensors"
+    times = weights.stat().st_atime_ns, weights.stat().st_mtime_ns
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    os.utime(weights, ns=times)
     config = json.loads((here.model / "config.json").read_text())
     write_json(here.model / "config.json", {**config, "max_position_embeddings": 99})
     message = here.refusal(*files)
     assert re.search(f"--max-context .* was {CONTEXT} and is now 99", message)
     assert "generation_config.json changed" in message and "weight files" in message
+
+
+def test_a_job_resumes_on_a_copy_of_its_checkpoint(here, answers):
+    write_jsonl(here / "rows.jsonl", [{"prompt": LINES[0]}, {"promt": LINES[1]}])
+    here.run("rows.jsonl", "out.jsonl", status=3)
+    here.model = shutil.copytree(here.model, here / "copy", copy_function=shutil.copyfile)
+    os.utime(here.model / "model.safetensors", (0, 0))
+    write_jsonl(here / "rows.jsonl", [{"prompt": line} for line in LINES[:2]])
+    assert "ran 1 rows" in here.run("rows.jsonl", "out.jsonl", "--retry-failed").stderr
+    assert [row["output"] for row in read_jsonl(here / "out.jsonl")] == answers[:2]
+
+
+def test_rows_that_could_hold_many_logprobs_take_turns_and_too_many_fail(here):
+    end = json.loads((here.model / "config.json").read_text())["eos_token_id"]
+    half = {"prompt": [5], "n": 4, "max_tokens": 250, "logprobs": 1000, "logit_bias": {end: 100}}
+    rows, trace = [half | {"n": 8}] + [half] * 8, here / "trace.json"
+    refused, *answered = batch(here.model, rows, here.path, "--trace", trace, status=3)
+    assert "2002000 log-probabilities" in refused["message"]
+    assert [len(answers) for answers in answered] == [4] * 8
+    assert max(event["args"].get("step", 0) for event in json.loads(trace.read_text())) >= 7
 
 
 def test_a_finished_job_restores_its_output_without_running(here):

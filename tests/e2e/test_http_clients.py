@@ -6,6 +6,7 @@ import pytest
 from harness import batch
 from huggingface_hub import InferenceClient
 from huggingface_hub.errors import ValidationError
+from oracle import variant
 from prometheus_client.parser import text_string_to_metric_families
 from serving import serve
 from tiny_models import load_reference
@@ -117,6 +118,17 @@ def test_a_stream_joins_to_the_whole_answer(server, fields):
             assert [v for piece in pieces for v in getattr(piece.logprobs, name)] == values
 
 
+def test_a_stream_has_as_many_answers_as_the_checkpoint_asks_for(tiny_model, tmp_path):
+    two = {"num_return_sequences": 2, "num_beams": 2}
+    model = variant(tiny_model("qwen2"), tmp_path / "model", generation=two)
+    request = dict(model="any", prompt=[PROMPT, "A"], max_tokens=5)
+    with serve(model, tmp_path / "state", ranks=1) as server:
+        whole = server.openai.completions.create(**request).choices
+        chunks = server.openai.completions.create(**request, stream=True)
+        streamed = sorted((chunk.choices[0] for chunk in chunks), key=lambda choice: choice.index)
+    assert len(whole) == 4 and streamed == whole
+
+
 def test_chat_equals_transformers(server, reference, tgi):
     ids = reference[1].apply_chat_template(CHAT, add_generation_prompt=True)["input_ids"]
     expected = continuation(reference, ids, 10)
@@ -170,11 +182,12 @@ def test_fields_that_change_nothing_are_accepted(server):
 def test_the_key_is_required(server):
     with pytest.raises(openai.AuthenticationError):
         server.openai.with_options(api_key="wrong").models.list()
-    is_open = {"/", "/health", "/ping", "/openapi.json", "/languages"}
+    is_open = {"/", "/health", "/openapi.json", "/languages"}
     for path, methods in server.get("/openapi.json")["paths"].items():
         for method in methods:
             reply = server.http.request(method, path, json={}, headers={"Authorization": "no"})
-            assert reply.status_code == (200 if path in is_open and method == "get" else 401), path
+            is_free = path == "/ping" or (path in is_open and method == "get")
+            assert reply.status_code == (200 if is_free else 401), path
 
 
 def test_text_generation_inference_client(server, reference, tgi):

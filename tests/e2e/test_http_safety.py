@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import select
 import signal
 import socket
@@ -14,6 +15,7 @@ import httpx
 import openai
 import pytest
 from harness import spillway
+from oracle import config_of
 from serving import ENDLESS, TestedServer, serve
 
 from bench.server import wait_for
@@ -133,6 +135,21 @@ def test_a_full_queue_gets_429_and_clients_that_leave_free_it(server):
     assert server.get("/status")["generated_tokens"] - before <= 4 * 2
     whole_queue = {"prompt": ["A"] * 4, "max_tokens": 1}
     wait_for(lambda: server.http.post("/v1/completions", json=whole_queue).is_success)
+
+
+def test_calls_that_could_hold_many_logprobs_take_turns(tiny_model, tmp_path):
+    end = config_of(tiny_model("qwen2"))["eos_token_id"]
+    half = {"prompt": "A", "n": 4, "max_tokens": 250, "logprobs": 1000, "logit_bias": {end: 100}}
+    with ThreadPoolExecutor(8) as pool, serve(tiny_model("qwen2"), tmp_path) as server:
+        with server.stalled():
+            replies = [pool.submit(server.complete, **half) for _ in range(8)]
+            await_requests(server, 8)
+            with send(server, "/v1/completions", half):
+                await_requests(server, 9)
+            await_requests(server, 8)  # a client may leave while it waits
+        assert [reply.result() for reply in replies] == [""] * 8
+        steps = re.search(r"^spillway_steps_total (\d+)", server.http.get("/metrics").text, re.M)
+        assert int(steps[1]) >= 8
 
 
 def test_prompts_stay_out_of_the_log(server):

@@ -80,6 +80,11 @@ def test_drafts_change_no_answer(name, tiny_model, tmp_path):
         ]
 
 
+def test_the_plan_names_the_memory_of_a_draft(tiny_model):
+    text = spillway("plan", tiny_model("gpt2"), "--draft", tiny_model("gpt2")).stdout
+    assert re.search(r"^draft .* drafts in [\d.]+ MiB more on rank 0$", text, re.MULTILINE)
+
+
 def test_a_draft_with_other_token_ids_is_refused(tiny_model):
     done = spillway("run", tiny_model("gpt2"), "Hi", "--draft", tiny_model("llama"), status=2)
     assert "token ids" in done.stderr

@@ -39,6 +39,14 @@ TEST_F(FileStoreTest, CountsFilesAndDraftsAgainstItsLimits) {
   EXPECT_NO_THROW(store.require_room(10));
 }
 
+TEST_F(FileStoreTest, AFileThatIsWrittenAgainCountsOnce) {
+  FileStore store(folder_, {.total_bytes = 10});
+  add(store, "a", "123456");
+  add(store, "a", "1234");
+  EXPECT_NO_THROW(store.require_room(6));
+  EXPECT_THROW(store.require_room(7), HttpError);
+}
+
 TEST_F(FileStoreTest, KeepsFilesAndDropsDraftsAcrossARestart) {
   FileStore before(folder_);
   add(before, "a", "123456");
