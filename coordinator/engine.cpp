@@ -40,7 +40,8 @@ std::vector<Capacity> capacities(const Model& model, const Plan& plan, bool has_
                       .has_encoder = model.has_encoder(),
                       .paged = std::ranges::any_of(ranks, pages),
                       .speculation = {plan.speculate, std::ranges::any_of(ranks, drafts)},
-                      .ranks = static_cast<int>(ranks.size())});
+                      .ranks = static_cast<int>(ranks.size()),
+                      .usual_step_tokens = pipeline.usual_step_tokens});
   }
   if (has_draft_model) result.front().speculation.has_draft = true;
   return result;

@@ -160,6 +160,20 @@ Layout lay_out(const SizedModel& sized, const Cluster& cluster,
   return layout;
 }
 
+std::optional<Layout> taking_turns(const Layout& layout, const Cluster& cluster) {
+  std::vector<int> cores(cluster.nodes.size());
+  for (const Node& node : cluster.nodes) cores[node.host] += node.cores;
+  std::optional<Layout> turns;
+  for (std::size_t i = 0; i < layout.loads.size(); ++i) {
+    const RankDevice& device = cluster.ranks[layout.loads[i].rank];
+    const int threads = std::min(device.most_threads, cores[cluster.nodes[device.node].host]);
+    if (device.is_gpu() || threads <= layout.loads[i].device.threads) continue;
+    if (!turns) turns = layout;
+    turns->loads[i].device = device.with_threads(threads);
+  }
+  return turns;
+}
+
 void Holding::add(const Parcel& parcel, Tier tier, const RankDevice& device, bool drafts) {
   const bool resident = tier == own_tier(device);
   weights[tier] += resident ? parcel.resident : parcel.bytes;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -97,6 +98,10 @@ struct Layout {
 
 Layout lay_out(const SizedModel& sized, const Cluster& cluster,
                std::span<const Rank> rank_of_block);
+
+// With one step in flight only one rank computes at a time, so each may use all of its host's
+// cores. Nothing if that changes no rank.
+std::optional<Layout> taking_turns(const Layout& layout, const Cluster& cluster);
 
 // Bytes on each tier.
 struct Memory {

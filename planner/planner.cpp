@@ -148,7 +148,11 @@ class Planner {
   }
 
   void add_pipeline(Plan& plan, const Replica& replica, const Workload& workload) const {
-    const auto& [cuts, layout, trial] = replica.solution;
+    const Trial& trial = replica.solution.trial;
+    Layout layout = replica.solution.layout;
+    if (trial.pipeline.steps_in_flight == 1) {
+      layout = taking_turns(layout, replica.cluster).value_or(layout);
+    }
     Pipeline pipeline =
         with_spare_memory({sized_, pieces_, replica.cluster, workload}, layout, trial);
     pipeline.stages = layout.stages;
@@ -156,7 +160,7 @@ class Planner {
     plan.pipelines.push_back(std::move(pipeline));
 
     const auto rank_plan = [&](int load) -> RankPlan& {
-      return plan.ranks[replica.ranks[replica.solution.layout.loads[load].rank]];
+      return plan.ranks[replica.ranks[layout.loads[load].rank]];
     };
     for (int load = 0; load < std::ssize(layout.loads); ++load) {
       RankPlan& rank = rank_plan(load);

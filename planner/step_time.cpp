@@ -7,13 +7,14 @@ namespace spillway {
 namespace {
 
 // Costs beside the products, fitted to the processor path by bench/planner.py.
-constexpr double step_seconds = 60e-6;       // scheduling a step and waking its ranks
-constexpr double sequence_seconds = 1e-6;    // the coordinator's, for each sequence of a step
-constexpr double block_seconds = 10e-6;      // starting a block's kernels
-constexpr double column_bytes = 8;           // memory traffic for each number a product writes
-constexpr double cached_stream = 1 << 20;    // numbers; a larger step's leave the processor's cache
-constexpr double logit_bytes = 18;           // likewise for picking from one logit
-constexpr double product_efficiency = 0.88;  // in a run, against the quickest timed alone
+constexpr double step_seconds = 60e-6;     // scheduling a step and waking its ranks
+constexpr double sequence_seconds = 1e-6;  // the coordinator's, for each sequence of a step
+constexpr double block_seconds = 10e-6;    // starting a block's kernels
+constexpr double column_bytes = 8;         // memory traffic for each number a product writes
+constexpr double cached_stream = 1 << 20;  // numbers; a larger step's leave the processor's cache
+constexpr double logit_bytes = 18;         // likewise for picking from one logit
+constexpr double packing_flops = 13;  // in whose time a processor packs a byte of paged weights
+constexpr double product_efficiency = 0.88;        // in a run, against the quickest timed alone
 constexpr double attention_efficiency = 0.2;       // against a large product
 constexpr double read_overhead_bytes = 128 * kib;  // a read's fixed cost, as bytes not read
 
@@ -122,7 +123,9 @@ class Clock {
     const double products =
         load.work.dot(costs) - (step.draft ? saved_by_stand_ins(holding, costs, device) : 0);
     const double cache = cache_reading(step, load);
-    const double kernels = products + cache + other_kernels(step, load);
+    const double packed = step.draft || device.is_gpu() ? 0 : holding.streamed.dot(reads);
+    const double kernels =
+        products + packed * packing_flops / device.flops + cache + other_kernels(step, load);
 
     RankStep rank{.occupied = kernels, .delay = kernels};
     const double reading = std::min(products, load.work.dot(reads) / device.memory_speed);
@@ -153,7 +156,8 @@ class Clock {
     rank.busy.disk = holding.paged.dot(reads) / disk_speed;
     if (load.device.is_gpu()) rank.busy.upload = bytes / load.device.upload_speed;
     const double transfer = std::max(rank.busy.disk, rank.busy.upload);
-    const double ring_fill = transfer * (holding.ring() - holding.page_bytes) / bytes;
+    // Gaps are uneven and readers wake late, so only half of the ring is counted on.
+    const double ring_fill = transfer * (holding.ring() - holding.page_bytes) / 2 / bytes;
 
     int gaps = 0;
     int visits = 0;

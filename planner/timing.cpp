@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "planner/prompt_chunk.h"
 #include "planner/step_time.h"
 
 namespace spillway {
@@ -78,10 +77,8 @@ class Wave {
 
   Phase prompts() const {
     const double prompt = workload_.prompt_tokens;
-    double tokens = loaded_.pipeline.step_tokens;
-    if (resident_) {
-      tokens = std::min(tokens, requests_ + prompt_chunk(std::lround(requests_ * prompt), groups_));
-    }
+    const Pipeline& pipeline = loaded_.pipeline;
+    const double tokens = groups_ > 1 ? pipeline.usual_step_tokens : pipeline.step_tokens;
     // A source is never split between steps.
     const double most =
         source_ > 0 ? std::max(1.0, std::floor(tokens / (prompt + 1))) : tokens / prompt;
@@ -93,7 +90,7 @@ class Wave {
                             .picks = each,
                             .source_keys = source_,
                             .own_keys = source_ > 0 ? 1 : prompt / 2});
-    const int in_flight = loaded_.pipeline.steps_in_flight;
+    const int in_flight = pipeline.steps_in_flight;
     const double lap = step.latency * (in_flight > 1 ? queueing : 1);
     return {steps, step, step.latency + (steps - 1) * std::max(step.interval, lap / in_flight)};
   }

@@ -4,13 +4,15 @@
 #include <utility>
 
 #include "base/error.h"
-#include "planner/prompt_chunk.h"
 
 namespace spillway {
 namespace {
 
 // Of this many urgent places that fall free, one goes to a patient task, so that none starves.
 constexpr int departures_per_promotion = 5;
+
+// A smaller chunk of prompts would wait for memory rather than arithmetic.
+constexpr int least_chunk = 128;
 
 }  // namespace
 
@@ -117,17 +119,17 @@ void Scheduler::admit() {
 // only read the weights more often, so any further steps in flight are for prompts.
 std::optional<Scheduler::Share> Scheduler::next_share() const {
   std::int64_t sequences = 0;
-  std::int64_t prompt_tokens = 0;
+  bool has_prompts = false;
   for (const auto& [turn, entry] : running_) {
     sequences += entry.task.search().settings().beams;
-    prompt_tokens += entry.task.tokens_ready() - entry.task.sequences_ready();
+    has_prompts = has_prompts || entry.task.tokens_ready() > entry.task.sequences_ready();
   }
   const int groups = std::min(capacity_.steps_in_flight, capacity_.ranks);
-  if (std::ssize(in_flight_) >= groups && prompt_tokens == 0) return std::nullopt;
+  if (std::ssize(in_flight_) >= groups && !has_prompts) return std::nullopt;
   Share share{static_cast<int>(divide_up(sequences, groups)), capacity_.step_tokens};
-  if (!capacity_.paged) {
-    share.tokens =
-        std::min<std::int64_t>(share.tokens, share.sequences + prompt_chunk(prompt_tokens, groups));
+  if (groups > 1) {  // the later ranks idle while a large step passes through the first
+    share.tokens = std::min(share.tokens,
+                            std::max(capacity_.usual_step_tokens, share.sequences + least_chunk));
   }
   return share;
 }

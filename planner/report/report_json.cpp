@@ -95,6 +95,7 @@ std::string report_json(const Report& report) {
   for (const Pipeline& pipeline : plan.pipelines) {
     json["pipelines"].push_back({{"steps_in_flight", pipeline.steps_in_flight},
                                  {"step_tokens", pipeline.step_tokens},
+                                 {"usual_step_tokens", pipeline.usual_step_tokens},
                                  {"logit_rows", pipeline.logit_rows},
                                  {"cache_slots", pipeline.cache_slots},
                                  {"warm_slots", pipeline.warm_slots},

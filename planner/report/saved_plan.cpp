@@ -5,9 +5,9 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "planner/caches.h"
+#include "planner/footprint.h"
 #include "planner/report/phrases.h"
 #include "planner/report/report.h"
-#include "planner/footprint.h"
 
 namespace spillway {
 namespace {
@@ -98,6 +98,9 @@ class PlanReader {
     Pipeline& pipeline = plan_.pipelines.emplace_back();
     pipeline.steps_in_flight = read_number(saved, "steps_in_flight", 1, 1 << 16);
     pipeline.step_tokens = read_number(saved, "step_tokens", 1);
+    pipeline.usual_step_tokens = saved.contains("usual_step_tokens")
+                                     ? read_number(saved, "usual_step_tokens", 1)
+                                     : pipeline.step_tokens;
     pipeline.logit_rows = read_number(saved, "logit_rows", 1);
     pipeline.cache_slots = read_number(saved, "cache_slots", 1);
     if (saved.contains("warm_slots")) pipeline.warm_slots = read_number(saved, "warm_slots", 0);

@@ -67,7 +67,8 @@ Pipeline least_pipeline(const Model& model, const Workload& workload) {
           workload.longest_prompt + answers + opening_tokens, std::numeric_limits<int>::max()))};
 }
 
-Sizer::Sizer(const Problem& problem, const Layout& layout) : problem_(problem), layout_(layout) {
+Sizer::Sizer(const Problem& problem, const Layout& layout)
+    : problem_(problem), layout_(layout), in_turns_(taking_turns(layout, problem.cluster)) {
   const std::int64_t ranks = std::ssize(layout.loads);
   choices_[concurrency_axis] = concurrencies(problem.workload);
   choices_[flight_axis] = {1};
@@ -90,7 +91,7 @@ Trial Sizer::attempt(const Sizing& sizing) {
   Pipeline& pipeline = trial.pipeline;
   const std::int64_t requests = choice(concurrency_axis);
   pipeline.steps_in_flight = choice(flight_axis);
-  pipeline.step_tokens = choice(tokens_axis);
+  pipeline.step_tokens = pipeline.usual_step_tokens = choice(tokens_axis);
   if (sizing != Sizing{}) {
     const int groups = std::min<int>(pipeline.steps_in_flight, layout_.loads.size());
     pipeline.logit_rows = std::min<std::int64_t>(divide_up(requests, groups) * workload.sequences,
@@ -109,18 +110,18 @@ Trial Sizer::attempt(const Sizing& sizing) {
     pipeline.cache_slots += 2 * draft_tree_rows;
   }
 
-  trial.tiering =
-      choose_tiers(sized, pieces, cluster, layout_, pipeline, choice(ring_axis), drafts);
+  const Layout& layout = pipeline.steps_in_flight == 1 && in_turns_ ? *in_turns_ : layout_;
+  trial.tiering = choose_tiers(sized, pieces, cluster, layout, pipeline, choice(ring_axis), drafts);
   const std::vector<Holding>& holdings = trial.tiering.holdings;
   Ledger ledger(cluster);
-  ledger.add(sized, layout_, holdings, pipeline);
+  ledger.add(sized, layout, holdings, pipeline);
   trial.shortfalls = ledger.shortfalls();
   for (const Shortfall& shortfall : trial.shortfalls) {
     trial.cost.missing += shortfall.needed - shortfall.budget;
   }
   if (trial.cost.missing > 0) return trial;
 
-  trial.timing = predict_timing(sized, cluster, workload, layout_, holdings, pipeline);
+  trial.timing = predict_timing(sized, cluster, workload, layout, holdings, pipeline);
   const bool offloads = std::ranges::any_of(holdings, [](const Holding& holding) {
     return holding.weights.disk > 0 || (holding.weights.cpu > 0 && holding.weights.gpu > 0) ||
            holding.streamed.total() > 0;

@@ -3,6 +3,7 @@
 #include <array>
 #include <compare>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "planner/search/tiers.h"
@@ -63,6 +64,7 @@ class Sizer {
 
   const Problem& problem_;
   const Layout& layout_;
+  std::optional<Layout> in_turns_;
   std::array<std::vector<std::int64_t>, 5> choices_;
   std::int64_t trials_ = 0;
 };

@@ -203,6 +203,15 @@ TEST(Planner, GivesAnIdleRanksCoresToItsNeighbour) {
   EXPECT_EQ(plan.ranks[plan.pipelines[0].stages[0].rank].threads, 2);
 }
 
+TEST(Planner, RanksOfAHostThatTakeTurnsEachUseAllOfItsCores) {
+  Cluster cluster = cpu_nodes({roomy}, 0);
+  cluster.ranks[0].threads = 1;
+  cluster.ranks.push_back(cluster.ranks[0]);
+  const Plan plan = checked_plan(llama(8, 1024), cluster, one_request, {.dealing = Dealing::even});
+  ASSERT_EQ(plan.pipelines[0].steps_in_flight, 1);
+  for (const RankPlan& rank : plan.ranks) EXPECT_EQ(rank.threads, 2);
+}
+
 TEST(Planner, ReplicatesAModelThatFitsMoreThanOnceUnlessOneRequestIsWaiting) {
   const Model model = llama(8, 1024);
   const Cluster cluster = cpu_nodes({roomy, roomy, roomy}, 0);
