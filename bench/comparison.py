@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import shlex
 from dataclasses import asdict, replace
@@ -35,6 +36,7 @@ def parse_options(others: dict[str, str]) -> argparse.Namespace:
     add("--layers", type=int, metavar="N", help="in place of the shape's number")
     add("--budget", type=float, metavar="GIB", help="in place of a paged case's budget")
     add("--batch-size", type=int, metavar="N", help="for peers, in place of the case's sizes")
+    add("--time-limit", type=float, default=math.inf, metavar="S", help="stops a slower contender")
     add("--repeats", type=int, default=1, metavar="N", help="runs of each; the fastest counts")
     add("--options", type=shlex.split, default=[], metavar="'...'", help="more for Spillway")
     add("--offload-dir", type=Path, metavar="DIR", help="keeps Spillway's copies between runs")
@@ -114,7 +116,7 @@ def main(others: dict[str, str]) -> bool:
     contests = {contest.heading: contest for contest in saved}
     ceilings = find_ceilings(options.same_ceilings)
     print(f"{machine.describe()}: {ceilings}\n", flush=True)
-    rules = Rules(hold_memory=not options.tiny, repeats=options.repeats)
+    rules = Rules(not options.tiny, options.repeats, options.time_limit)
     sound = True
     for case in (adjusted(case, options) for case in chosen):
         heading = case.heading()

@@ -18,6 +18,7 @@ from bench.work import floor_of
 class Rules:
     hold_memory: bool
     repeats: int  # of each launch; the fastest counts
+    time_limit: float  # of each launch, in seconds
 
 
 def _checkpoint_of(case: Case) -> checkpoints.Checkpoint:
@@ -27,13 +28,13 @@ def _checkpoint_of(case: Case) -> checkpoints.Checkpoint:
     return write(case.model)
 
 
-def _run(case: Case, trial: Trial, name: str, launch: Launch) -> Result:
+def _run(case: Case, trial: Trial, name: str, launch: Launch, limit: float) -> Result:
     trial.output.unlink(missing_ok=True)
     launch.reset()
     (memory.evict if case.budget else memory.preload)(launch.weight_files)
     bystanders = Bystanders()
     try:
-        timing = time_command(launch.command, trial.output)
+        timing = time_command(launch.command, trial.output, limit)
         if launch.writes_answers:
             trial.check_answers()
     except BenchError as error:
@@ -54,7 +55,7 @@ def _best(case: Case, trial: Trial, contender: Contender, rules: Rules) -> Resul
     with contextlib.ExitStack() as held:
         if case.budget and rules.hold_memory:
             held.enter_context(memory.only_available(case.budget))
-        results = [_run(case, trial, contender.name, launch) for launch in launches]
+        results = [_run(case, trial, contender.name, each, rules.time_limit) for each in launches]
     return min(results, key=lambda result: result.seconds or float("inf"))
 
 

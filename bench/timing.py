@@ -1,5 +1,6 @@
 """Runs one command, and times it from outside."""
 
+import math
 import re
 import signal
 import subprocess
@@ -40,7 +41,8 @@ def _follow(log: IO[str], start: float) -> tuple[float, int, list[str]]:
     return loaded, _bytes_read() - read_before, lines
 
 
-def time_command(command: list[str], output: Path) -> Timing:
+def time_command(command: list[str], output: Path, limit: float = math.inf) -> Timing:
+    """Gives up `limit` seconds after the launch."""
     start = time.time()
     process = subprocess.Popen(
         ["choom", "-n", "1000", "--", *command],  # if memory runs out, this goes, not the ballast
@@ -56,12 +58,15 @@ def time_command(command: list[str], output: Path) -> Timing:
     with process, ThreadPoolExecutor(1) as reader:
         following = reader.submit(_follow, process.stdout, start)
         try:
-            while process.poll() is None:
+            while process.poll() is None and time.time() < start + limit:
                 peak.sample()
                 time.sleep(0.05 if time.time() < start + 5 else 0.25)
+            overdue = process.returncode is None
         finally:
             process.terminate()
         loaded, disk_bytes, lines = following.result()
+    if overdue:
+        raise BenchError(f"unfinished {start + limit - loaded:.0f} s after loading, and stopped")
     if process.returncode == -signal.SIGKILL:
         raise BenchError("killed, most likely for lack of memory")
     if process.returncode != 0:
