@@ -39,7 +39,12 @@ struct Arrangement {
 
 // Deals the blocks out one by one, so that every cut is made and the ring is lapped many times.
 Plan plan_for(const Model& model, Precision precision, const Arrangement& how) {
-  Plan plan{precision.type, {{{}, 8, 3 * prompt_tokens, 3, 4 * prompt_tokens}}};
+  Plan plan{precision.type,
+            {{.steps_in_flight = 8,
+              .step_tokens = 3 * prompt_tokens,
+              .logit_rows = 3,
+              .cache_slots = 4 * prompt_tokens,
+              .warm_slots = prompt_tokens}}};
   plan.quantization = precision.quantization;
   plan.ranks.assign(how.ranks, {how.slow_queue ? 0 : -1, how.threads,
                                 std::vector(model.weights.size(), Tier::absent), 0, 2});
