@@ -13,6 +13,7 @@ from harness import ROOT
 
 from bench import checkpoints, results, shapes
 from bench.machine import Ceilings
+from bench.memory import TreePeak
 from bench.store import GIB
 from bench.sweep import points
 from bench.timing import time_command
@@ -48,8 +49,24 @@ def test_floors_agree_with_sums_done_by_token():
     assert int8.seconds == pytest.approx(paged_once / 4e9 + 25 * 12.3e9 / 2 / 50e9, rel=0.01)
 
 
-def test_peak_memory_counts_children_and_what_they_have_freed(tmp_path):
-    child = f"{sys.executable} -c 'import time; len(b\"x\" * (200 << 20)); time.sleep(2)'"
+def test_peak_memory_counts_children_and_what_they_have_freed(monkeypatch, tmp_path):
+    script = tmp_path / "child.py"
+    script.write_text(
+        "import os, pathlib, time\n"
+        "len(b'x' * (200 << 20))\n"
+        "mark = pathlib.Path(f'{__file__}.{os.getpid()}')\n"
+        "mark.touch()\n"
+        "while mark.exists(): time.sleep(0.01)\n"
+    )
+
+    def sample_and_let_go(peak, sample=TreePeak.sample):
+        marks = list(tmp_path.glob("child.py.*"))
+        sample(peak)
+        for mark in marks:
+            mark.unlink()
+
+    monkeypatch.setattr(TreePeak, "sample", sample_and_let_go)
+    child = f"{sys.executable} {script}"
     timing = time_command(["sh", "-c", f"{child} & {child}; wait"], tmp_path)
     assert 400 << 20 < timing.peak_memory < 480 << 20
 
