@@ -176,6 +176,7 @@ std::optional<Step> Scheduler::plain_step() {
   const std::optional<Share> share = next_share();
   if (!share) return std::nullopt;
   auto [sequences_left, tokens_left] = *share;
+  int beyond_share = capacity_.step_tokens - tokens_left;
   Step step;
   Sent sent;
 
@@ -183,7 +184,11 @@ std::optional<Step> Scheduler::plain_step() {
     Entry& entry = place->second;
     if (entry.task.sequences_ready() == 0) continue;
     const Task::Need need = entry.task.prepare();
-    if (step.segments.empty()) tokens_left = std::max(tokens_left, need.least);
+    // A step's first source may exceed the share, or a long one would wait for the answers ahead.
+    if (need.least > 1) {
+      tokens_left = std::clamp(need.least, tokens_left, tokens_left + beyond_share);
+      beyond_share = 0;
+    }
     const int wanted = std::min(need.all, tokens_left);
     // Nobody overtakes, or a long source might never find room.
     if (wanted < need.least) break;

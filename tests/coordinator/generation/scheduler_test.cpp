@@ -229,6 +229,19 @@ TEST(Scheduler, StepsInFlightBeyondOneForEachRankCarryOnlyPrompts) {
   EXPECT_EQ(bench.steps.back().segments.size(), 20);
 }
 
+TEST(Scheduler, ASourceLongerThanTheUsualStepDoesNotWaitForTheAnswersAhead) {
+  Bench bench({.steps_in_flight = 2,
+               .step_tokens = 1000,
+               .cache_slots = 2000,
+               .has_encoder = true,
+               .usual_step_tokens = 256});
+  for (int number = 0; number < 2; ++number) bench.submit(hash_request({number}, 100, true));
+  bench.turn();
+  const Ticket late = bench.submit(hash_request(distinct_prompt(2, 500), 1, true));
+  bench.finish();
+  EXPECT_EQ(bench.finish_order.front(), late);
+}
+
 TEST(Scheduler, APagedEncoderIsReadOnlyForWavesOfSources) {
   const auto encoding_steps = [](bool paged) {
     Bench bench({.step_tokens = 2000, .cache_slots = 4000, .has_encoder = true, .paged = paged});
