@@ -60,7 +60,9 @@ void Executor::list_matrices(const Stage& stage, Load load, std::vector<WeightId
         for (auto picks = load.picks; picks > 0; picks -= pipeline_.logit_rows) add(head.linear);
       },
   };
-  for (int index = stage.first_block; index < stage.end_block; ++index) {
+  const bool stops_early = load.picks == 0 && stage.end_block == std::ssize(model_.blocks);
+  const int end = stops_early ? past_attention_ : stage.end_block;
+  for (int index = stage.first_block; index < end; ++index) {
     std::visit(list, model_.blocks[index].operation);
   }
 }

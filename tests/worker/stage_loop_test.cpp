@@ -181,6 +181,17 @@ TEST(Stages, OrderCopiesAndKernelsOnADeviceThatRunsLate) {
   }
 }
 
+TEST(Stages, ReadNothingPastTheLastAttentionForAStepWithoutPicks) {
+  const RandomModel random(configs[0], DType::float32);
+  const Plan plan = plan_for(random.model, DType::float32, {.tiers = {disk}});
+  ThreadPool pool(1);
+  const auto device = open_device(-1, pool);
+  const Executor executor(random.model, plan, plan.pipelines[0], 0, *device, pool, random.folder);
+  std::vector<WeightId> order;
+  executor.list_matrices(plan.pipelines[0].stages.back(), {.picks = 0}, order);
+  EXPECT_EQ(random.model.weights[order.back()].names[0], "model.layers.1.self_attn.o_proj.weight");
+}
+
 TEST(Stages, PageFromAFileSystemInMemory) {
   const RandomModel random(configs[0], DType::float32, "/dev/shm");
   EXPECT_TRUE(run(random, DType::float32, {}) == run(random, DType::float32, {.tiers = {disk}}));
