@@ -110,6 +110,8 @@ Plan make_plan_with_draft(const Model& model, Draft& draft, Cluster cluster, Wor
       std::clamp(pipeline.step_tokens, verifying.step_tokens, mirror.step_tokens);
   pipeline.logit_rows = std::max(pipeline.logit_rows, verifying.logit_rows);
   pipeline.cache_slots = std::min(pipeline.cache_slots, mirror.cache_slots);
+  pipeline.usual_step_tokens = std::min(pipeline.usual_step_tokens, pipeline.step_tokens);
+  pipeline.warm_slots = std::min(pipeline.warm_slots, pipeline.cache_slots);
   draft.plan.ranks.front().threads = plan.ranks.front().threads;
   return plan;
 }
