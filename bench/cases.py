@@ -138,7 +138,7 @@ CASES = [
         "one request",
         LLAMA_13B,
         Work(1, 32, 8),
-        (Subject({"llama.cpp": 1}, share=0.9), Subject({"llama.cpp": 1}, 0.9, BY_MATRIX)),
+        (Subject({"llama.cpp": 1}, share=0.9),),
         (LLAMA_CPP,),
         BUDGET,
     ),

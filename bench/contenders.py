@@ -202,7 +202,13 @@ class Copy:
 
 TRANSFORMERS = Peer("transformers", "with_transformers", "transformers")
 ACCELERATE = Peer("accelerate", "with_transformers", "accelerate")
-CTRANSLATE2 = Peer("ctranslate2", "with_ctranslate2", "ctranslate2", converts=True)
+CTRANSLATE2 = Peer(
+    "ctranslate2",
+    "with_ctranslate2",
+    "ctranslate2",
+    converts=True,
+    modes=("one worker", "a worker a core"),
+)
 LLAMA_CPP = Peer("llama.cpp", "with_llama_cpp", "llama_cpp", converts=True, seeded=True)
 # Which attention is faster depends on the prompts; that is noise where the disk sets the pace.
 LLAMA_CPP_TUNED = replace(LLAMA_CPP, modes=("flash attention", "plain attention"))

@@ -74,17 +74,20 @@ def report_decoder(model: str) -> None:
         print(f"{model}, {name}: perplexity {perplexity:.2f} ({change:+.1%})", flush=True)
 
 
-def ctranslate2_int8(model: str, prompts: list[str]) -> list[str]:
+def ctranslate2_chrf(model: str, prompts: list[str]) -> float:
+    """Of its int8 translations, against its own in float32."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    sources = [tokenizer.convert_ids_to_tokens(tokenizer(prompt).input_ids) for prompt in prompts]
     with scratch_folder() as folder:
         ctranslate2.converters.TransformersConverter(model).convert(str(folder), force=True)
-        results = ctranslate2.Translator(str(folder), compute_type="int8").translate_batch(
-            [tokenizer.convert_ids_to_tokens(tokenizer(prompt).input_ids) for prompt in prompts],
-            beam_size=1,
-            max_batch_size=32,
-            max_decoding_length=100,
-        )
-    return [tokenizer.convert_tokens_to_string(result.hypotheses[0]) for result in results]
+
+        def translate(kind: str) -> list[str]:
+            results = ctranslate2.Translator(str(folder), compute_type=kind).translate_batch(
+                sources, beam_size=1, max_batch_size=32, max_decoding_length=100
+            )
+            return [tokenizer.convert_tokens_to_string(each.hypotheses[0]) for each in results]
+
+        return float(corpus_chrf(translate("int8"), [translate("float32")]).score)
 
 
 def report_translator(model: str) -> None:
@@ -94,10 +97,10 @@ def report_translator(model: str) -> None:
         name: [answer["text"] for answer in answers(model, rows, flags)]
         for name, flags in PRECISIONS.items()
     }
-    results["CTranslate2's int8"] = ctranslate2_int8(model, prompts)
     reference = results.pop("float32")
     for name, texts in results.items():
         print(f"{model}, {name}: chrF {corpus_chrf(texts, [reference]).score:.1f}", flush=True)
+    print(f"{model}, CTranslate2's int8: chrF {ctranslate2_chrf(model, prompts):.1f}", flush=True)
 
 
 def main() -> None:

@@ -37,13 +37,18 @@ def convert(job: Conversion) -> None:
 
 def load(job: Job) -> Generate:
     kind = "int8_float32" if job.quantized else "float32"
+    workers = job.threads if job.mode == "a worker a core" else 1
     translator = ctranslate2.Translator(
-        str(job.model), compute_type=kind, intra_threads=job.threads
+        str(job.model),
+        compute_type=kind,
+        inter_threads=workers,
+        intra_threads=job.threads // workers,
     )
 
     def generate(batch: Batch, answer_tokens: int) -> Batch:
         results = translator.translate_batch(
             [[str(token) for token in prompt] for prompt in batch],
+            max_batch_size=-(-len(batch) // workers),
             beam_size=job.beams,
             min_decoding_length=answer_tokens,
             max_decoding_length=answer_tokens,
