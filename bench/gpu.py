@@ -3,12 +3,9 @@
 import argparse
 import contextlib
 import os
-import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -18,6 +15,7 @@ from typing import Any
 from bench.checkpoints import Checkpoint, random_safetensors
 from bench.console import BenchError
 from bench.contenders import Trial
+from bench.gpu_use import Use, watching
 from bench.machine import apart
 from bench.program import Batch, read_stages
 from bench.shapes import LLAMA_13B, M2M100_12B, Shape
@@ -25,6 +23,7 @@ from bench.store import GIB
 from bench.work import NUMBER_BYTES, Work, sizes_of
 
 PEER_BATCHES = (16, 64, 256, 512, 1024, 2048)
+BUSY_TARGET = 0.85  # of the time, for the GPU or for its link, where weights are paged
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,12 @@ CASES = (
     Case("Llama-13B, resident", LLAMA_13B, Work(512, 128, 64), 3),
     Case("Llama-13B, one stream", LLAMA_13B, Work(1, 32, 256), 0.75),
 )
+
+
+@dataclass(frozen=True)
+class Link:
+    gpu: str | None = None  # its UUID
+    most: float | None = None  # bytes a second from the host
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -96,50 +101,55 @@ def peer_speed(checkpoint: Checkpoint, case: Case) -> float:
     return max(speeds)
 
 
-@contextlib.contextmanager
-def gpu_use() -> Iterator[list[tuple[float, float]]]:
-    """Times, each with the share of the moment before it in which a kernel ran."""
-    samples: list[tuple[float, float]] = []
-    stop = threading.Event()
-    query = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits"]
+def examine_link() -> Link:
+    """Reads the counter during copies from pinned memory, since it counts PCIe's headers too."""
+    import torch
 
-    def sample() -> None:
-        while shutil.which(query[0]) and not stop.wait(0.1):
-            text = subprocess.check_output([*query, "-i", os.environ["CUDA_VISIBLE_DEVICES"]])
-            samples.append((time.time(), float(text) / 100))
-
-    thread = threading.Thread(target=sample)
-    thread.start()
-    try:
-        yield samples
-    finally:
-        stop.set()
-        thread.join()
+    if not torch.cuda.is_available():
+        return Link()
+    uuid = f"GPU-{torch.cuda.get_device_properties(0).uuid}"
+    source = torch.ones(GIB, dtype=torch.uint8, pin_memory=True)
+    target = source.cuda()
+    with watching(uuid) as use:
+        seconds_of(lambda: [target.copy_(source, non_blocking=True) for _ in range(50)])
+    return Link(uuid, use.received())
 
 
-def spillway_speed(trial: Trial, kernels: str) -> tuple[float, str]:
-    """Tokens a second from the first step to the last, and how busy the GPU was."""
+def busy_cells(use: Use, link: Link, case: Case) -> list[str]:
+    received = use.received()
+    copying = received / link.most if received is not None and link.most else None
+    shares = [use.computing(), copying]
+    cells = ["not measured" if share is None else f"{share:.0%}" for share in shares]
+    if not case.cap:
+        return [*cells, ""]
+    if any(share is not None and share >= BUSY_TARGET for share in shares):
+        return [*cells, f"{BUSY_TARGET:.0%}: met"]
+    return [*cells, f"{BUSY_TARGET:.0%}: {'unknown' if None in shares else 'MISSED'}"]
+
+
+def spillway_speed(trial: Trial, kernels: str, link: Link) -> tuple[float, Use]:
+    """Tokens a second from the first step to the last, and the GPU's use in that time."""
     batch = Batch(({"prompt": ids} for ids in trial.prompts()), trial.scratch)
     trace = trial.scratch / "trace.json"
     command = batch.command(
         trial.checkpoint.folder,
         *("--trace", trace, "--dtype", "bfloat16", "--temperature", 0),
         *("--num-beams", 1, "--ignore-eos", "--max-tokens", trial.work.answer_tokens),
+        *("--speculate", "off"),  # random weights repeat themselves, which flatters guesses
         *(("--max-memory", f"gpu={trial.budget}") if trial.budget else ()),
     )
-    with gpu_use() as samples:
+    with watching(link.gpu) as use:
         environment = os.environ | {"SPILLWAY_GPU_KERNELS": kernels}
         subprocess.run(command, check=True, env=environment)
     trial.check_answers()
     steps = read_stages(trace)
     seconds = (max(it["ts"] + it["dur"] for it in steps) - min(it["ts"] for it in steps)) / 1e6
     end = trial.output.stat().st_mtime
-    shares = [share for moment, share in samples if end - seconds <= moment <= end]
-    busy = f"{statistics.mean(shares):.0%}" if shares else "not measured"
-    return trial.work.requests * trial.work.answer_tokens / seconds, busy
+    tokens = trial.work.requests * trial.work.answer_tokens
+    return tokens / seconds, use.between(end - seconds, end)
 
 
-def rows_of(case: Case) -> Iterator[list[str]]:
+def rows_of(case: Case, link: Link) -> Iterator[list[str]]:
     checkpoint = random_safetensors(case.shape)
     if case.work.requests == 1:
         sizes = sizes_of(checkpoint)
@@ -148,13 +158,13 @@ def rows_of(case: Case) -> Iterator[list[str]]:
     else:
         beside = "accelerate" if case.cap else "transformers"
         base = apart(peer_speed, checkpoint, case)
-    for kernels in ("aten", "fused"):
+    for kernels in ("aten", "fused", "graphs"):
         with tempfile.TemporaryDirectory() as scratch:
             trial = Trial(checkpoint, case.work, case.cap, Path(scratch))
-            speed, busy = spillway_speed(trial, kernels)
+            speed, use = spillway_speed(trial, kernels, link)
         verdict = f"{case.target:g}: {'met' if speed >= case.target * base else 'MISSED'}"
         figures = [f"{speed:.1f}", f"{beside} {base:.1f}", f"{speed / base:.2f}"]
-        yield [case.name, kernels, *figures, verdict, busy]
+        yield [case.name, kernels, *figures, verdict, *busy_cells(use, link, case)]
 
 
 def shrunken(case: Case) -> Case:
@@ -172,11 +182,12 @@ def main() -> None:
         parser.error(f"the cases are 1 to {len(CASES)}")
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
 
-    print("| case | kernels | tokens/s | beside | ratio | target | GPU busy |")
-    print("| --- " * 7 + "|", flush=True)
+    link = apart(examine_link)
+    print("| case | kernels | tokens/s | beside | ratio | target | GPU busy | link busy | target |")
+    print("| --- " * 9 + "|", flush=True)
     try:
         for case in [CASES[number - 1] for number in options.cases] or CASES:
-            for row in rows_of(shrunken(case) if options.tiny else case):
+            for row in rows_of(shrunken(case) if options.tiny else case, link):
                 print(f"| {' | '.join(row)} |", flush=True)
     except (BenchError, subprocess.CalledProcessError) as error:
         sys.exit(f"bench: {error}")

@@ -8,15 +8,20 @@ source tools/libraries.sh
 
 bundle=build/gpu-check
 rm -rf "$bundle"
-mkdir -p "$bundle"/{bin,lib,build,openmpi/components}
+mkdir -p "$bundle"/{bin,lib,build,python,openmpi/components}
 
 mpi_path() { ompi_info --parsable --path "$1" | cut -d: -f3; }
 
 cp --parents pyproject.toml tools/gpu_check.py bench/*.py bench/peers/*.py \
-  tests/e2e/{conftest,harness,test_gpus,tiny_models,tiny_tokenizers}.py "$bundle"
+  tests/e2e/{bare_models,harness,test_gpus,tiny_models}.py "$bundle"
 cp tools/gpu_run.sh "$bundle/run"
 cp -r build/{spillway,tests/gpu/gpu_test,libspillway_*.so,simulated_gpu} "$bundle/build"
 cp "$(command -v mpirun)" "$bundle/build/mpirun"
+
+# pytest is pure Python, and of what it needs transformers is sure to bring only `packaging`.
+site=$(sed -n 's/^SPILLWAY_TORCH_DIR:PATH=//p' build/CMakeCache.txt)/..
+tar -C "$site" -c --exclude=__pycache__ pytest _pytest py.py pluggy iniconfig pygments |
+  tar -C "$bundle/python" -x
 
 # Open MPI for one host: the components for fabrics would bring their libraries along.
 for component in "$(mpi_path pkglibdir)"/mca_*.so; do

@@ -21,8 +21,10 @@ class Check:
 
 
 def checks(simulated: bool) -> list[Check]:
-    kernels = ["gpu_test", "--gtest_filter=-GpuLink.*"]
-    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2"]
+    kernels = ["gpu_test", "--gtest_filter=Gpu*"]
+    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "3"]
+    # The simulation would hold the largest payload four times over.
+    link = [*mpirun, "gpu_test", f"--gtest_filter=Link.*{'-*Gibibytes' if simulated else ''}"]
     sanitizer = ["compute-sanitizer", "--target-processes", "all", "--error-exitcode", "1"]
     sanitized = ["env", "SPILLWAY_TEST_SEEDS=4", "gpu_test", "--gtest_filter=GpuKernels.*"]
     # Races are looked for only in the hand-written kernels.
@@ -30,8 +32,8 @@ def checks(simulated: bool) -> list[Check]:
     pytest = [sys.executable, "-m", "pytest", "tests/e2e/test_gpus.py"]
     bench = [sys.executable, "-m", "bench.gpu", *(["--tiny"] if simulated else [])]
     return [
-        Check("kernels", "kernels and queues against the processor", kernels),
-        Check("link", "NCCL between two ranks", [*mpirun, "gpu_test", "--gtest_filter=GpuLink.*"]),
+        Check("kernels", "kernels, sampling and queues against the processor", kernels),
+        Check("link", "the transport's tests over NCCL", link),
         *(
             Check("sanitizer", tool, [*sanitizer, "--tool", tool, *options, *sanitized])
             for tool, options in tools.items()

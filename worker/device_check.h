@@ -13,7 +13,7 @@ namespace spillway {
 // that SPILLWAY_KERNELS names.
 std::string cpu_kernels_name();
 
-// "aten", or "fused" if SPILLWAY_GPU_KERNELS says so.
+// "aten", or "fused" or "graphs" if SPILLWAY_GPU_KERNELS says so.
 std::string gpu_kernels_name();
 
 // Of the toolkit that the CUDA module was built with; empty if there is no module.

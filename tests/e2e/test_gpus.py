@@ -9,8 +9,12 @@ from unittest import mock
 
 import pytest
 import torch
-from harness import ROOT, SPILLWAY, VISIBLE_GPUS, batch, read_jsonl, spillway
-from tiny_models import TINY_MODELS, load_reference, tiny_model
+from bare_models import bare_model
+from harness import ROOT, SPILLWAY, VISIBLE_GPUS, batch, plan, read_jsonl, spillway, write_json
+from tiny_models import TINY_MODELS, load_reference
+
+from bench import gpu as gpu_bench
+from bench.gpu_use import Sample, Use
 
 SIMULATED = ROOT / "build" / "simulated_gpu"
 # NCCL lets two ranks share a GPU only if it takes them to be on different hosts.
@@ -69,7 +73,7 @@ def requests(**fields):
 
 @functools.cache
 def expected(name):
-    model = load_reference(tiny_model(name))
+    model = load_reference(bare_model(name))
     answers = []
     for row in requests():
         ids = torch.tensor([row["prompt"]])
@@ -85,24 +89,22 @@ def expected(name):
 
 
 def answers(name, folder, *args, **options):
-    """Without the tokenizer, which would have a translator ask for languages."""
-    model = folder / name
-    model.mkdir()
-    for file in tiny_model(name).iterdir():
-        if file.name in ("config.json", "generation_config.json") or file.suffix == ".safetensors":
-            (model / file.name).symlink_to(file)
-    rows = batch(model, requests(), folder, "--dtype", "float32", *args, **options)
+    rows = batch(bare_model(name), requests(), folder, "--dtype", "float32", *args, **options)
     return [row["token_ids"] for row in rows]
 
 
 def map_file(folder, places):
-    (folder / "map.json").write_text(json.dumps(places))
-    return "--device-map", folder / "map.json"
+    return "--device-map", write_json(folder / "map.json", places)
 
 
 @pytest.mark.parametrize(
     ("name", "place", "kernels"),
-    [("qwen3", 0, "fused"), ("flan-t5", "cpu", "aten"), ("m2m100", "disk", "aten")],
+    [
+        ("flan-t5", 0, "graphs"),
+        ("qwen3", 0, "fused"),
+        ("flan-t5", "cpu", "aten"),
+        ("m2m100", "disk", "aten"),
+    ],
 )
 def test_answers_are_transformers_from_every_tier(on_gpus, tmp_path, name, place, kernels):
     options = on_gpus(SPILLWAY_GPU_KERNELS=kernels)
@@ -110,7 +112,7 @@ def test_answers_are_transformers_from_every_tier(on_gpus, tmp_path, name, place
 
 
 @pytest.mark.parametrize("on_gpus", ["hardware"], indirect=True)
-@pytest.mark.parametrize("kernels", ["aten", "fused"])
+@pytest.mark.parametrize("kernels", ["aten", "fused", "graphs"])
 def test_answers_are_transformers_in_every_family(on_gpus, tmp_path, kernels):
     for name in TINY_MODELS:
         options = on_gpus(SPILLWAY_GPU_KERNELS=kernels)
@@ -127,26 +129,97 @@ def test_steps_that_cross_on_links_in_both_directions_never_deadlock(on_gpus, tm
     places = {"": 0, "model.layers.0.self_attn": 1, "model.layers.0.input_layernorm": 1}
     places |= {"model.layers.1.self_attn": 1, "model.layers.1.input_layernorm": 1}
     options = on_gpus(2, SPILLWAY_LINK="nccl") | {"timeout": 120}
-    arguments = ["--dtype", "float32", "--json", "--requests", 8, *map_file(tmp_path, places)]
-    plan = json.loads(spillway("plan", tiny_model("qwen3"), *arguments, **options).stdout)
-    plan["pipelines"][0]["steps_in_flight"] = 4
-    (tmp_path / "plan.json").write_text(json.dumps(plan))
-    saved = "--plan", tmp_path / "plan.json"
-    assert answers("qwen3", tmp_path, *saved, **options) == expected("qwen3")
+    arguments = ["--dtype", "float32", "--requests", 8, *map_file(tmp_path, places)]
+    saved = plan(bare_model("qwen3"), *arguments, **options)
+    saved["pipelines"][0]["steps_in_flight"] = 4
+    arguments = ["--plan", write_json(tmp_path / "plan.json", saved)]
+    assert answers("qwen3", tmp_path, *arguments, **options) == expected("qwen3")
 
 
-def test_bfloat16_scores_stay_near_float32(on_gpus, tmp_path):
-    prompt = prompts()[4]
-    folder = tiny_model("mistral")
-    exact = load_reference(folder)(torch.tensor([prompt])).logits[0, :-1].log_softmax(-1)
-    exact = exact.gather(1, torch.tensor(prompt[1:])[:, None])[:, 0]
-    narrow = load_reference(folder).bfloat16()(torch.tensor([prompt])).logits[0, :-1]
-    narrow = narrow.float().log_softmax(-1).gather(1, torch.tensor(prompt[1:])[:, None])[:, 0]
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_16_bit_scores_stay_as_near_float32_as_transformers_do(on_gpus, tmp_path, dtype):
+    prompt = torch.tensor([prompts()[4]])
+    folder = bare_model("mistral")
 
-    request = {"prompt": prompt, "max_tokens": 1, "echo": True, "logprobs": 0}
-    [row] = batch(folder, [request], tmp_path, "--dtype", "bfloat16", **on_gpus())
-    scores = torch.tensor(row["logprobs"]["token_logprobs"][1 : len(prompt)])
-    assert (scores - exact).abs().mean() <= 1.5 * (narrow - exact).abs().mean()
+    def scores_in(dtype):
+        logits = load_reference(folder, dtype=dtype)(prompt).logits[0, :-1].float()
+        return logits.log_softmax(-1).gather(1, prompt[0, 1:, None])[:, 0]
+
+    request = {"prompt": prompts()[4], "max_tokens": 1, "echo": True, "logprobs": 0}
+    [row] = batch(folder, [request], tmp_path, "--dtype", dtype, **on_gpus())
+    scores = torch.tensor(row["logprobs"]["token_logprobs"][1 : prompt.shape[1]])
+    exact = scores_in("float32")
+    assert (scores - exact).abs().mean() <= 1.5 * (scores_in(dtype) - exact).abs().mean()
+
+
+@pytest.mark.parametrize(("quantization", "place"), [("int8", "cpu"), ("int4", "disk")])
+def test_quantised_and_sampled_answers_are_the_processors(on_gpus, tmp_path, quantization, place):
+    searches = [
+        {"temperature": 0.9, "top_p": 0.9, "seed": 1, "frequency_penalty": 0.3},
+        {"temperature": 1.5, "top_k": 20, "seed": 2, "logit_bias": {9: 3}},
+        {"num_beams": 3, "repetition_penalty": 1.3, "no_repeat_ngram_size": 2},
+    ]
+    rows = [row | search for row in requests(num_beams=1)[2:5] for search in searches]
+    arguments = ["--dtype", "float32", "--quantize", quantization, "--offload-dir", tmp_path / "w"]
+    # The tuned kernels round their inputs too, which these do not.
+    on_processor = {"env": {"SPILLWAY_KERNELS": "portable"}}
+    wanted = batch(bare_model("llama"), rows, tmp_path, *arguments, **on_processor)
+    arguments += map_file(tmp_path, {"": 0, "model.layers.1": place})
+    assert batch(bare_model("llama"), rows, tmp_path, *arguments, **on_gpus()) == wanted
+
+
+def long_answer(folder, *args, tokens=40, **options):
+    """One greedy answer of qwen3, and how many steps it took."""
+    rows = requests(max_tokens=tokens, ignore_eos=True)[4:5]
+    args = ("--dtype", "float32", "--trace", folder / "trace.json", *args)
+    [row] = batch(bare_model("qwen3"), rows, folder, *args, **options)
+    events = json.loads((folder / "trace.json").read_text())
+    return row["token_ids"], len({it["args"]["step"] for it in events if it["ph"] == "X"})
+
+
+@pytest.mark.parametrize(
+    ("on_gpus", "kernels"),
+    [("simulated", "aten"), ("hardware", "aten"), ("hardware", "graphs")],
+    indirect=["on_gpus"],
+)
+def test_a_draft_model_changes_no_answer(on_gpus, tmp_path, kernels):
+    wanted, _ = long_answer(tmp_path, "--speculate", "off")
+    arguments = ["--draft", bare_model("qwen3"), *map_file(tmp_path, {"": "disk"})]
+    answer, steps = long_answer(tmp_path, *arguments, **on_gpus(SPILLWAY_GPU_KERNELS=kernels))
+    assert answer == wanted
+    assert steps < len(wanted)
+
+
+def test_drafting_with_4_bit_copies_changes_no_answer(on_gpus, tmp_path):
+    wanted, _ = long_answer(tmp_path, "--speculate", "off")
+    # No tiny model is worth the copies, so a saved plan has to ask for them.
+    arguments = ["--dtype", "float32", *map_file(tmp_path, {"": "cpu"})]
+    saved = plan(bare_model("qwen3"), *arguments, **on_gpus())
+    [rank] = saved["ranks"]
+    rank["stand_ins"] = [name for name in rank["offloaded"]["cpu"] if "mlp" in name]
+    assert rank["stand_ins"]
+    arguments = ["--plan", write_json(tmp_path / "plan.json", saved)]
+    assert long_answer(tmp_path, *arguments, **on_gpus())[0] == wanted
+
+
+def simulated_events(folder, tokens, place, kernels):
+    log = folder / f"{tokens}.log"
+    env = simulated(1, SIMULATED_LOG=str(log), SPILLWAY_GPU_KERNELS=kernels)
+    arguments = ["--speculate", "off", *map_file(folder, {"": place})]
+    long_answer(folder, *arguments, tokens=tokens, env=env)
+    return log.read_text().split()
+
+
+def test_a_simulated_gpu_is_waited_for_once_a_step_while_weights_are_paged(tmp_path):
+    few, more = (simulated_events(tmp_path, tokens, "disk", "aten") for tokens in (2, 12))
+    assert more.count("drain") - few.count("drain") == 10
+
+
+def test_decoding_on_a_simulated_gpu_is_one_graph_and_one_wait_a_step(tmp_path):
+    events = simulated_events(tmp_path, 12, 0, "graphs")
+    # After the prompt's step, and two that show the calls to recur.
+    assert events.count("replay") == 9
+    assert events[events.index("replay") :][:18] == ["replay", "drain"] * 9
 
 
 def test_a_simulated_gpu_and_a_processor_mix(tmp_path):
@@ -163,7 +236,7 @@ def test_started_alone_it_takes_every_visible_simulated_gpu():
 def test_a_restart_for_simulated_gpus_keeps_arguments_and_open_files(tmp_path):
     script = '"$0" batch "$1" --input <(cat) --output "$2" --dtype float32 --output-key :'
     subprocess.run(
-        ["bash", "-c", script, SPILLWAY, tiny_model("qwen3"), tmp_path / "out.jsonl"],
+        ["bash", "-c", script, SPILLWAY, bare_model("qwen3"), tmp_path / "out.jsonl"],
         input="".join(json.dumps(row) + "\n" for row in requests()),
         env=os.environ | simulated(2),
         text=True,
@@ -186,7 +259,7 @@ def test_a_simulated_fault_is_named(fault, status, message):
     env = simulated(2, SIMULATED_FAULT=fault, SPILLWAY_LINK_TIMEOUT="3")
     arguments = ["--prompt", "[7, 8]", "--max-tokens", 4, "--device-map", "balanced"]
     arguments += ["--dtype", "bfloat16", "--return-token-ids"]
-    done = spillway("run", tiny_model("qwen3"), *arguments, ranks=2, env=env, status=status)
+    done = spillway("run", bare_model("qwen3"), *arguments, ranks=2, env=env, status=status)
     assert message in done.stderr
 
 
@@ -194,3 +267,17 @@ def test_the_real_module_loads_and_names_a_simulated_driver_as_unfit(tmp_path):
     env = simulated(1, LD_LIBRARY_PATH=str(tmp_path))
     (tmp_path / "libcuda.so.1").symlink_to(SIMULATED / "libcuda.so.1")
     assert "opening the GPU: " in spillway("doctor", env=env, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("computing", "received", "cells"),
+    [
+        (0.3, 45, ["30%", "90%", "85%: met"]),
+        (0.9, None, ["90%", "not measured", "85%: met"]),
+        (0.3, None, ["30%", "not measured", "85%: unknown"]),
+        (0.3, 25, ["30%", "50%", "85%: MISSED"]),
+    ],
+)
+def test_the_benchmark_wants_the_gpu_or_its_link_busy_during_the_steps(computing, received, cells):
+    use = Use([Sample(1, 0, 0), Sample(2, computing, received), Sample(3, 0, 0)]).between(1.5, 2.5)
+    assert gpu_bench.busy_cells(use, gpu_bench.Link(most=50), gpu_bench.CASES[0]) == cells
