@@ -15,4 +15,5 @@ export PYTHONPATH=$PWD/python${PYTHONPATH:+:$PYTHONPATH} PYTEST_DISABLE_PLUGIN_A
 export CUDA_DEVICE_MAX_CONNECTIONS=32 # for gpu_test, as Spillway sets it for itself
 export OPAL_PKGLIBDIR=$PWD/openmpi/components OPAL_PKGDATADIR=$PWD/openmpi/data
 export OMPI_MCA_plm=isolated # otherwise mpirun demands an ssh, even for one host
+export PMIX_MCA_pcompress_base_silence_warning=1 # one host has no use for compression
 exec "$python" tools/gpu_check.py "$@"

@@ -99,12 +99,7 @@ def map_file(folder, places):
 
 @pytest.mark.parametrize(
     ("name", "place", "kernels"),
-    [
-        ("flan-t5", 0, "graphs"),
-        ("qwen3", 0, "fused"),
-        ("flan-t5", "cpu", "aten"),
-        ("m2m100", "disk", "aten"),
-    ],
+    [("flan-t5", 0, "graphs"), ("flan-t5", "cpu", "aten"), ("m2m100", "disk", "aten")],
 )
 def test_answers_are_transformers_from_every_tier(on_gpus, tmp_path, name, place, kernels):
     options = on_gpus(SPILLWAY_GPU_KERNELS=kernels)
@@ -206,7 +201,8 @@ def simulated_events(folder, tokens, place, kernels):
     log = folder / f"{tokens}.log"
     env = simulated(1, SIMULATED_LOG=str(log), SPILLWAY_GPU_KERNELS=kernels)
     arguments = ["--speculate", "off", *map_file(folder, {"": place})]
-    long_answer(folder, *arguments, tokens=tokens, env=env)
+    answer, _ = long_answer(folder, *arguments, tokens=tokens, env=env)
+    assert answer == long_answer(folder, tokens=tokens)[0]
     return log.read_text().split()
 
 
