@@ -6,7 +6,8 @@
 libraries_of() {
   local runtime='^(/usr)?/lib.*/lib(c|m|dl|rt|pthread|resolv|util|stdc\+\+|gcc_s)\.so' found
   found=$(ldd "$@")
-  sed -n 's/^\t.* => \(\/.*\) (0x.*)$/\1/p' <<<"$found" | sort -u | grep -vE "$runtime"
+  sed -n 's/^\t.* => \(\/.*\) (0x.*)$/\1/p' <<<"$found" | xargs -d '\n' realpath -s | sort -u |
+    grep -vE "$runtime"
 }
 
 # copy_into FOLDER: the files named on standard input, each under the name that it is loaded by.

@@ -19,7 +19,12 @@ fi
 
 own=("$lib"/*)
 libraries=$(libraries_of "${own[@]}")
-mpi='/lib(mpi|open-|pmix|hwloc|event)[^/]*$'
+# conda's libtorch computes with MKL, which picks a library for the processor as it runs.
+if mkl=$(grep /libmkl_core <<<"$libraries"); then
+  find "${mkl%/*}" -regextype posix-extended -regex '.*/libmkl_(def|mc|avx|vml).*\.so\.[0-9]+' |
+    copy_into "$lib"
+fi
+mpi='/lib(mpi|open-|pmix|hwloc|event|uc[cmpst]\.|fabric|efa|ibverbs|rdmacm)[^/]*$'
 mkdir "$lib/mpi"
 grep -E "$mpi" <<<"$libraries" | copy_into "$lib/mpi"
 grep -vE "$mpi" <<<"$libraries" | copy_into "$lib"

@@ -5,6 +5,8 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
+#include <set>
 #include <string>
 
 #include "base/log.h"
@@ -20,6 +22,17 @@ cpu_set_t affinity(pid_t process) {
   return cores;
 }
 
+// Open MPI 5 does not tell its ranks which options it was given.
+bool launcher_was_asked_to_bind() {
+  const std::set<std::string> requests = {"--bind-to", "--map-by", "--cpu-list", "--cpu-set",
+                                          "--rankfile"};
+  std::ifstream words("/proc/" + std::to_string(::getppid()) + "/cmdline");
+  for (std::string word; std::getline(words, word, '\0');) {
+    if (requests.contains(word.substr(0, word.find('=')))) return true;
+  }
+  return false;
+}
+
 bool bound_by_default() {
   if (!std::getenv("OMPI_COMM_WORLD_SIZE")) return false;
   for (const char* request : {"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_hwloc_base_cpu_set",
@@ -28,7 +41,8 @@ bool bound_by_default() {
     if (std::getenv(request)) return false;
   }
   // Open MPI 4 says so when it binds. Version 5 does not, and is known by its launcher's variable.
-  return std::getenv("OMPI_MCA_orte_bound_at_launch") || std::getenv("PRTE_LAUNCHED");
+  return std::getenv("OMPI_MCA_orte_bound_at_launch") ||
+         (std::getenv("PRTE_LAUNCHED") && !launcher_was_asked_to_bind());
 }
 
 }  // namespace

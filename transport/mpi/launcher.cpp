@@ -8,14 +8,19 @@
 #include <csignal>
 #include <filesystem>
 
+#include "base/environment.h"
+
 namespace spillway {
 namespace {
 
 bool serves_only_this_job(pid_t process) {
   std::error_code unreadable;
   const auto program =
-      std::filesystem::read_symlink(fmt::format("/proc/{}/exe", process), unreadable);
-  return program.filename() == "orterun" || program.filename() == "orted";
+      std::filesystem::read_symlink(fmt::format("/proc/{}/exe", process), unreadable).filename();
+  if (program == "orterun" || program == "orted") return true;
+  // Open MPI 5's programs can also stay on between jobs, which are then named otherwise.
+  return (program == "prte" || program == "prted") &&
+         first_variable({"PMIX_NAMESPACE"}).starts_with("prterun-");
 }
 
 // Runs between fork and exit in a threaded program, so it makes only system calls.
@@ -28,8 +33,9 @@ void watch(int launcher, std::chrono::milliseconds patience) {
     syscall(SYS_pidfd_send_signal, ended.fd, signal, nullptr, 0);
   };
   if (poll(&ended, 1, static_cast<int>(patience.count())) != 0) return;
-  // Two interrupts make mpirun exit with status 1. It crashes if it has time to act on just one.
-  for (const int signal : {SIGSTOP, SIGINT, SIGTERM, SIGCONT}) send(signal);
+  // Two interrupts make mpirun 4 exit with status 1, and three mpirun 5. It crashes if it has time
+  // to act on just one.
+  for (const int signal : {SIGSTOP, SIGINT, SIGTERM, SIGHUP, SIGCONT}) send(signal);
   if (poll(&ended, 1, 1000) == 0) send(SIGKILL);
 }
 
