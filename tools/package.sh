@@ -28,5 +28,7 @@ mpi='/lib(mpi|open-|pmix|hwloc|event|uc[cmpst]\.|fabric|efa|ibverbs|rdmacm)[^/]*
 mkdir "$lib/mpi"
 grep -E "$mpi" <<<"$libraries" | copy_into "$lib/mpi"
 grep -vE "$mpi" <<<"$libraries" | copy_into "$lib"
+# conda gives one OpenMP library two names, of which ldd lists only the first.
+[ ! -f "$lib/libomp.so" ] || ln -sf libomp.so "$lib/libgomp.so.1"
 # Unlike a RUNPATH, an RPATH also serves the libraries' libraries, and LD_LIBRARY_PATH comes second.
 patchelf --force-rpath --set-rpath "\$ORIGIN" "${own[@]}"
