@@ -14,7 +14,7 @@ std::string first_variable(std::initializer_list<const char*> names) {
 }
 
 std::filesystem::path user_folder(const char* variable, const std::filesystem::path& usual) {
-  if (const std::string named = first_variable({variable}); !named.empty()) return named;
+  if (std::filesystem::path named = first_variable({variable}); !named.empty()) return named;
   const std::filesystem::path home = first_variable({"HOME"});
   return home.empty() ? home : home / usual;
 }
