@@ -19,6 +19,7 @@ endif()
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Layers)
+include(Sanitizers)
 include(Install)
 find_package(PkgConfig REQUIRED)
 

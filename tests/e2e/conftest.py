@@ -1,6 +1,7 @@
 import gates
 import pytest
 import tiny_models
+from harness import sanitizer_reports
 
 
 @pytest.fixture(scope="session")
@@ -24,3 +25,12 @@ def input_gate(gate_library, tmp_path):
 def weights_gate(gate_library, tmp_path):
     """Keeps rank 1 from reading weights."""
     return gates.Gate(gate_library, "WEIGHTS_GATE", tmp_path / "weights.gate")
+
+
+@pytest.fixture(autouse=True)
+def no_sanitizer_reports():
+    """Under `./dev sanitize`, a report from any process fails the test during which it is made."""
+    before = sanitizer_reports()
+    yield
+    if made := sanitizer_reports() - before:
+        pytest.fail("\n".join(report.read_text() for report in made), pytrace=False)

@@ -6,8 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 SPILLWAY = Path(os.environ.get("SPILLWAY_BINARY", ROOT / "build" / "spillway"))
+SANITIZER_REPORTS = os.environ.get("SPILLWAY_SANITIZER_REPORTS")  # a folder, if it is sanitized
 
 # Tests compute on the processor, whose answers are exact, unless they ask for a GPU.
 VISIBLE_GPUS = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1")
@@ -35,12 +38,18 @@ def spillway(*args, ranks=1, mpi_options=(), status=0, stdin="", env=None, timeo
 
 def peak_memory(*args, env=None):
     """In bytes. Through a small parent, because a child's peak starts at its parent's size."""
+    if SANITIZER_REPORTS:
+        pytest.skip("a sanitizer's own memory hides the program's")
     script = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     words = [sys.executable, "-c", script, *command(*args)]
     return 1024 * int(subprocess.check_output(words, env={**os.environ, **(env or {})}))
+
+
+def sanitizer_reports():
+    return set(Path(SANITIZER_REPORTS).iterdir()) if SANITIZER_REPORTS else set()
 
 
 def write_jsonl(path, rows):
