@@ -10,6 +10,7 @@ namespace {
 constexpr double step_seconds = 60e-6;     // scheduling a step and waking its ranks
 constexpr double sequence_seconds = 1e-6;  // the coordinator's, for each sequence of a step
 constexpr double block_seconds = 10e-6;    // starting a block's kernels
+constexpr double page_seconds = 50e-6;     // asking for a page, and sharing out its product
 constexpr double column_bytes = 8;         // memory traffic for each number a product writes
 constexpr double cached_stream = 1 << 20;  // numbers; a larger step's leave the processor's cache
 constexpr double logit_bytes = 18;         // likewise for picking from one logit
@@ -116,6 +117,14 @@ class Clock {
            load.device.memory_speed;
   }
 
+  // A GPU's products are queued ahead, and take rows as they come.
+  static double handling_pages(const Holding& holding, const Work& reads,
+                               const RankDevice& device) {
+    const double bytes = holding.streamed.dot(reads);
+    if (device.is_gpu() || bytes == 0) return 0;
+    return bytes * (packing_flops / device.flops + page_seconds / holding.page_bytes);
+  }
+
   RankStep time(const StepShape& step, const Load& load, const Holding& holding) const {
     const RankDevice& device = load.device;
     const Work reads = passes(step);
@@ -123,9 +132,8 @@ class Clock {
     const double products =
         load.work.dot(costs) - (step.draft ? saved_by_stand_ins(holding, costs, device) : 0);
     const double cache = cache_reading(step, load);
-    const double packed = step.draft || device.is_gpu() ? 0 : holding.streamed.dot(reads);
-    const double kernels =
-        products + packed * packing_flops / device.flops + cache + other_kernels(step, load);
+    const double paging = step.draft ? 0 : handling_pages(holding, reads, device);
+    const double kernels = products + paging + cache + other_kernels(step, load);
 
     RankStep rank{.occupied = kernels, .delay = kernels};
     const double reading = std::min(products, load.work.dot(reads) / device.memory_speed);

@@ -78,7 +78,8 @@ class Wave {
   Phase prompts() const {
     const double prompt = workload_.prompt_tokens;
     const Pipeline& pipeline = loaded_.pipeline;
-    const double tokens = groups_ > 1 ? pipeline.usual_step_tokens : pipeline.step_tokens;
+    const double tokens = groups_ > 1 ? std::min(pipeline.usual_step_tokens, pipeline.step_tokens)
+                                      : pipeline.step_tokens;
     // A source is never split between steps.
     const double most =
         source_ > 0 ? std::max(1.0, std::floor(tokens / (prompt + 1))) : tokens / prompt;

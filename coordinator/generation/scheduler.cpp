@@ -11,9 +11,6 @@ namespace {
 // Of this many urgent places that fall free, one goes to a patient task, so that none starves.
 constexpr int departures_per_promotion = 5;
 
-// A smaller chunk of prompts would wait for memory rather than arithmetic.
-constexpr int least_chunk = 128;
-
 }  // namespace
 
 Scheduler::Scheduler(const Capacity& capacity)
@@ -128,8 +125,8 @@ std::optional<Scheduler::Share> Scheduler::next_share() const {
   if (std::ssize(in_flight_) >= groups && !has_prompts) return std::nullopt;
   Share share{static_cast<int>(divide_up(sequences, groups)), capacity_.step_tokens};
   if (groups > 1) {  // the later ranks idle while a large step passes through the first
-    share.tokens = std::min(share.tokens,
-                            std::max(capacity_.usual_step_tokens, share.sequences + least_chunk));
+    share.tokens =
+        std::min(share.tokens, std::max(capacity_.usual_step_tokens, share.sequences * 5 / 4 + 1));
   }
   return share;
 }

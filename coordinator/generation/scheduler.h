@@ -25,7 +25,7 @@ struct Capacity {
   bool paged = false;  // every step reads weights from a slower tier
   Speculation speculation;
   int ranks = steps_in_flight;
-  int usual_step_tokens = 0;
+  int usual_step_tokens = step_tokens;
 };
 
 // Packs searches into the steps of one pipeline.

@@ -20,6 +20,17 @@ constexpr int opening_tokens = 8;
 // slower.
 constexpr double offload_markup = 1.5;
 
+// A smaller step of prompts would wait for memory rather than arithmetic.
+constexpr int least_usual_step = 192;
+
+// In a long file, a little less than the cache could keep supplied. Prompts then always wait to
+// fill a step up, so all steps are as long, and no rank waits for a longer one.
+int even_step_tokens(const Workload& workload, std::int64_t requests, const Pipeline& pipeline) {
+  const double round =
+      requests * (workload.sequences + 1.0 * workload.prompt_tokens / workload.answer_tokens);
+  return std::clamp<double>(0.9 * round / pipeline.steps_in_flight, 1, pipeline.step_tokens);
+}
+
 // Each as many as fill a whole number of waves.
 std::vector<std::int64_t> concurrencies(const Workload& workload) {
   const std::int64_t most = std::max<std::int64_t>(1, most_cache_slots / typical_slots(workload));
@@ -91,7 +102,7 @@ Trial Sizer::attempt(const Sizing& sizing) {
   Pipeline& pipeline = trial.pipeline;
   const std::int64_t requests = choice(concurrency_axis);
   pipeline.steps_in_flight = choice(flight_axis);
-  pipeline.step_tokens = pipeline.usual_step_tokens = choice(tokens_axis);
+  pipeline.step_tokens = choice(tokens_axis);
   if (sizing != Sizing{}) {
     const int groups = std::min<int>(pipeline.steps_in_flight, layout_.loads.size());
     pipeline.logit_rows = std::min<std::int64_t>(divide_up(requests, groups) * workload.sequences,
@@ -121,6 +132,11 @@ Trial Sizer::attempt(const Sizing& sizing) {
   }
   if (trial.cost.missing > 0) return trial;
 
+  const bool streams = std::ranges::any_of(holdings, &Holding::ring_pages);
+  pipeline.usual_step_tokens = std::max(pipeline.step_tokens, least_usual_step);
+  if (!streams && !sized.model.has_encoder() && requests > 1 && workload.requests > 2 * requests) {
+    pipeline.usual_step_tokens = even_step_tokens(workload, requests, pipeline);
+  }
   trial.timing = predict_timing(sized, cluster, workload, layout, holdings, pipeline);
   const bool offloads = std::ranges::any_of(holdings, [](const Holding& holding) {
     return holding.weights.disk > 0 || (holding.weights.cpu > 0 && holding.weights.gpu > 0) ||
@@ -215,6 +231,7 @@ Pipeline with_spare_memory(const Problem& problem, const Layout& layout, const T
     grow(&Pipeline::cache_slots, trial.pipeline.cache_slots + 2 * tokens);
     grow(&Pipeline::step_tokens, std::min(tokens, longest_step));
   }
+  pipeline.usual_step_tokens = std::min(pipeline.usual_step_tokens, pipeline.step_tokens);
   grow(&Pipeline::cache_slots, whole_request);
   grow(&Pipeline::logit_rows, workload.goal == Workload::Goal::latency ? draft_tree_rows / 2 : 16);
   // Requests may ask for more beams or samples than the workload's.

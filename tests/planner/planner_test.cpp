@@ -184,6 +184,28 @@ TEST(Planner, GivesEachRankASliceOfTheEncoderAndOfTheDecoder) {
   EXPECT_GE(plan.pipelines[0].steps_in_flight, 2);
 }
 
+TEST(Planner, KeepsTheStepsOfALongFileSmallerThanItsCacheCouldFill) {
+  const Model model = llama(8, 1024);
+  const Bytes memory = model_bytes(model) * 3 / 4;
+  const Cluster cluster = cpu_nodes({memory, memory}, 0);
+  const Workload file{.requests = 100'000};  // with prompts as long as the answers
+  const Plan plan = checked_plan(model, cluster, file);
+  const Pipeline& pipeline = plan.pipelines[0];
+  ASSERT_GT(pipeline.steps_in_flight, 1);
+  EXPECT_LT(pipeline.usual_step_tokens * pipeline.steps_in_flight,
+            2 * assess(model, cluster, file, plan).concurrency);
+}
+
+TEST(Planner, DoesNotShrinkPagesToKeepOneMoreLayerWhenArithmeticHidesTheDisk) {
+  const Model model = m2m100(12, 1024);
+  for (int tenths = 6; tenths < 9; ++tenths) {
+    Cluster cluster = cpu_nodes({model_bytes(model) * tenths / 10}, roomy);
+    cluster.nodes[0].disk_speed = 1e11;
+    const Plan plan = checked_plan(model, cluster, {.requests = 32});
+    EXPECT_GT(plan.ranks[0].page_bytes, 2 * mib) << tenths;
+  }
+}
+
 TEST(Planner, LeavesOutARankThatWouldSlowTheRest) {
   const Model model = llama(8, 1024);
   Cluster cluster = cpu_nodes({roomy, roomy}, 0);

@@ -210,14 +210,19 @@ TEST(Scheduler, SequencesAreSpreadEvenlyOverTheStepsInFlight) {
 }
 
 TEST(Scheduler, ChunksOfALongPromptFollowEachOtherThroughThePipeline) {
-  Bench bench({.steps_in_flight = 3, .step_tokens = 1000, .cache_slots = 1000});
+  Bench bench(
+      {.steps_in_flight = 3, .step_tokens = 1000, .cache_slots = 1000, .usual_step_tokens = 192});
   bench.submit(hash_request(distinct_prompt(1, 900), 1, false));
   bench.turn();
   EXPECT_EQ(bench.steps.size(), 3);
 }
 
 TEST(Scheduler, StepsInFlightBeyondOneForEachRankCarryOnlyPrompts) {
-  Bench bench({.steps_in_flight = 3, .step_tokens = 4000, .cache_slots = 8000, .ranks = 2});
+  Bench bench({.steps_in_flight = 3,
+               .step_tokens = 4000,
+               .cache_slots = 8000,
+               .ranks = 2,
+               .usual_step_tokens = 192});
   for (int number = 0; number < 40; ++number) {
     bench.submit(hash_request(distinct_prompt(number, 50), 30, false));
   }
