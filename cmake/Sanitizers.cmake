@@ -18,10 +18,10 @@ add_compile_options(${sanitizers} -g1 -fno-omit-frame-pointer
                     $<IF:$<IN_LIST:$<TARGET_PROPERTY:NAME>,${hot}>,-Og,-O0>)
 add_link_options(${sanitizers})
 
-# As a shared library beside AddressSanitizer, GCC's UBSan ignores log_path, and a finding in a rank
-# could pass unseen. Back-end modules then take both from the program.
-if(SPILLWAY_SANITIZE STREQUAL address AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  add_link_options(-static-libasan -static-libubsan -rdynamic)
+# As shared libraries, GCC's UBSan ignores log_path, so that a finding in a rank could pass unseen,
+# and dlopen loses the program's search path. Back-end modules take the sanitizers from the program.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  add_link_options(-static-libasan -static-libubsan -static-libtsan -rdynamic)
 endif()
 
 if(SPILLWAY_SANITIZE STREQUAL address)
