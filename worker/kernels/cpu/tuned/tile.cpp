@@ -93,7 +93,9 @@ constexpr std::array by_height = {multiply_words<Type, 1>, multiply_words<Type, 
 #pragma GCC unroll 16
   for (int row = 0; row < lanes; ++row) {
     square[row] = read<Floats>(rows[row] + at, bytes);
-    asm("" : "+v"(square[row]));  // or the compiler loads it again for each shuffle
+#ifndef __clang__                 // which does not see the instruction set that simd.h switches on
+    asm("" : "+v"(square[row]));  // or GCC loads it again for each shuffle
+#endif
   }
   transpose(square);
 #pragma GCC unroll 16
