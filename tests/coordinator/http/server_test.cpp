@@ -63,6 +63,9 @@ class HttpServerTest : public testing::Test, public HttpHandler {
  protected:
   static constexpr Bytes body_limit = 1000;
 
+  // The destructor would be too late: the server's thread makes virtual calls on this object.
+  void TearDown() override { server_.reset(); }
+
   int start(ServerLimits limits = {}) {
     server_.emplace("127.0.0.1", 0, *this, limits);
     server_->start();
