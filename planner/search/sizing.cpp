@@ -189,18 +189,24 @@ void Sizer::settle_each_axis(Trial& current) {
 }
 
 // The cache and the steps compete for memory. Once it is full, one grows only as the other shrinks.
+// This follows that border both ways, to its ends.
 bool Sizer::trade_requests_for_tokens(Trial& current) {
-  constexpr std::pair<int, int> trades[] = {{-1, 1}, {-2, 1}, {-3, 1}, {1, -1}, {1, -2}};
   const Sizing from = current.sizing;
-  for (const auto& [requests, tokens] : trades) {
-    Sizing next = from;
-    const auto shift = [&](Axis axis, int steps) {
-      next[axis] += steps;
-      return next[axis] >= 0 && next[axis] < std::ssize(choices_[axis]);
-    };
-    if (!shift(concurrency_axis, requests) || !shift(tokens_axis, tokens)) continue;
-    Trial trial = attempt(next);
-    if (trial.cost < current.cost) current = std::move(trial);
+  const auto shift = [&](Sizing& sizing, Axis axis, int steps) {
+    sizing[axis] += steps;
+    return sizing[axis] >= 0 && sizing[axis] < std::ssize(choices_[axis]);
+  };
+  for (const int way : {1, -1}) {
+    for (Sizing at = from; shift(at, tokens_axis, way);) {
+      Trial best = attempt(at);
+      for (Sizing next = at; shift(next, concurrency_axis, -way);) {
+        Trial trial = attempt(next);
+        if (best.cost < trial.cost) break;
+        best = std::move(trial);
+      }
+      at = best.sizing;
+      if (best.cost < current.cost) current = std::move(best);
+    }
   }
   return current.sizing != from;
 }

@@ -13,14 +13,19 @@
 namespace spillway {
 namespace {
 
-// With room for an unaligned start, so that rows whose size is a power of two fill it.
-constexpr Bytes largest_page = 16 * mib + disk_alignment;
 constexpr Bytes ample_ring = 64 * mib;
+
+// Each page is one product, and a smaller one would leave much of a GPU idle. There is room for an
+// unaligned start, so that rows whose size is a power of two fill it.
+Bytes largest_page(const RankDevice& device) {
+  return (device.is_gpu() ? 64 : 16) * mib + disk_alignment;
+}
 
 // At least two pages. A page carries rows of one matrix, so a larger one would go part empty.
 void shape_ring(Holding& holding, const Load& load, Bytes ring) {
   const auto matrices = static_cast<Bytes>(load.work.total());
-  const Bytes useful = std::min(largest_page, matrices / load.matrices + 2 * disk_alignment);
+  const Bytes useful =
+      std::min(largest_page(load.device), matrices / load.matrices + 2 * disk_alignment);
   const Bytes page = std::min(ring / 4, useful) / disk_alignment * disk_alignment;
   holding.page_bytes = std::max(page, load.least_page);
   holding.ring_pages = std::max<int>(2, std::min(ring, 2 * matrices) / holding.page_bytes);
