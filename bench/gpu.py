@@ -22,7 +22,10 @@ from bench.shapes import LLAMA_13B, M2M100_12B, Shape
 from bench.store import GIB
 from bench.work import NUMBER_BYTES, Work, sizes_of
 
-PEER_BATCHES = (16, 64, 256, 512, 1024, 2048)
+# accelerate counts only weights. These shares of a cap go to them, and the rest to its batch.
+PEER_WEIGHT_SHARES = (0.25, 0.5)
+# A peer gets this much beyond the cap, since Spillway's temporaries lie outside its budget.
+PEER_ALLOWANCE = GIB // 2
 BUSY_TARGET = 0.85  # of the time, for the GPU or for its link, where weights are paged
 
 
@@ -71,8 +74,26 @@ def memory_bandwidth() -> float:
     return 2 * size / min(seconds_of(lambda: target.copy_(source)) for _ in range(10))
 
 
-def peer_speed(checkpoint: Checkpoint, case: Case) -> float:
-    """Tokens a second in one batch, at the best of the sizes that fit."""
+def best_batch(speed: Callable[[int], float], most: int) -> tuple[float, int]:
+    """The best speed, and its batch size. `speed` is 0 for a size that does not fit."""
+    speeds = {0: 0.0}
+
+    def fits(size: int) -> bool:
+        speeds[size] = speed(size)
+        return speeds[size] > 0
+
+    low, high = 0, min(16, most)
+    while low < most and fits(high):
+        low, high = high, min(2 * high, most)
+    while high - low > max(16, high // 16):
+        middle = (low + high) // 2
+        low, high = (middle, high) if fits(middle) else (low, middle)
+    best = max(speeds, key=speeds.__getitem__)
+    return speeds[best], best
+
+
+def peer_speed(checkpoint: Checkpoint, case: Case, weight_share: float) -> tuple[float, int]:
+    """Tokens a second in one batch of the best size, and that size."""
     import torch
 
     from bench.peers.with_transformers import generator, load_model
@@ -80,9 +101,9 @@ def peer_speed(checkpoint: Checkpoint, case: Case) -> float:
     placement: dict[str, Any] = {"device_map": 0} if torch.cuda.is_available() else {}
     if case.cap and placement:
         total = torch.cuda.get_device_properties(0).total_memory
-        torch.cuda.set_per_process_memory_fraction(case.cap / total)
-        # accelerate counts only weights, so half is left for the cache and activations.
-        placement = {"device_map": "auto", "max_memory": {0: case.cap // 2, "cpu": 64 * GIB}}
+        torch.cuda.set_per_process_memory_fraction((case.cap + PEER_ALLOWANCE) / total)
+        budgets = {0: int(case.cap * weight_share), "cpu": 64 * GIB}
+        placement = {"device_map": "auto", "max_memory": budgets}
     model = load_model(str(checkpoint.folder), **placement)
     generate = generator(model, case.work.beams, "cuda" if placement else "cpu")
     prompts = case.work.prompts(checkpoint.config["vocab_size"])
@@ -90,15 +111,11 @@ def peer_speed(checkpoint: Checkpoint, case: Case) -> float:
     generate(prompts[:1], 2)
 
     def speed(size: int) -> float:
-        return size * answer / seconds_of(lambda: generate(prompts[:size], answer))
+        with contextlib.suppress(torch.OutOfMemoryError):
+            return size * answer / seconds_of(lambda: generate(prompts[:size], answer))
+        return 0
 
-    speeds = [0.0]
-    with contextlib.suppress(torch.OutOfMemoryError):
-        for size in sorted({min(size, len(prompts)) for size in PEER_BATCHES}):
-            speeds.append(speed(size))
-    if not any(speeds):
-        raise BenchError("transformers ran out of GPU memory at its smallest batch")
-    return max(speeds)
+    return best_batch(speed, len(prompts))
 
 
 def examine_link() -> Link:
@@ -156,8 +173,11 @@ def rows_of(case: Case, link: Link) -> Iterator[list[str]]:
         beside = "memory bandwidth"
         base = apart(memory_bandwidth) / (NUMBER_BYTES * (sizes.decoder + sizes.head))
     else:
-        beside = "accelerate" if case.cap else "transformers"
-        base = apart(peer_speed, checkpoint, case)
+        shares = PEER_WEIGHT_SHARES if case.cap else (1,)
+        base, size = max(apart(peer_speed, checkpoint, case, share) for share in shares)
+        if not base:
+            raise BenchError("transformers ran out of GPU memory at its smallest batch")
+        beside = f"{'accelerate' if case.cap else 'transformers'} at {size} a batch,"
     for kernels in ("aten", "fused", "graphs"):
         with tempfile.TemporaryDirectory() as scratch:
             trial = Trial(checkpoint, case.work, case.cap, Path(scratch))

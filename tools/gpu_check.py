@@ -1,6 +1,7 @@
 """Runs the GPU tests and benchmarks from their bundle, and prints a table."""
 
 import argparse
+import functools
 import os
 import shutil
 import subprocess
@@ -39,6 +40,11 @@ def checks(simulated: bool) -> list[Check]:
             for tool, options in tools.items()
         ),
         Check(
+            "sanitizer",
+            "memcheck of whole runs, from every tier",
+            [*sanitizer, *pytest, "-k", "hardware and every_tier"],
+        ),
+        Check(
             "models",
             "answers against transformers",
             [*pytest, "-k", "simulated" if simulated else "hardware"],
@@ -52,9 +58,17 @@ def has_gpu() -> bool:
     return subprocess.run([sys.executable, "-c", probe]).returncode == 0
 
 
+@functools.cache
+def can_sanitize() -> bool:
+    """Some sandboxes give the GPU to a program but not to compute-sanitizer."""
+    probe = [sys.executable, "-c", "import torch; torch.ones(1, device='cuda').item()"]
+    tool = shutil.which("compute-sanitizer")
+    return tool is not None and subprocess.run([tool, *probe]).returncode == 0
+
+
 def outcome(check: Check, simulated: bool) -> str:
-    if check.part == "sanitizer" and (simulated or not shutil.which(check.command[0])):
-        return "skipped: needs a GPU and compute-sanitizer"
+    if check.part == "sanitizer" and (simulated or not can_sanitize()):
+        return "skipped: needs a GPU that compute-sanitizer can use"
     start = time.monotonic()
     # A GPU that PyTorch sees and Spillway does not must fail the tests, not skip them.
     status = subprocess.run(check.command, env=os.environ | {"SPILLWAY_TEST_GPU": "1"}).returncode

@@ -45,6 +45,13 @@ void await_link(const std::function<bool()>& done, std::string_view what);
 
 // A rank's ends, by the rank at the other.
 struct DeviceLinks {
+  DeviceLinks() = default;
+  DeviceLinks(DeviceLinks&&) = default;
+  DeviceLinks& operator=(DeviceLinks&&) = default;
+  // Destroys all ends at once. Each waits for all of the GPU's work, and so for another's unmet
+  // send.
+  ~DeviceLinks();
+
   std::map<Rank, std::unique_ptr<DeviceLink>> to;
   std::map<Rank, std::unique_ptr<DeviceLink>> from;
 };

@@ -14,7 +14,9 @@ from harness import ROOT, SPILLWAY, VISIBLE_GPUS, batch, plan, read_jsonl, spill
 from tiny_models import TINY_MODELS, load_reference
 
 from bench import gpu as gpu_bench
+from bench.checkpoints import random_safetensors
 from bench.gpu_use import Sample, Use
+from bench.shapes import LLAMA_13B, Shape
 
 SIMULATED = ROOT / "build" / "simulated_gpu"
 # NCCL lets two ranks share a GPU only if it takes them to be on different hosts.
@@ -131,20 +133,49 @@ def test_steps_that_cross_on_links_in_both_directions_never_deadlock(on_gpus, tm
     assert answers("qwen3", tmp_path, *arguments, **options) == expected("qwen3")
 
 
+@torch.no_grad()
+def scores_of(model, tokens):
+    """The log-probability of each token but the first."""
+    ids = torch.tensor(tokens)
+    return model(ids[None]).logits[0, :-1].float().log_softmax(-1).gather(1, ids[1:, None])[:, 0]
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_16_bit_scores_stay_as_near_float32_as_transformers_do(on_gpus, tmp_path, dtype):
-    prompt = torch.tensor([prompts()[4]])
-    folder = bare_model("mistral")
-
-    def scores_in(dtype):
-        logits = load_reference(folder, dtype=dtype)(prompt).logits[0, :-1].float()
-        return logits.log_softmax(-1).gather(1, prompt[0, 1:, None])[:, 0]
-
-    request = {"prompt": prompts()[4], "max_tokens": 1, "echo": True, "logprobs": 0}
+    folder, prompt = bare_model("mistral"), prompts()[4]
+    request = {"prompt": prompt, "max_tokens": 1, "echo": True, "logprobs": 0}
     [row] = batch(folder, [request], tmp_path, "--dtype", dtype, **on_gpus())
-    scores = torch.tensor(row["logprobs"]["token_logprobs"][1 : prompt.shape[1]])
-    exact = scores_in("float32")
-    assert (scores - exact).abs().mean() <= 1.5 * (scores_in(dtype) - exact).abs().mean()
+    scores = torch.tensor(row["logprobs"]["token_logprobs"][1 : len(prompt)])
+    exact, theirs = (
+        scores_of(load_reference(folder, dtype=it), prompt) for it in ("float32", dtype)
+    )
+    assert (scores - exact).abs().mean() <= 1.5 * (theirs - exact).abs().mean()
+
+
+@pytest.mark.parametrize(
+    ("on_gpus", "shape", "tokens"),
+    [
+        ("hardware", LLAMA_13B.with_layers(2), 2000),
+        ("simulated", Shape("llama-narrow", "llama", 2, 128, 512, 2, 300), 220),
+    ],
+    indirect=["on_gpus"],
+    ids=["hardware", "simulated"],
+)
+def test_work_that_is_cut_into_pieces_scores_as_transformers(on_gpus, tmp_path, shape, tokens):
+    folder = random_safetensors(shape).folder
+    prompt = random.Random(1).choices(range(5, shape.vocabulary), k=tokens)
+    request = {"prompt": prompt, "max_tokens": 6, "ignore_eos": True, "temperature": 0}
+    request |= {"echo": True, "logprobs": 0, "return_token_ids": True}
+    models = [load_reference(folder, dtype=dtype) for dtype in ("float32", "bfloat16")]
+
+    for place, kernels in [(0, "aten"), ("cpu", "fused"), (0, "graphs")]:
+        arguments = ["--dtype", "bfloat16", "--speculate", "off", *map_file(tmp_path, {"": place})]
+        options = on_gpus(SPILLWAY_GPU_KERNELS=kernels)
+        [row] = batch(folder, [request], tmp_path, *arguments, **options)
+        scores = torch.tensor(row["logprobs"]["token_logprobs"][1:])
+        exact, theirs = (scores_of(model, prompt + row["token_ids"]) for model in models)
+        assert (scores - exact).abs().mean() <= 1.5 * (theirs - exact).abs().mean(), kernels
+        assert (scores - exact).abs().max() <= 2 * (theirs - exact).abs().max(), kernels
 
 
 @pytest.mark.parametrize(("quantization", "place"), [("int8", "cpu"), ("int4", "disk")])
@@ -211,6 +242,11 @@ def test_a_simulated_gpu_is_waited_for_once_a_step_while_weights_are_paged(tmp_p
     assert more.count("drain") - few.count("drain") == 10
 
 
+def test_no_thread_waits_for_a_simulated_gpus_copies_from_host_memory(tmp_path):
+    few, more = (simulated_events(tmp_path, tokens, "cpu", "aten") for tokens in (2, 12))
+    assert more.count("copy-wait") == few.count("copy-wait")
+
+
 def test_decoding_on_a_simulated_gpu_is_one_graph_and_one_wait_a_step(tmp_path):
     events = simulated_events(tmp_path, 12, 0, "graphs")
     # After the prompt's step, and two that show the calls to recur.
@@ -259,6 +295,14 @@ def test_a_simulated_fault_is_named(fault, status, message):
     assert message in done.stderr
 
 
+def test_a_simulated_gpu_that_is_too_old_is_refused():
+    env = simulated(1, SIMULATED_GENERATION="6")
+    done = spillway(
+        "run", bare_model("qwen3"), "--prompt", "[7]", "--return-token-ids", env=env, status=2
+    )
+    assert "compute capability 6.5, and 7.5 is needed" in done.stderr
+
+
 def test_the_real_module_loads_and_names_a_simulated_driver_as_unfit(tmp_path):
     env = simulated(1, LD_LIBRARY_PATH=str(tmp_path))
     (tmp_path / "libcuda.so.1").symlink_to(SIMULATED / "libcuda.so.1")
@@ -277,3 +321,8 @@ def test_the_real_module_loads_and_names_a_simulated_driver_as_unfit(tmp_path):
 def test_the_benchmark_wants_the_gpu_or_its_link_busy_during_the_steps(computing, received, cells):
     use = Use([Sample(1, 0, 0), Sample(2, computing, received), Sample(3, 0, 0)]).between(1.5, 2.5)
     assert gpu_bench.busy_cells(use, gpu_bench.Link(most=50), gpu_bench.CASES[0]) == cells
+
+
+@pytest.mark.parametrize(("fits", "best"), [(10, 0), (200, 192), (511, 480), (9000, 2048)])
+def test_the_benchmark_finds_the_peers_largest_batch(fits, best):
+    assert gpu_bench.best_batch(lambda size: size if size <= fits else 0, 2048) == (best, best)

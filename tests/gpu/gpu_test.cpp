@@ -120,6 +120,34 @@ TEST_F(GpuKernels, AttendForManySequencesAtOnceAndForOneStepAfterAnother) {
   }
 }
 
+// Few keys leave some of the blocks that share them without any.
+TEST_F(GpuKernels, ShareOutTheKeysOfALoneQuery) {
+  const auto decode = [](Device& device, int keys, int window) {
+    RandomInputs random(device, keys);
+    constexpr int size = 24;
+    const std::vector<QueryGroup> groups{{0, 1, keys - 1, 0, keys}};
+    const Attend attend{.queries = random.matrix(DType::float32, 1, 2 * size),
+                        .cache = {random.matrix(DType::float32, keys, 2 * size).data,
+                                  DType::float32, keys, 1, size},
+                        .groups = &groups,
+                        .slots = random.shuffled(keys),
+                        .causal = true,
+                        .window = window,
+                        .output = random.matrix(DType::float32, 1, 2 * size)};
+    device.kernels().attend(attend);
+    return random.read(attend.output);
+  };
+  HostDevice reference(make_cpu_kernels("portable", pool));
+  const auto gpu = open("fused");
+  for (const int keys : {1, 33, 190, 1500}) {
+    for (const int window : {0, 100}) {
+      EXPECT_THAT(decode(*gpu, keys, window),
+                  testing::Pointwise(testing::FloatNear(2e-5F), decode(reference, keys, window)))
+          << keys << " keys, window " << window;
+    }
+  }
+}
+
 // As the layers of a decoding step: one run of calls, whose keys grow by one each time.
 TEST_F(GpuKernels, ReplayedAsAGraphSeeEachStepsOwnKeys) {
   const auto decode = [](Device& device) {

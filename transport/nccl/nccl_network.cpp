@@ -36,6 +36,8 @@ class NcclLink final : public DeviceLink {
     warm_up();
   }
 
+  ~NcclLink() override { cudaSetDevice(gpu_); }  // it may be on a thread that has used none
+
   std::int64_t begin(std::byte* data, Bytes bytes) override {
     use_gpu(gpu_);
     ncclComm_t communicator = communicator_.get();

@@ -132,7 +132,8 @@ void Pager::read_pages(const std::stop_token& stop) try {
 }
 
 std::byte* Pager::fill(Frame& frame, const Page& page) {
-  if (frame.filled) frame.filled->wait_on_host();  // the last copy out of the staging buffer
+  // The last copy out of the staging buffer, which only weights on disk have.
+  if (frame.filled && frame.staging != frame.device) frame.filled->wait_on_host();
   std::byte* const from = page.matrix->fetch(page.first_row, page.rows.rows, frame.staging);
   if (device_.shares_host_memory()) return from;
   device_.wait(Device::Queue::copy, frame.used);

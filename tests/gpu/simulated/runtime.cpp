@@ -76,8 +76,14 @@ cudaError_t cudaSetDevice(int gpu) {
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*gpu*/) {
-  *value = spillway::simulated::generation();
-  return attribute == cudaDevAttrComputeCapabilityMajor ? cudaSuccess : cudaErrorInvalidValue;
+  // Enough multiprocessors that a lone query's keys are shared out, and a batch's are not.
+  const std::map<cudaDeviceAttr, int> known{
+      {cudaDevAttrComputeCapabilityMajor, spillway::simulated::generation()},
+      {cudaDevAttrComputeCapabilityMinor, 5},
+      {cudaDevAttrMultiProcessorCount, 6}};
+  if (!known.contains(attribute)) return cudaErrorInvalidValue;
+  *value = known.at(attribute);
+  return cudaSuccess;
 }
 
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
@@ -156,6 +162,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   if (event->number == default_events) note_drain();
+  if (event->number < 0) spillway::simulated::log("copy-wait");
   pass(*event);
   return cudaSuccess;
 }

@@ -102,7 +102,8 @@ at::Tensor AtenKernels::weigh(const at::Tensor& input, const Matrix& weights) co
 }
 
 void AtenKernels::multiply(const Product& product) {
-  const std::int64_t columns = std::max(product.output.columns, product.input.columns);
+  const std::int64_t columns = std::max(
+      product.output.columns, converts_input(product.weights.type) ? product.input.columns : 0);
   in_pieces(product.input.rows, columns, [&](std::int64_t first, std::int64_t count) {
     Product part = product;
     part.input = product.input.row_range(first, count);

@@ -45,6 +45,8 @@ class AtenKernels : public Kernels {
 
   // input · weightsᵀ, summed and returned in float32.
   virtual at::Tensor sum_products(const at::Tensor& input, const at::Tensor& weights) const;
+  // Whether that makes a copy of its input, in another type.
+  virtual bool converts_input(DType weights) const { return weights != DType::float32; }
   // The rest of a product. May overwrite `sums`.
   virtual void complete(const Product& product, const at::Tensor& sums);
 

@@ -1,26 +1,33 @@
-# libspillway_cuda.so, if there is a CUDA toolkit and a libtorch built for its major version.
+# libspillway_cuda.so, if there is an nvcc and a libtorch built for its major version of CUDA.
 option(SPILLWAY_CUDA "Build the CUDA module if its toolkit and libraries are found" ON)
 if(NOT SPILLWAY_CUDA)
   return()
 endif()
 
-find_package(CUDAToolkit QUIET)
-find_library(TORCH_torch_cuda torch_cuda HINTS ${SPILLWAY_TORCH_DIR}/lib)
-# The runtime and NCCL must be the ones that libtorch loads, which its wheels put beside it.
+# The runtime and NCCL must be the ones that libtorch loads, which its wheels put beside it. CMake's
+# FindCUDAToolkit does not know that layout, so nvcc is sought here too.
 file(GLOB wheels LIST_DIRECTORIES true ${SPILLWAY_TORCH_DIR}/../nvidia/*)
-find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${wheels} ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
-find_library(NCCL_LIBRARY libnccl.so.2 HINTS ${wheels} ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
-find_library(CUDART_LIBRARY libcudart.so.${CUDAToolkit_VERSION_MAJOR}
-             HINTS ${wheels} ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
-if(TORCH_torch_cuda AND CUDAToolkit_FOUND)
-  find_library(TORCH_c10_cuda c10_cuda HINTS ${SPILLWAY_TORCH_DIR}/lib REQUIRED)
-  file(STRINGS ${TORCH_c10_cuda} same_runtime REGEX "^libcudart.so.${CUDAToolkit_VERSION_MAJOR}$")
+find_program(NVCC nvcc HINTS ${CUDAToolkit_ROOT} ${wheels} PATHS /usr/local/cuda PATH_SUFFIXES bin)
+find_library(TORCH_c10_cuda c10_cuda HINTS ${SPILLWAY_TORCH_DIR}/lib)
+if(NVCC AND TORCH_c10_cuda)
+  execute_process(COMMAND ${NVCC} --version OUTPUT_VARIABLE banner)
+  string(REGEX MATCH "release (([0-9]+)\\.[0-9]+)" release "${banner}")
+  set(version ${CMAKE_MATCH_1})
+  set(runtime libcudart.so.${CMAKE_MATCH_2})
+  file(STRINGS ${TORCH_c10_cuda} same_runtime REGEX "^${runtime}$")
+
+  file(REAL_PATH ${NVCC} toolkit)
+  get_filename_component(toolkit ${toolkit}/../.. ABSOLUTE)
+  find_path(CUDA_INCLUDE_DIR cuda_runtime_api.h HINTS ${toolkit}/include)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${wheels} ${toolkit} PATH_SUFFIXES include)
+  find_library(NCCL_LIBRARY libnccl.so.2 HINTS ${wheels} ${toolkit} PATH_SUFFIXES lib lib64)
+  find_library(CUDART_LIBRARY ${runtime} HINTS ${wheels} ${toolkit} PATH_SUFFIXES lib lib64)
 endif()
-if(NOT (same_runtime AND CUDAToolkit_NVCC_EXECUTABLE AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY))
+if(NOT (same_runtime AND CUDA_INCLUDE_DIR AND CUDART_LIBRARY AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY))
   message(NOTICE "Building without GPUs: they need nvcc, NCCL and a libtorch for nvcc's CUDA")
   return()
 endif()
-set(SPILLWAY_CUDA_VERSION ${CUDAToolkit_VERSION_MAJOR}.${CUDAToolkit_VERSION_MINOR} PARENT_SCOPE)
+set(SPILLWAY_CUDA_VERSION ${version} PARENT_SCOPE)
 
 set(includes $<TARGET_PROPERTY:spillway_worker,INCLUDE_DIRECTORIES>)
 
@@ -28,9 +35,8 @@ set(includes $<TARGET_PROPERTY:spillway_worker,INCLUDE_DIRECTORIES>)
 # bring another version of fmt.
 set(nccl ${PROJECT_SOURCE_DIR}/transport/nccl)
 add_library(spillway_cuda_links OBJECT ${nccl}/cuda_handles.cpp ${nccl}/nccl_network.cpp
-                                       pinned.cpp ../../host_device.cpp)
-target_include_directories(spillway_cuda_links SYSTEM PUBLIC ${NCCL_INCLUDE_DIR}
-                                                             ${CUDAToolkit_INCLUDE_DIRS})
+                                       gpu_traits.cpp pinned.cpp ../../host_device.cpp)
+target_include_directories(spillway_cuda_links SYSTEM PUBLIC ${NCCL_INCLUDE_DIR} ${CUDA_INCLUDE_DIR})
 target_include_directories(spillway_cuda_links PUBLIC ${includes})
 target_link_libraries(spillway_cuda_links PUBLIC spillway_transport)
 
@@ -42,8 +48,7 @@ target_link_libraries(spillway_cuda_host PUBLIC spillway_aten_kernels spillway_c
 # The driver compiles the PTX for GPUs that are not listed.
 add_custom_command(
   OUTPUT fused.o
-  COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE}
-          -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2
+  COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${NVCC} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2
           -Xcompiler=-fPIC $<$<BOOL:${SPILLWAY_WERROR}>:--Werror=all-warnings>
           -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_80,code=sm_80
           -gencode=arch=compute_90,code=sm_90 -I$<JOIN:${includes},$<SEMICOLON>-I>

@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <limits>
+#include <tuple>
 #include <utility>
 
 namespace spillway {
@@ -48,6 +49,13 @@ at::Tensor zeros_of(Picks picks, const at::Tensor& scores, const at::Tensor& log
 }
 
 }  // namespace
+
+// Answers are left only by a failure. ATen records an event to free their pinned memory, which
+// after a fault of the GPU throws in a destructor and would end the process before the fault is
+// named.
+AtenPicker::~AtenPicker() {
+  if (!queued_.empty()) std::ignore = new auto(std::move(queued_));
+}
 
 void AtenPicker::pick(Picks picks, const Matrix& logits) {
   const at::Tensor all =

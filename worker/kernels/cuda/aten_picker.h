@@ -9,6 +9,7 @@ class AtenPicker final : public Picker {
  public:
   // Temporaries hold about `piece` numbers.
   AtenPicker(c10::Device device, std::int64_t piece) : device_(device), piece_(piece) {}
+  ~AtenPicker() override;
 
   void pick(Picks picks, const Matrix& logits) override;
   std::vector<Choice> take_choices() override;

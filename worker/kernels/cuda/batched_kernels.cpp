@@ -50,6 +50,10 @@ at::Tensor BatchedKernels::sum_products(const at::Tensor& input, const at::Tenso
                  : AtenKernels::sum_products(input, weights);
 }
 
+bool BatchedKernels::converts_input(DType weights) const {
+  return weights == DType::bfloat16 ? !ampere_ : AtenKernels::converts_input(weights);
+}
+
 void BatchedKernels::gather(const Gather& gather) {
   in_pieces(gather.output.rows, gather.output.columns, [&](std::int64_t first, std::int64_t count) {
     Gather part = gather;

@@ -30,6 +30,7 @@ class BatchedKernels : public AtenKernels {
 
  protected:
   at::Tensor sum_products(const at::Tensor& input, const at::Tensor& weights) const override;
+  bool converts_input(DType weights) const override;
 
  private:
   // An AttentionBatch on the device.

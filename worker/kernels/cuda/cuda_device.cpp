@@ -19,24 +19,22 @@ class CudaMark final : public Mark {
   CudaEvent event;
 };
 
-std::unique_ptr<Kernels> make_kernels(std::string_view name, int gpu, const TorchDevice& torch) {
-  int major = 0;
-  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu), "opening the GPU");
-  const bool ampere = major >= 8;
-  if (name == "graphs") return std::make_unique<GraphedKernels>(torch, ampere);
-  if (name == "fused") return std::make_unique<FusedKernels>(torch.device, torch.piece, ampere);
-  return std::make_unique<BatchedKernels>(torch.device, torch.piece, ampere);
+std::unique_ptr<Kernels> make_kernels(std::string_view name, const TorchDevice& torch,
+                                      const GpuTraits& gpu) {
+  if (name == "graphs") return std::make_unique<GraphedKernels>(torch, gpu);
+  if (name == "fused") return std::make_unique<FusedKernels>(torch, gpu);
+  return std::make_unique<BatchedKernels>(torch.device, torch.piece, gpu.ampere);
 }
 
 // The compute queue is the default stream, which is where ATen works on every thread. The current
 // device belongs to a thread, so each call sets it.
 class CudaDevice final : public Device, private Picker {
  public:
-  CudaDevice(int gpu, std::string_view kernels)
+  CudaDevice(int gpu, const GpuTraits& traits, std::string_view kernels)
       : gpu_(gpu),
         copy_stream_(make_stream(gpu)),
         torch_(prepare_torch_device(gpu)),
-        kernels_(make_kernels(kernels, gpu, torch_)),
+        kernels_(make_kernels(kernels, torch_, traits)),
         graphs_(dynamic_cast<GraphedKernels*>(kernels_.get())),
         picker_(torch_.device, torch_.piece),
         network_(nccl_network(gpu)) {}
@@ -111,5 +109,5 @@ class CudaDevice final : public Device, private Picker {
 }  // namespace spillway
 
 spillway::Device* spillway_cuda_device(int gpu, const char* kernels) {
-  return new spillway::CudaDevice(gpu, kernels);
+  return new spillway::CudaDevice(gpu, spillway::examine(gpu), kernels);
 }

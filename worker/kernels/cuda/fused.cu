@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "worker/kernels/cuda/dialect.cuh"
@@ -142,11 +143,13 @@ struct RunningSum {
 
 // Each warp reads this many keys before it uses any, to keep the memory busy.
 constexpr int keys_at_once = 4;
+// The blocks that share one query head's keys. More would only lengthen the merge.
+constexpr int most_parts = 16;
 
-// One warp's share of the keys of one query head.
+// One of `shares` shares of the keys of one query head, for one warp.
 template <typename Number, int per_lane>
 __device__ RunningSum<per_lane> sum_share(const Attend& attend, const Query& query, int head,
-                                          int heads) {
+                                          int heads, int share, int shares) {
   const int lane = threadIdx.x % lanes;
   const int size = attend.cache.head_size;
   const Index key_columns = Index{attend.cache.heads} * size;
@@ -159,8 +162,8 @@ __device__ RunningSum<per_lane> sum_share(const Attend& attend, const Query& que
   }
 
   RunningSum<per_lane> sum{-INFINITY, 0, {}};
-  for (int first = query.begin + threadIdx.x / lanes * keys_at_once; first < query.end;
-       first += warps * keys_at_once) {
+  for (int first = query.begin + share * keys_at_once; first < query.end;
+       first += shares * keys_at_once) {
     float dots[keys_at_once] = {};
     float values[keys_at_once][per_lane] = {};
 #pragma unroll
@@ -197,38 +200,67 @@ __device__ RunningSum<per_lane> sum_share(const Attend& attend, const Query& que
   return sum;
 }
 
-// One block for each head of each query. Blocks that share keys, as grouped heads and the beams of
-// one source do, are neighbours, and so meet them in the GPU's cache.
+// One column of `count` sums, as if their keys had been summed together.
+struct Merged {
+  float best;
+  float weight;
+  float value;
+};
+
+__device__ Merged merge(const PartialSum* sums, int count, int column) {
+  Merged all{-INFINITY, 0, 0};
+  for (int i = 0; i < count; ++i) all.best = fmaxf(all.best, sums[i].best);
+  for (int i = 0; i < count; ++i) {
+    if (sums[i].weight == 0) continue;  // it had no keys
+    const float fade = expf(sums[i].best - all.best);
+    all.weight += fade * sums[i].weight;
+    all.value += fade * sums[i].values[column];
+  }
+  return all;
+}
+
+// `parts` blocks for each head of each query. Blocks that share keys, as grouped heads and the
+// beams of one source do, are neighbours, and so meet them in the GPU's cache.
 template <typename Number, int per_lane>
-__global__ void attend_kernel(Attend attend, const Query* queries, int heads) {
-  __shared__ float bests[warps];
-  __shared__ float weights[warps];
-  __shared__ float values[warps][per_lane * lanes];
-  const Query query = queries[blockIdx.x / heads];
-  const int head = blockIdx.x % heads;
+__global__ void attend_kernel(Attend attend, const Query* queries, int heads, int parts,
+                              PartialSum* of_blocks) {
+  __shared__ PartialSum of_warps[warps];
+  const Query query = queries[blockIdx.x / parts / heads];
+  const int head = blockIdx.x / parts % heads;
   const int warp = threadIdx.x / lanes;
   const int lane = threadIdx.x % lanes;
 
-  const RunningSum<per_lane> own = sum_share<Number, per_lane>(attend, query, head, heads);
+  const RunningSum<per_lane> own = sum_share<Number, per_lane>(
+      attend, query, head, heads, blockIdx.x % parts * warps + warp, parts * warps);
   if (lane == 0) {
-    bests[warp] = own.best;
-    weights[warp] = own.weight;
+    of_warps[warp].best = own.best;
+    of_warps[warp].weight = own.weight;
   }
-  for (int i = 0; i < per_lane; ++i) values[warp][i * lanes + lane] = own.values[i];
+  for (int i = 0; i < per_lane; ++i) of_warps[warp].values[i * lanes + lane] = own.values[i];
   __syncthreads();
 
   const int column = threadIdx.x;
   if (column >= attend.cache.head_size) return;
-  float best = -INFINITY;
-  for (const float other : bests) best = fmaxf(best, other);
-  float weight = 0;
-  float value = 0;
-  for (int other = 0; other < warps; ++other) {
-    const float fade = expf(bests[other] - best);  // 0 for a warp that had no keys
-    weight += fade * weights[other];
-    value += fade * values[other][column];
+  const Merged sum = merge(of_warps, warps, column);
+  if (parts == 1) {
+    store(attend.output, query.row, head * attend.cache.head_size + column, sum.value / sum.weight);
+    return;
   }
-  store(attend.output, query.row, head * attend.cache.head_size + column, value / weight);
+  if (column == 0) {
+    of_blocks[blockIdx.x].best = sum.best;
+    of_blocks[blockIdx.x].weight = sum.weight;
+  }
+  of_blocks[blockIdx.x].values[column] = sum.value;
+}
+
+// One block for each head of each query.
+__global__ void merge_kernel(Attend attend, const Query* queries, int heads, int parts,
+                             const PartialSum* of_blocks) {
+  const int column = threadIdx.x;
+  if (column >= attend.cache.head_size) return;
+  const Merged sum = merge(of_blocks + blockIdx.x * parts, parts, column);
+  store(attend.output, queries[blockIdx.x / heads].row,
+        blockIdx.x % heads * attend.cache.head_size + column, sum.value / sum.weight);
 }
 
 template <typename Number>
@@ -260,14 +292,19 @@ void remember(const Matrix& keys_and_values, const std::int32_t* slots, const Ca
          Matrix{cache.data, cache.type, cache.slots, keys_and_values.columns});
 }
 
-void attend(const Attend& attend, const Query* queries, std::int64_t count) {
+void attend(const Attend& attend, const Query* queries, std::int64_t count, Scratch scratch) {
+  if (count == 0) return;
   const DType type = attend.cache.type;
   const int size = attend.cache.head_size;
   const int heads = static_cast<int>(attend.queries.columns / size);
+  const auto parts =
+      static_cast<int>(std::clamp<Index>(scratch.count / (count * heads), 1, most_parts));
   launch(type == DType::bfloat16  ? attend_kernel_for<Bfloat16>(size)
          : type == DType::float16 ? attend_kernel_for<Float16>(size)
                                   : attend_kernel_for<float>(size),
-         count * heads, threads, attend, queries, heads);
+         count * heads * parts, threads, attend, queries, heads, parts, scratch.sums);
+  if (parts > 1)
+    launch(merge_kernel, count * heads, threads, attend, queries, heads, parts, scratch.sums);
 }
 
 }  // namespace spillway::fused

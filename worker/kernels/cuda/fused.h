@@ -4,7 +4,7 @@
 
 #include "worker/kernels/kernels.h"
 
-// The hand-written kernels: each is one launch, on the current GPU and ATen's stream.
+// The hand-written kernels, launched on the current GPU and ATen's stream.
 namespace spillway::fused {
 
 constexpr int largest_head_size = 256;
@@ -18,12 +18,26 @@ struct Query {
   std::int32_t end;
 };
 
+// A softmax-weighted sum of the values of some keys.
+struct PartialSum {
+  float best;    // score
+  float weight;  // in all, relative to the best key's
+  float values[largest_head_size];
+};
+
+// On the device: one sum for each block that it takes to keep the GPU busy.
+struct Scratch {
+  PartialSum* sums;
+  std::int64_t count;
+};
+
 // `sums` is [rows, outputs], without gaps.
 void complete(const Product& product, const float* sums);
 void normalize(const Normalization& normalization);
 void rotate(const Matrix& heads, const Matrix& turns);
 void remember(const Matrix& keys_and_values, const std::int32_t* slots, const Cache& cache);
 // Reads the cache where it lies. `queries`, on the device, stands in for the groups and masks.
-void attend(const Attend& attend, const Query* queries, std::int64_t count);
+// If they are too few to fill the GPU, their keys are shared out, and a second launch merges them.
+void attend(const Attend& attend, const Query* queries, std::int64_t count, Scratch scratch);
 
 }  // namespace spillway::fused

@@ -27,6 +27,12 @@ std::vector<std::int32_t> decoding_queries(const Attend& attend) {
   return table;
 }
 
+// Two blocks to a multiprocessor hide each other's waits for memory.
+FusedKernels::FusedKernels(const TorchDevice& torch, const GpuTraits& gpu)
+    : BatchedKernels(torch.device, torch.piece, gpu.ampere),
+      scratch_(at::empty({2 * gpu.multiprocessors, sizeof(fused::PartialSum)},
+                         at::device(torch.device).dtype(at::kByte))) {}
+
 void FusedKernels::complete(const Product& product, const at::Tensor& sums) {
   fused::complete(product, sums.contiguous().const_data_ptr<float>());
 }
@@ -49,12 +55,17 @@ void FusedKernels::attend(const Attend& attend) {
     std::erase_if(made.prefilling, [&](const QueryGroup& group) { return decodes(attend, group); });
     return made;
   });
-  fused::attend(attend, static_cast<const fused::Query*>(division.queries.const_data_ptr()),
-                division.queries.numel() / query_fields);
+  decode(attend, static_cast<const fused::Query*>(division.queries.const_data_ptr()),
+         division.queries.numel() / query_fields);
   if (division.prefilling.empty()) return;
   Attend rest = attend;
   rest.groups = &division.prefilling;
   BatchedKernels::attend(rest);
+}
+
+void FusedKernels::decode(const Attend& attend, const fused::Query* queries, std::int64_t count) {
+  fused::attend(attend, queries, count,
+                {static_cast<fused::PartialSum*>(scratch_.data_ptr()), scratch_.size(0)});
 }
 
 }  // namespace spillway

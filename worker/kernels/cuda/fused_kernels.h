@@ -4,6 +4,8 @@
 
 #include "worker/kernels/cuda/batched_kernels.h"
 #include "worker/kernels/cuda/fused.h"
+#include "worker/kernels/cuda/gpu_traits.h"
+#include "worker/kernels/cuda/torch_device.h"
 
 namespace spillway {
 
@@ -19,13 +21,15 @@ std::vector<std::int32_t> decoding_queries(const Attend& attend);
 // every copy, and so at the start of every stage.
 class FusedKernels final : public BatchedKernels {
  public:
-  using BatchedKernels::BatchedKernels;
+  FusedKernels(const TorchDevice& torch, const GpuTraits& gpu);
 
   void normalize(const Normalization& normalization) override;
   void rotate(const Matrix& heads, const Matrix& turns) override;
   void remember(const Matrix& keys_and_values, const std::int32_t* slots,
                 const Cache& cache) override;
   void attend(const Attend& attend) override;
+  // `queries`, on the device, stand in for the groups.
+  void decode(const Attend& attend, const fused::Query* queries, std::int64_t count);
 
  private:
   struct Division {
@@ -37,6 +41,7 @@ class FusedKernels final : public BatchedKernels {
 
   // By whether it is causal, its window and its groups.
   Recent<std::tuple<bool, int, std::vector<QueryGroup>>, Division> divisions_;
+  at::Tensor scratch_;  // a row for each fused::PartialSum
 };
 
 }  // namespace spillway

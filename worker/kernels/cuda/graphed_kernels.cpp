@@ -1,6 +1,7 @@
 #include "worker/kernels/cuda/graphed_kernels.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "worker/kernels/aten/tensors.h"
@@ -17,10 +18,8 @@ constexpr int sightings_to_record = 3;
 
 }  // namespace
 
-GraphedKernels::GraphedKernels(const TorchDevice& torch, bool ampere)
-    : direct_(torch.device, torch.piece, ampere),
-      record_(graph_recorder(torch.device)),
-      device_(torch.device) {}
+GraphedKernels::GraphedKernels(const TorchDevice& torch, const GpuTraits& gpu)
+    : direct_(torch, gpu), record_(graph_recorder(torch.device)), device_(torch.device) {}
 
 void GraphedKernels::release() {
   const std::vector<Call> calls = take_held();
@@ -55,7 +54,9 @@ void GraphedKernels::run(const std::vector<Call>& calls) {
       [&](const Normalization& normalization) { direct_.normalize(normalization); },
       [](const Rotate& arguments) { std::apply(fused::rotate, arguments); },
       [](const Remember& arguments) { std::apply(fused::remember, arguments); },
-      [](const Decode& arguments) { std::apply(fused::attend, arguments); },
+      [&](const Decode& arguments) {
+        std::apply(std::bind_front(&FusedKernels::decode, &direct_), arguments);
+      },
   };
   for (const Call& call : calls) std::visit(queue, call);
 }

@@ -13,7 +13,7 @@ namespace spillway {
 // steps of one size make the very same calls: all that differs is in the memory that they name.
 class GraphedKernels final : public Kernels {
  public:
-  GraphedKernels(const TorchDevice& torch, bool ampere);
+  GraphedKernels(const TorchDevice& torch, const GpuTraits& gpu);
 
   // Queues all that is held. Must come before any other work or event on the compute queue.
   void release();
@@ -36,7 +36,7 @@ class GraphedKernels final : public Kernels {
  private:
   using Rotate = std::tuple<Matrix, Matrix>;
   using Remember = std::tuple<Matrix, const std::int32_t*, Cache>;
-  using Decode = std::tuple<Attend, const fused::Query*, std::int64_t>;  // as fused::attend takes
+  using Decode = std::tuple<Attend, const fused::Query*, std::int64_t>;  // for FusedKernels::decode
   using Call = std::variant<Product, Gather, Normalization, Rotate, Remember, Decode>;
   using Masking = std::tuple<const std::vector<QueryGroup>*, bool, int>;  // groups, causal, window
 

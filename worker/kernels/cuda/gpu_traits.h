@@ -1,0 +1,13 @@
+#pragma once
+
+namespace spillway {
+
+struct GpuTraits {
+  bool ampere;  // or later, and so has bfloat16 products and flash attention
+  int multiprocessors;
+};
+
+// Throws if the GPU or its driver is too old.
+GpuTraits examine(int gpu);
+
+}  // namespace spillway
