@@ -25,4 +25,14 @@ std::filesystem::path user_cache_folder() {
   return folder;
 }
 
+std::chrono::duration<double> seconds_variable(const char* name, double usual, double least) {
+  const std::string text = first_variable({name});
+  char* rest = nullptr;
+  const double seconds = text.empty() ? usual : std::strtod(text.c_str(), &rest);
+  if ((rest && *rest) || !(seconds >= least && seconds <= 1e6)) {
+    refuse("{} is '{}'; it must be seconds, from {} to 1000000", name, text, least);
+  }
+  return std::chrono::duration<double>(seconds);
+}
+
 }  // namespace spillway

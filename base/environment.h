@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <initializer_list>
 #include <string>
@@ -15,5 +16,8 @@ std::filesystem::path user_folder(const char* variable, const std::filesystem::p
 
 // $XDG_CACHE_HOME or ~/.cache. Refuses if there is neither.
 std::filesystem::path user_cache_folder();
+
+// `usual` if it is unset. Refuses anything but a number from `least` to a million.
+std::chrono::duration<double> seconds_variable(const char* name, double usual, double least);
 
 }  // namespace spillway

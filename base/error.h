@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <cerrno>
 #include <stdexcept>
+#include <string>
+#include <system_error>
 #include <utility>
 
 namespace spillway {
@@ -23,5 +26,8 @@ template <typename... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
   throw std::runtime_error(fmt::format(message, std::forward<Args>(args)...));
 }
+
+// Why the last system call failed.
+inline std::string last_error() { return std::generic_category().message(errno); }
 
 }  // namespace spillway

@@ -4,18 +4,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cerrno>
+#include <fstream>
 #include <random>
-#include <system_error>
 
 #include "base/error.h"
 
 namespace spillway {
-namespace {
-
-std::string last_error() { return std::generic_category().message(errno); }
-
-}  // namespace
 
 File::File(std::filesystem::path path, int flags, int mode)
     : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, mode)) {
@@ -87,6 +81,12 @@ std::string read_file(const std::filesystem::path& path) {
     if (got == 0) return contents;
     contents.append(block, got);
   }
+}
+
+void write_file(const std::filesystem::path& path, std::string_view contents) {
+  std::ofstream file(path);
+  if (!file) refuse("cannot open {}: {}", path.string(), last_error());
+  if (!(file << contents << std::flush)) fail("cannot write {}: {}", path.string(), last_error());
 }
 
 void write_file_atomically(const std::filesystem::path& path, std::string_view contents) {

@@ -4,9 +4,9 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 
-#include <string_view>
 #include "base/types.h"
 
 namespace spillway {
@@ -42,6 +42,9 @@ class File {
 };
 
 std::string read_file(const std::filesystem::path& path);
+
+// Into whatever the path names, which may be a link or a pipe.
+void write_file(const std::filesystem::path& path, std::string_view contents);
 
 // Readers see the old contents or all of the new, whenever the writer dies.
 void write_file_atomically(const std::filesystem::path& path, std::string_view contents);

@@ -16,4 +16,14 @@ Json read_json(const std::filesystem::path& path) {
   return parse_json(read_file(path), path.string());
 }
 
+std::string json_text(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+const Json& field(const Json& object, std::string_view name) {
+  static const Json absent;
+  const auto found = object.find(name);
+  return found == object.end() ? absent : *found;
+}
+
 }  // namespace spillway

@@ -8,7 +8,7 @@
 // Messages for the user, on stderr. Users' prompts never go here.
 namespace spillway {
 
-enum class LogLevel { debug, note, warning, error };
+enum class LogLevel { note, warning, error };
 
 // Shows `least` and above; the default is `note`.
 void set_log_level(LogLevel least);
@@ -23,5 +23,8 @@ template <typename... Args>
 void warn(fmt::format_string<Args...> message, Args&&... args) {
   log_line(LogLevel::warning, fmt::format(message, std::forward<Args>(args)...));
 }
+
+// Whether a progress bar can be drawn.
+bool stderr_is_terminal();
 
 }  // namespace spillway

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "cli/batch_progress.h"
 #include "cli/batch_report.h"
+#include "cli/drain.h"
 #include "cli/launch.h"
 #include "cli/trace.h"
 #include "coordinator/jobs/job.h"

@@ -1,10 +1,7 @@
 #include "cli/batch_progress.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 
 #include "base/log.h"
 #include "planner/report/phrases.h"
@@ -13,15 +10,6 @@ namespace spillway {
 namespace {
 
 constexpr int bar_cells = 16;
-
-// mpirun gives a rank a pipe for stderr and copies it to its own, so that is the one to ask about.
-bool stderr_is_terminal() {
-  if (std::getenv("OMPI_COMM_WORLD_RANK") == nullptr) return ::isatty(STDERR_FILENO) != 0;
-  std::error_code unreadable;
-  const auto target =
-      std::filesystem::read_symlink(fmt::format("/proc/{}/fd/2", ::getppid()), unreadable);
-  return target.parent_path() == "/dev/pts";
-}
 
 }  // namespace
 

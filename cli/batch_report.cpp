@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "cli/output.h"
-#include "coordinator/http/fields.h"
 #include "coordinator/jobs/output.h"
 #include "planner/report/phrases.h"
 

@@ -2,13 +2,10 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
-#include <cerrno>
 #include <cstdlib>
-#include <cstring>
 #include <filesystem>
 
+#include "base/error.h"
 #include "base/log.h"
 #include "cli/sharing.h"
 #include "worker/device_check.h"
@@ -27,11 +24,6 @@ std::string as_seen_from_a_rank(std::string argument) {
   const std::size_t at = argument.starts_with("--") ? argument.find('=') + 1 : 0;
   if (argument.compare(at, own.size(), own) != 0) return argument;
   return argument.replace(at, own.size(), fmt::format("/proc/{}/fd/", ::getpid()));
-}
-
-bool was_launched() {
-  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"},
-                             [](const char* name) { return std::getenv(name) != nullptr; });
 }
 
 bool computes(const Command& command) {
@@ -66,7 +58,7 @@ void restart_for_gpus(const Command& command, const std::vector<const char*>& wo
   const std::string program = std::filesystem::read_symlink("/proc/self/exe");
   ::execlp("mpirun", "mpirun", "--allow-run-as-root", "--oversubscribe", "--quiet", "--bind-to",
            "none", "--host", hosts.c_str(), "-np", ranks.c_str(), program.c_str(), nullptr);
-  warn("using one of {} GPUs, since mpirun cannot be started: {}", gpus, std::strerror(errno));
+  warn("using one of {} GPUs, since mpirun cannot be started: {}", gpus, last_error());
 }
 
 std::optional<Gpu> claim_gpu(Transport& transport) {

@@ -1,8 +1,6 @@
 #include "cli/launch.h"
 
-#include <atomic>
 #include <chrono>
-#include <csignal>
 #include <thread>
 
 #include "base/error.h"
@@ -15,15 +13,6 @@
 
 namespace spillway {
 namespace {
-
-std::atomic<bool> drain_signalled = false;
-
-void drain_on(int signal, unsigned flags) {
-  struct sigaction action{};
-  action.sa_handler = [](int /*signal*/) { drain_signalled = true; };
-  action.sa_flags = static_cast<int>(flags);
-  sigaction(signal, &action, nullptr);
-}
 
 // Hosts may each have a folder of the same name, with different things in it.
 void check_same_model(Transport& transport, const Model& model) {
@@ -89,11 +78,5 @@ ExitStatus run_cluster(Transport& transport, const OpenModel& opened, const Plac
 std::optional<ExitStatus> share_status(Transport& transport, std::optional<ExitStatus> status) {
   return from_rank_0(transport, status);
 }
-
-void listen_for_drain() { drain_on(SIGUSR1, SA_RESTART); }
-
-void drain_on_sigterm() { drain_on(SIGTERM, SA_RESTART | SA_RESETHAND); }
-
-bool drain_requested() { return drain_signalled; }
 
 }  // namespace spillway

@@ -30,10 +30,4 @@ ExitStatus run_cluster(Transport& transport, const OpenModel& opened, const Plac
 // Rank 0's, on every rank.
 std::optional<ExitStatus> share_status(Transport& transport, std::optional<ExitStatus> status);
 
-// From then on SIGUSR1 makes `drain_requested` true, and has no other effect on any rank.
-void listen_for_drain();
-// The same for one SIGTERM. A second ends the process.
-void drain_on_sigterm();
-bool drain_requested();
-
 }  // namespace spillway

@@ -1,7 +1,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/drain.h"
 #include "cli/gpu_ranks.h"
-#include "cli/launch.h"
 #include "cli/output.h"
 
 namespace spillway {

@@ -1,8 +1,6 @@
 #include "cli/output.h"
 
-#include <cerrno>
 #include <cstdio>
-#include <cstring>
 
 #include "base/error.h"
 
@@ -10,7 +8,7 @@ namespace spillway {
 
 void print_result(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    fail("cannot write to standard output: {}", std::strerror(errno));
+    fail("cannot write to standard output: {}", last_error());
   }
 }
 

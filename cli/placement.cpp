@@ -37,10 +37,22 @@ namespace {
 
 namespace fs = std::filesystem;
 
+bool holds_weights(const fs::path& folder) {
+  return std::ranges::any_of(fs::directory_iterator(folder), [](const fs::directory_entry& entry) {
+    const std::string name = entry.path().filename();
+    return name.ends_with(".safetensors") ||
+           (name.starts_with("pytorch_model") && name.ends_with(".bin"));
+  });
+}
+
+Model model_to_run(const std::string& name) { return load_model(locate_model(name)); }
+
+using ModelOpener = Model (*)(const std::string& name);
+
 // The user's options, with the files that they name read. Only rank 0 need have those.
 class Wishes {
  public:
-  explicit Wishes(const PlacementOptions& options) : options_(options) {
+  Wishes(const PlacementOptions& options, ModelOpener open) : options_(options) {
     const std::string& map = options.device_map;
     if (!options.plan.empty()) {
       if (map != "auto" || !options.no_split.empty()) {
@@ -48,7 +60,7 @@ class Wishes {
       }
       saved_plan_ = read_json(options.plan);
     }
-    if (!options.draft.empty()) open_draft();
+    if (!options.draft.empty()) open_draft(open);
     if (map == "auto" || named_map(map)) return;
     if (!fs::exists(map)) {
       refuse("--device-map '{}' is neither a file nor auto, balanced, balanced_low_0 or sequential",
@@ -93,10 +105,10 @@ class Wishes {
                        format_size(draft_bytes(*draft_)));
   }
 
-  void open_draft() {
+  void open_draft(ModelOpener open) {
     if (saved_plan_ || options_.speculate == "off")
       refuse("--draft goes with neither --plan nor --speculate off");
-    draft_ = {load_model(locate_model(options_.draft))};
+    draft_ = {open(options_.draft)};
     draft_->model.name = options_.draft;
   }
 
@@ -135,12 +147,13 @@ struct Planned {
 };
 
 Planned plan_for_these_ranks(Transport& transport, const Model& model,
-                             const PlacementOptions& options, const Workload& workload) {
+                             const PlacementOptions& options, const Workload& workload,
+                             ModelOpener open_draft) {
   Survey survey = survey_ranks(transport, options);
   std::optional<Wishes> wishes;
   Precision precision;
   on_rank_0(transport, [&] {
-    precision = wishes.emplace(options).precision(model, survey.prefers_bfloat16());
+    precision = wishes.emplace(options, open_draft).precision(model, survey.prefers_bfloat16());
   });
   precision = from_rank_0(transport, precision);
 
@@ -166,10 +179,23 @@ Planned plan_for_these_ranks(Transport& transport, const Model& model,
 
 }  // namespace
 
+Model model_to_plan(const std::string& name) {
+  const fs::path folder = locate_model(name, Fetch::config_only);
+  Model model;
+  try {
+    model = holds_weights(folder) ? load_model(folder) : describe_model(folder);
+  } catch (const Refusal&) {
+    if (fs::is_directory(name)) throw;
+    model = describe_model(folder);  // a download that has not finished
+  }
+  model.name = name;
+  return model;
+}
+
 Placement place_model(Transport& transport, const Model& model, const PlacementOptions& options,
                       const Workload& workload) {
   auto [explanation, offload_folder, draft] =
-      plan_for_these_ranks(transport, model, options, workload);
+      plan_for_these_ranks(transport, model, options, workload, model_to_run);
   const Plan plan = from_rank_0(transport, explanation ? explanation->report.plan : Plan());
   if (!explanation) return {plan, offload_folder};
   const Report& report = explanation->report;
@@ -186,7 +212,7 @@ std::optional<Explanation> explain_placement(Transport& transport, const Model& 
                                              const PlacementOptions& options,
                                              const Workload& workload, const fs::path& described) {
   if (described.empty())
-    return plan_for_these_ranks(transport, model, options, workload).explanation;
+    return plan_for_these_ranks(transport, model, options, workload, model_to_plan).explanation;
   std::optional<Explanation> explanation;
   on_rank_0(transport, [&] {
     Cluster cluster = describe_cluster(read_json(described));
@@ -194,7 +220,7 @@ std::optional<Explanation> explain_placement(Transport& transport, const Model& 
     for (RankDevice& device : cluster.ranks) {
       if (options.threads > 0) device = device.with_threads(options.threads);
     }
-    Wishes wishes(options);
+    Wishes wishes(options, model_to_plan);
     const Precision precision =
         wishes.precision(model, std::ssize(cluster.gpu_ranks()) == cluster.size());
     explanation.emplace(wishes.plan(model, cluster, workload, precision));

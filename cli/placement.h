@@ -30,6 +30,10 @@ struct Placement {
 Placement place_model(Transport& transport, const Model& model, const PlacementOptions& options,
                       const Workload& workload);
 
+// A plan needs no weights, so none are downloaded. Where they are at hand, their headers settle
+// ties and types.
+Model model_to_plan(const std::string& name);
+
 struct Explanation {
   Report report;
   std::string draft;  // what a draft model takes, which the report leaves out; empty without one

@@ -8,36 +8,10 @@
 #include "cli/output.h"
 #include "cli/placement.h"
 #include "coordinator/workload.h"
-#include "model/hub.h"
 #include "transport/collective.h"
 
 namespace spillway {
 namespace {
-
-namespace fs = std::filesystem;
-
-bool holds_weights(const fs::path& folder) {
-  return std::ranges::any_of(fs::directory_iterator(folder), [](const fs::directory_entry& entry) {
-    const std::string name = entry.path().filename();
-    return name.ends_with(".safetensors") ||
-           (name.starts_with("pytorch_model") && name.ends_with(".bin"));
-  });
-}
-
-// A plan needs no weights, so none are downloaded. Where they are at hand, their headers settle
-// ties and types.
-Model model_to_plan(const std::string& name) {
-  const fs::path folder = locate_model(name, Fetch::config_only);
-  Model model;
-  try {
-    model = holds_weights(folder) ? load_model(folder) : describe_model(folder);
-  } catch (const Refusal&) {
-    if (fs::is_directory(name)) throw;
-    model = describe_model(folder);  // a download that has not finished
-  }
-  model.name = name;
-  return model;
-}
 
 // A default length gives way to the model's context, but one that was asked for must not.
 void check_lengths(const Model& model, const PlanOptions& options, const Workload& workload) {
@@ -80,7 +54,7 @@ ExitStatus execute(const PlanOptions& options, Transport& transport) {
       explain_placement(transport, model, options.placement, workload, options.cluster);
   on_rank_0(transport, [&] {
     const auto& [report, draft] = *explanation;
-    if (!options.html.empty()) write_file_atomically(options.html, report_page(report));
+    if (!options.html.empty()) write_file(options.html, report_page(report));
     print_result(options.json ? report_json(report) : report_text(report));
     if (draft.empty()) return;
     if (options.json) return note("{}", draft);  // a saved plan has no draft

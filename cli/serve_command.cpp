@@ -2,6 +2,7 @@
 
 #include "base/environment.h"
 #include "base/error.h"
+#include "cli/drain.h"
 #include "cli/launch.h"
 #include "coordinator/http/front_door.h"
 #include "coordinator/workload.h"

@@ -1,8 +1,6 @@
 #include "cli/trace.h"
 
-#include <cerrno>
 #include <chrono>
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -27,7 +25,7 @@ std::string label(std::string_view kind, Rank rank, int track, std::string_view 
 
 Trace::Trace(const std::filesystem::path& path, const Transport& transport)
     : path_(path), file_(path), origin_(seconds_since_1970()) {
-  if (!file_) refuse("cannot write {}: {}", path.string(), std::strerror(errno));
+  if (!file_) refuse("cannot write {}: {}", path.string(), last_error());
   for (Rank rank = 0; rank < transport.size(); ++rank) {
     write(label("process_name", rank, 0, transport.name(rank)));
     write(label("thread_name", rank, steps, "steps"));

@@ -11,5 +11,5 @@ function(spillway_install target)
   install(TARGETS ${target} RUNTIME DESTINATION bin LIBRARY DESTINATION lib/spillway)
 endfunction()
 
-install(FILES README.md CHANGELOG.md LICENSE DESTINATION share/spillway)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md LICENSE DESTINATION share/spillway)
 install(DIRECTORY deploy docs DESTINATION share/spillway USE_SOURCE_PERMISSIONS)

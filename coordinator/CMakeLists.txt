@@ -5,12 +5,11 @@ target_link_libraries(spillway_coordinator PUBLIC spillway_planner spillway_toke
 pkg_check_modules(JobLibraries REQUIRED IMPORTED_TARGET sqlite3 libxxhash)
 target_link_libraries(spillway_coordinator PRIVATE PkgConfig::JobLibraries)
 
-find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(CURL REQUIRED)
 find_package(ICU REQUIRED uc)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 pkg_check_modules(Prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
-target_link_libraries(spillway_coordinator PRIVATE Boost::headers CURL::libcurl ICU::uc
+target_link_libraries(spillway_coordinator PRIVATE CURL::libcurl ICU::uc
                                                    OpenSSL::Crypto PkgConfig::Prometheus)
 
 foreach(asset page.html page.js openapi.json)

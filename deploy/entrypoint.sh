@@ -3,20 +3,26 @@
 # Spillway command.
 set -uo pipefail
 
-[ "$*" = serve ] || exec spillway "$@"
-
-read -ra options <<<"${SPILLWAY_OPTIONS:-}"
-# SageMaker checks its callers itself, and passes no key on.
-[ -n "${SPILLWAY_API_KEY:-}" ] || options+=(--no-auth)
-spillway serve "${SPILLWAY_MODEL:-/opt/ml/model}" --host "${SPILLWAY_HOST:-0.0.0.0}" \
-  --port "${SAGEMAKER_BIND_TO_PORT:-8080}" "${options[@]}" &
-server=$!
-
-# With several GPUs the server becomes mpirun, which answers SIGTERM by killing its ranks.
-trap 'kill -USR1 "$server"' TERM INT
-while kill -0 "$server" 2>/dev/null; do wait "$server"; done
-wait "$server"
-status=$?
-
 drained=75
-[ "$status" = "$drained" ] || exit "$status"
+if [ "$*" = serve ]; then
+  read -ra options <<<"${SPILLWAY_OPTIONS:-}"
+  # SageMaker checks its callers itself, and passes no key on.
+  [ -n "${SPILLWAY_API_KEY:-}" ] || options+=(--no-auth)
+  set -- serve "${SPILLWAY_MODEL:-/opt/ml/model}" --host "${SPILLWAY_HOST:-0.0.0.0}" \
+    --port "${SAGEMAKER_BIND_TO_PORT:-8080}" "${options[@]}"
+  drained=0
+fi
+
+# Not by exec: a container's first process is deaf to signals that it has no handler for.
+spillway "$@" <&0 &
+child=$!
+
+# With several GPUs the child becomes mpirun, which answers SIGTERM by killing its ranks.
+case ${1:-} in
+  batch | serve) trap 'kill -USR1 "$child"' TERM INT ;;
+  *) trap 'kill -TERM "$child"' TERM INT ;;
+esac
+while kill -0 "$child" 2>/dev/null; do wait "$child"; done
+wait "$child"
+status=$?
+exit $((status == 75 ? drained : status))

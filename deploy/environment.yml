@@ -12,6 +12,7 @@ dependencies:
   - cmake
   - cxx-compiler
   - fmt
+  - git # for the tests
   - gmock
   - gtest
   - icu

@@ -4,28 +4,29 @@
 #include <fmt/format.h>
 #include <xxhash.h>
 
-#include <array>
+#include <algorithm>
+#include <map>
+#include <vector>
 
 #include "base/file.h"
 
 namespace spillway {
 namespace {
 
-namespace fs = std::filesystem;
+constexpr int stretches = 4;
+constexpr Bytes stretch_bytes = 16 * kib;
 
-// Some numbers of every matrix. Sizes and times alone cannot tell two fine-tunes apart once an
-// image or an archive has reset the times.
-std::string sample_weights(const Model& model) {
-  std::string sample;
-  for (const Weight& weight : model.weights) {
-    if (!weight.stored || weight.use == Weight::Use::small) continue;
-    std::array<char, 256> numbers{};
-    const Bytes got =
-        File(weight.stored->file, O_RDONLY)
-            .read_up_to(weight.stored->offset, std::as_writable_bytes(std::span(numbers)));
-    sample.append(numbers.data(), got);
+// Evenly spread, with one at each end: tokens are added at the end of an embedding.
+std::uint64_t hash_stretches(const File& file, const Weight& weight, std::uint64_t hash) {
+  const Bytes extent = weight.stored_extent();
+  const int count = extent > stretches * stretch_bytes ? stretches : 1;
+  std::vector<std::byte> stretch(count == 1 ? extent : stretch_bytes);
+  for (int at = 0; at < count; ++at) {
+    const Bytes start = (extent - std::ssize(stretch)) * at / (stretches - 1);
+    file.read(weight.stored->offset + start, stretch);
+    hash = XXH3_64bits_withSeed(stretch.data(), stretch.size(), hash);
   }
-  return sample;
+  return hash;
 }
 
 }  // namespace
@@ -43,18 +44,17 @@ std::string fingerprint_shapes(const Model& model) {
   return fingerprint_text(text);
 }
 
-std::string fingerprint_checkpoint(const Model& model, std::span<const fs::path> files) {
-  std::string text = model.checkpoint_fingerprint + sample_weights(model);
-  for (const fs::path& file : files) {
-    // The Hub's cache names a file after its contents, which outlasts a second download.
-    const fs::path target = fs::canonical(file);
-    const std::string version =
-        fs::is_symlink(file) && target.parent_path().filename() == "blobs"
-            ? target.filename().string()
-            : std::to_string(fs::last_write_time(file).time_since_epoch().count());
-    text += fmt::format("\n{} {} {}", file.filename().string(), fs::file_size(file), version);
+std::string fingerprint_weights(const Model& model) {
+  std::map<std::filesystem::path, File> files;
+  std::uint64_t sum = 0;  // so that the order of the weights does not matter
+  for (const Weight& weight : model.weights) {
+    if (!weight.stored) continue;
+    const auto& path = weight.stored->file;
+    const std::string& name = weight.names.front();
+    sum += hash_stretches(files.try_emplace(path, path, O_RDONLY).first->second, weight,
+                          XXH3_64bits(name.data(), name.size()));
   }
-  return fingerprint_text(text);
+  return std::to_string(sum);
 }
 
 }  // namespace spillway

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <filesystem>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -15,8 +13,9 @@ std::string fingerprint_text(std::string_view text);
 // Taken before tying, so that a config alone gives the same as its checkpoint.
 std::string fingerprint_shapes(const Model& model);
 
-// Extends the model's `checkpoint_fingerprint`, so far of its config, with the weight files.
-std::string fingerprint_checkpoint(const Model& model,
-                                   std::span<const std::filesystem::path> files);
+// A hash of what the weights hold, wherever and whenever their files were written. It covers each
+// small tensor whole and a few stretches of each large one, since reading them all would delay
+// every job by as long as the model takes to load.
+std::string fingerprint_weights(const Model& model);
 
 }  // namespace spillway

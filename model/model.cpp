@@ -29,7 +29,7 @@ Architecture declare(std::string_view config_json, std::string origin) {
   Model& model = architecture.model;
   model.name = model.family;
   model.shape_fingerprint = fingerprint_shapes(model);
-  model.checkpoint_fingerprint = fingerprint_text(config_json);
+  model.config_fingerprint = fingerprint_text(config_json);
   const std::string type = config.text("dtype", config.text("torch_dtype", ""));
   if (type == "bfloat16" || type == "float16") model.stored_type = parse_dtype(type);
   return architecture;
@@ -52,13 +52,16 @@ std::vector<std::int64_t> Weight::checkpoint_shape() const {
   return {rows, columns};
 }
 
+Bytes Weight::stored_extent() const {
+  const std::int64_t last = (rows - 1) * stored->row_stride + (columns - 1) * stored->column_stride;
+  return (last + 1) * size_of(stored->type);
+}
+
 Model load_model(const fs::path& folder) {
   Architecture architecture = declare_folder(folder);
-  const Checkpoint checkpoint = read_checkpoint(folder);
-  bind_checkpoint(architecture, checkpoint);
+  bind_checkpoint(architecture, read_checkpoint(folder));
   Model model = tie_weights(std::move(architecture));
   model.stored_type = commonest_type(model);
-  model.checkpoint_fingerprint = fingerprint_checkpoint(model, checkpoint.files);
   return model;
 }
 

@@ -50,6 +50,8 @@ struct Weight {
   bool is_head = false;
 
   std::vector<std::int64_t> checkpoint_shape() const;
+  // In its file, from its first number to its last.
+  Bytes stored_extent() const;
   std::int64_t count() const { return rows * columns; }
   DType held_type(DType run_type) const { return use == Use::small ? DType::float32 : run_type; }
   // Only matrices are quantised. Nothing averages out the head's errors (in int8 they raise GPT-2's
@@ -88,8 +90,8 @@ struct Model {
   // The name from which transformers restores the tied names that a checkpoint leaves out, if any.
   std::string tie_source;
 
-  std::string shape_fingerprint;       // of the architecture alone
-  std::string checkpoint_fingerprint;  // of the config and the weight files
+  std::string shape_fingerprint;  // of the architecture alone
+  std::string config_fingerprint;
 
   bool has_encoder() const { return encoder_blocks > 0; }
 };

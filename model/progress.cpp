@@ -1,7 +1,5 @@
 #include "model/progress.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdio>
 
@@ -20,7 +18,7 @@ Progress::Progress(std::string label, Bytes total, Bytes done)
     : label_(std::move(label)),
       total_(total),
       done_at_start_(done),
-      on_terminal_(::isatty(STDERR_FILENO) != 0) {
+      on_terminal_(stderr_is_terminal()) {
   note("{} ({})", label_, format_size(total));
 }
 

@@ -140,9 +140,7 @@ void read_rows(const Weight& weight, std::int64_t first, std::int64_t count, DTy
 
   // Every range of rows may touch every page, so the pages come with the first and go with the
   // last.
-  const Bytes extent =
-      ((weight.rows - 1) * stored.row_stride + (weight.columns - 1) * stored.column_stride + 1) *
-      size;
+  const Bytes extent = weight.stored_extent();
   const bool sweeping = count > 1;
   if (sweeping && first == 0) read_ahead(file, stored.offset, extent);
   if (size == 4) {

@@ -1,7 +1,6 @@
 #include "planner/draft.h"
 
 #include <algorithm>
-#include <map>
 
 #include "base/error.h"
 #include "base/size.h"
@@ -75,14 +74,12 @@ Bytes draft_bytes(const Draft& draft) {
   Bytes bytes = workspace_bytes(draft.model, pipeline, draft.plan.precision());
   for (const Weight& weight : draft.model.weights)
     bytes += resident_bytes(weight, draft.plan.precision());
-  std::map<int, Bytes> slot_of_layer;
   for (const Block& block : draft.model.blocks) {
     const auto* attention = std::get_if<Attention>(&block.operation);
-    if (attention && attention->kind != Attention::Kind::bidirectional) {
-      slot_of_layer[block.layer] = slot_bytes(*attention, draft.plan.type);
+    if (attention && attention->kind == Attention::Kind::causal) {
+      bytes += slot_bytes(*attention, draft.plan.type) * pipeline.cache_slots;
     }
   }
-  for (const auto& [layer, slot] : slot_of_layer) bytes += slot * pipeline.cache_slots;
   return bytes;
 }
 

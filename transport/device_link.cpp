@@ -5,6 +5,7 @@
 #include <span>
 #include <thread>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "transport/collective.h"
@@ -14,15 +15,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::chrono::duration<double> link_timeout() {
-  const char* text = std::getenv("SPILLWAY_LINK_TIMEOUT");
-  if (!text || !*text) return 60s;
-  char* end = nullptr;
-  const double seconds = std::strtod(text, &end);
-  if (*end || !(seconds > 0))
-    refuse("SPILLWAY_LINK_TIMEOUT is '{}', not a number of seconds", text);
-  return std::chrono::duration<double>(seconds);
-}
+auto link_timeout() { return seconds_variable("SPILLWAY_LINK_TIMEOUT", 60, 0.001); }
 
 // Rank 0's wish counts for all.
 std::string wanted_link(Transport& transport) {
@@ -80,6 +73,13 @@ DeviceLinks connect_all(Transport& transport, const std::set<Route>& routes,
 }
 
 }  // namespace
+
+DeviceLinks::~DeviceLinks() {
+  std::vector<std::jthread> closing;
+  for (auto* ends : {&to, &from}) {
+    for (auto& end : *ends) closing.emplace_back([&end] { end.second.reset(); });
+  }
+}
 
 void await_link(const std::function<bool()>& done, std::string_view what) {
   const auto start = std::chrono::steady_clock::now();

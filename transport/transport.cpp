@@ -3,23 +3,10 @@
 #include <fmt/format.h>
 #include <sys/utsname.h>
 
-#include <cstdlib>
-#include <string_view>
-
+#include "base/environment.h"
 #include "transport/mpi/mpi_transport.h"
 
 namespace spillway {
-namespace {
-
-// Starting MPI takes longer than a small model's answer, so a rank that is alone does without.
-bool launched_with_peers() {
-  if (const char* ranks = std::getenv("OMPI_COMM_WORLD_SIZE")) {
-    return std::string_view(ranks) != "1";
-  }
-  return std::getenv("PMIX_RANK") != nullptr || std::getenv("PMI_RANK") != nullptr;  // srun
-}
-
-}  // namespace
 
 std::string Transport::name(Rank rank) const {
   return fmt::format("rank {} on {}", rank, host(rank));
@@ -31,8 +18,14 @@ std::string host_name() {
   return system.nodename;
 }
 
+bool was_launched() {
+  return !first_variable({"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"}).empty();
+}
+
+// Starting MPI takes longer than a small model's answer, so a rank that is alone does without.
 std::unique_ptr<Transport> connect_ranks() {
-  return launched_with_peers() ? connect_over_mpi() : std::move(local_ranks(1).front());
+  const bool alone = !was_launched() || first_variable({"OMPI_COMM_WORLD_SIZE"}) == "1";
+  return alone ? std::move(local_ranks(1).front()) : connect_over_mpi();
 }
 
 }  // namespace spillway

@@ -65,6 +65,9 @@ std::string mpi_version();
 // This machine's name.
 std::string host_name();
 
+// By mpirun or srun.
+bool was_launched();
+
 // MPI under a launcher, otherwise a single rank.
 std::unique_ptr<Transport> connect_ranks();
 

@@ -11,13 +11,6 @@ namespace {
 
 constexpr float banned = -std::numeric_limits<float>::infinity();
 
-// Null if unset.
-const Json& field(const Json& object, std::string_view name) {
-  static const Json unset;
-  const auto found = object.find(name);
-  return found == object.end() ? unset : *found;
-}
-
 void refuse_unimplemented(const Json& generation, bool samples) {
   const auto allow_only = [&](std::string_view name, const Json& neutral) {
     const Json& value = field(generation, name);

@@ -6,6 +6,8 @@
 #include "coordinator/http/server.h"
 #include "transport/transport.h"
 
+#include <boost/algorithm/string/predicate.hpp>
+
 namespace spillway {
 namespace {
 
@@ -17,7 +19,7 @@ bool same_secret(std::string_view offered, std::string_view secret) {
 
 std::string_view bearer_token(std::string_view authorization) {
   constexpr std::string_view scheme = "Bearer ";
-  if (!equal_ignoring_case(authorization.substr(0, scheme.size()), scheme)) return {};
+  if (!boost::iequals(authorization.substr(0, scheme.size()), scheme)) return {};
   return authorization.substr(scheme.size());
 }
 
@@ -34,8 +36,8 @@ Access::Access(const std::string& host, std::string key, bool no_auth)
 void Access::check_origin(const HttpRequest& head) const {
   const std::string_view authority = head.header("host");
   const std::string_view origin = head.header("origin");
-  if (!origin.empty() && !equal_ignoring_case(origin, fmt::format("http://{}", authority)) &&
-      !equal_ignoring_case(origin, fmt::format("https://{}", authority))) {
+  if (!origin.empty() && !boost::iequals(origin, fmt::format("http://{}", authority)) &&
+      !boost::iequals(origin, fmt::format("https://{}", authority))) {
     throw HttpError(403, "requests from web pages on other origins are refused");
   }
   // A page can point its own name at this server's address, and so share its origin. It cannot
@@ -63,8 +65,8 @@ bool Access::is_own_name(std::string_view authority) const {
   const std::string_view name = authority.substr(0, authority.find(':'));
   const bool is_address =
       name.starts_with('[') || name.find_first_not_of("0123456789.") == std::string_view::npos;
-  return is_address || equal_ignoring_case(name, "localhost") || equal_ignoring_case(name, host_) ||
-         equal_ignoring_case(name, host_name());
+  return is_address || boost::iequals(name, "localhost") || boost::iequals(name, host_) ||
+         boost::iequals(name, host_name());
 }
 
 }  // namespace spillway

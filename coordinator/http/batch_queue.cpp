@@ -74,9 +74,7 @@ void BatchQueue::require_resumable(const Model& model, const Tokenizer* tokenize
   const Json batches = unfinished();
   if (!batches.empty()) {
     const Json before = read_record(settings_path_);
-    auto stored = before.at("settings").get<JobSettings>();
-    update_old_settings(stored, settings, model);
-    auto obstacles = changed_settings(stored, settings);
+    auto obstacles = changed_settings(before.at("settings").get<JobSettings>(), settings);
     for (const Json& batch : batches) {
       if (!obstacles.empty() || batch.at("status") != "in_progress") continue;
       const auto lack = room_lacking(spec_of(batch.at("id"), defaults, defaults_json), model,

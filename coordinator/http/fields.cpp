@@ -118,8 +118,4 @@ Json text_list(const Json& value, std::string_view field) {
   return list;
 }
 
-std::string json_text(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
 }  // namespace spillway

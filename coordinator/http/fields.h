@@ -52,7 +52,4 @@ std::vector<Request> requests_for(const Json& prompts, const Request& settings,
 // A list of what a field holds, which is a string or a list of strings.
 Json text_list(const Json& value, std::string_view field);
 
-// Bytes that are not UTF-8, which a refusal may quote, become U+FFFD.
-std::string json_text(const Json& value);
-
 }  // namespace spillway

@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/predicate.hpp>
 #include <memory>
 
 #include "base/error.h"
@@ -41,7 +42,7 @@ std::optional<std::string> parameter(std::string_view header, std::string_view n
     const bool quoted = header.starts_with('"');
     if (quoted) header.remove_prefix(1);
     const std::string_view value = cut(header, quoted ? "\"" : ";");
-    if (equal_ignoring_case(key, name)) return std::string(value);
+    if (boost::iequals(key, name)) return std::string(value);
   }
   return std::nullopt;
 }
@@ -49,7 +50,7 @@ std::optional<std::string> parameter(std::string_view header, std::string_view n
 FormPart parse_part_head(std::string_view head, int index) {
   while (!head.empty()) {
     std::string_view line = cut(head, "\r\n");
-    if (!equal_ignoring_case(cut(line, ":"), "content-disposition")) continue;
+    if (!boost::iequals(cut(line, ":"), "content-disposition")) continue;
     if (auto name = parameter(line, "name")) {
       return {index, std::move(*name), parameter(line, "filename")};
     }
@@ -58,7 +59,7 @@ FormPart parse_part_head(std::string_view head, int index) {
 }
 
 bool is_multipart(std::string_view content_type) {
-  return equal_ignoring_case(cut(content_type, ";"), "multipart/form-data");
+  return boost::iequals(cut(content_type, ";"), "multipart/form-data");
 }
 
 }  // namespace

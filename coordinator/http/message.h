@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-#include <cctype>
 #include <functional>
 #include <map>
 #include <memory>
@@ -13,11 +11,6 @@
 
 // HTTP as the APIs see it, free of the library that speaks it.
 namespace spillway {
-
-inline bool equal_ignoring_case(std::string_view left, std::string_view right) {
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-  return std::ranges::equal(left, right, {}, lower, lower);
-}
 
 struct HttpRequest {
   std::string method;  // HEAD arrives as GET

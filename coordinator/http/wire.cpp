@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include <boost/algorithm/string/case_conv.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 
@@ -61,9 +62,7 @@ HttpRequest RequestParser::head() const {
                    .path = target.substr(0, mark),
                    .query = target.substr(std::min(mark + 1, target.size()))};
   for (const auto& field : message) {
-    std::string name = text_of(field.name_string());
-    for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
-    head.headers[name] = text_of(field.value());
+    head.headers[boost::to_lower_copy(text_of(field.name_string()))] = text_of(field.value());
   }
   return head;
 }

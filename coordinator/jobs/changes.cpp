@@ -8,17 +8,13 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "coordinator/jobs/weight_sample.h"
 #include "model/checkpoint/checkpoint.h"
+#include "model/fingerprint.h"
 
 namespace spillway {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr auto weights_key = "the contents of the model's weight files";
-constexpr auto old_weights_key =
-    "the model (its shape, or its weight files' names, sizes or times)";
 
 void add_request_flags(const std::string& defaults_json, JobSettings& settings) {
   const Json defaults = parse_json(defaults_json, "the request defaults");
@@ -71,7 +67,7 @@ std::optional<std::string> changed_input(const JobRecord& before, const JobRecor
 JobSettings settings_of(const JobSpec& spec, const RowFormat& format, const Model& model) {
   const bool text_rows =
       format.kind == RowFormat::Kind::text || format.kind == RowFormat::Kind::text_to_json;
-  JobSettings settings{{weights_key, hash_weight_sample(model)},
+  JobSettings settings{{"the contents of the model's weight files", fingerprint_weights(model)},
                        {"the input's format", text_rows ? "text" : "JSON Lines"},
                        {"the field that errors go in", format.error_key},
                        {"--max-context (or the model's own)", std::to_string(model.context)},
@@ -81,13 +77,6 @@ JobSettings settings_of(const JobSpec& spec, const RowFormat& format, const Mode
   add_request_flags(spec.defaults_json, settings);
   add_configs_and_tokenizer(model.folder, settings);
   return settings;
-}
-
-void update_old_settings(JobSettings& before, const JobSettings& now, const Model& model) {
-  const auto old = before.find(old_weights_key);
-  if (old == before.end()) return;
-  if (old->second == model.checkpoint_fingerprint) before.erase(old);
-  before[weights_key] = now.at(weights_key);
 }
 
 std::vector<std::string> changed_settings(const JobSettings& before, const JobSettings& now,
@@ -117,25 +106,6 @@ void refuse_changes(const JobSpec& spec, const JobRecord& before, const JobRecor
       "cannot resume the job that writes {}: {}. Run it as it was begun, choose another output, or "
       "start again with --overwrite",
       spec.output.string(), fmt::join(changes, "; "));
-}
-
-FileWatch::FileWatch(const fs::path& input, const Model& model) {
-  if (fs::is_regular_file(input)) stamps_[input] = {};
-  for (const Weight& weight : model.weights) {
-    if (weight.stored) stamps_[weight.stored->file] = {};
-  }
-  for (auto& [path, stamp] : stamps_) stamp = stamp_of(path);
-}
-
-void FileWatch::check() const {
-  for (const auto& [path, stamp] : stamps_) {
-    if (stamp_of(path) != stamp) fail("{} changed under the running job", path.string());
-  }
-}
-
-FileWatch::Stamp FileWatch::stamp_of(const fs::path& path) {
-  std::error_code gone;  // both calls then return a value that no file has
-  return {fs::file_size(path, gone), fs::last_write_time(path, gone)};
 }
 
 }  // namespace spillway

@@ -5,9 +5,8 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/case_conv.hpp>
 #include <cctype>
-#include <cerrno>
-#include <cstring>
 #include <ranges>
 #include <string_view>
 
@@ -24,9 +23,7 @@ constexpr auto byte_order_mark = "\xEF\xBB\xBF"sv;
 constexpr auto white_space = " \t\r\n"sv;
 
 std::string extension_of(const fs::path& path) {
-  std::string extension = path.extension();
-  for (char& letter : extension) letter = std::tolower(static_cast<unsigned char>(letter));
-  return extension;
+  return boost::to_lower_copy(path.extension().string());
 }
 
 std::string read_block(const File& file, Bytes offset) {
@@ -55,7 +52,7 @@ File spool(int pipe, const fs::path& folder, std::string_view name) {
   std::string block(block_bytes, '\0');
   for (Bytes offset = 0;;) {
     const auto got = TEMP_FAILURE_RETRY(::read(pipe, block.data(), block.size()));
-    if (got < 0) refuse("cannot read {}: {}", name, std::strerror(errno));
+    if (got < 0) refuse("cannot read {}: {}", name, last_error());
     if (got == 0) return copy;
     if (offset == 0) refuse_other_encodings(std::string_view(block).substr(0, got), name);
     copy.write(offset, std::as_bytes(std::span(block).first(got)));

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "coordinator/jobs/changes.h"
+#include "coordinator/jobs/file_watch.h"
 #include "coordinator/jobs/output.h"
 #include "coordinator/jobs/runner.h"
 #include "coordinator/jobs/survey.h"
@@ -94,7 +95,7 @@ struct Job::Parts {
                .input_hash = survey.hash,
                .settings = settings_of(spec, survey.format, model)},
         output(spec.output) {
-    if (!spec.overwrite) take_up_earlier_runs(model);
+    if (!spec.overwrite) take_up_earlier_runs();
     survey.format.only_url = spec.only_url;
     survey.format.model = model.name;
     survey.format.created = record.created;
@@ -102,7 +103,7 @@ struct Job::Parts {
     progress.rows = survey.rows;
   }
 
-  void take_up_earlier_runs(const Model& model) {
+  void take_up_earlier_runs() {
     auto before = state.record();
     if (!before) {
       if (is_stream(spec.output)) return;
@@ -110,7 +111,6 @@ struct Job::Parts {
       if (survey.format.kind == RowFormat::Kind::text) refuse_to_replace(errors_path(spec.output));
       return;
     }
-    update_old_settings(before->settings, record.settings, model);
     refuse_changes(spec, *before, record, input, state);
     record.created = before->created;
     record.precision = before->precision;

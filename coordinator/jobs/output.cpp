@@ -3,8 +3,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <cerrno>
-#include <cstring>
 #include <fstream>
 
 #include "base/error.h"
@@ -26,7 +24,7 @@ bool is_stream(const fs::path& path) { return is_stdout(path) || fs::is_other(fs
 void Output::resume(const JobState& state, JobState::Keep kept, std::int64_t job_rows) {
   if (!fs::exists(path_)) return;
   std::ifstream file(path_, std::ios::binary);
-  if (!file) refuse("cannot read {}: {}", path_.string(), std::strerror(errno));
+  if (!file) refuse("cannot read {}: {}", path_.string(), last_error());
 
   auto saved = state.rows_from(0);
   std::string line;
@@ -79,7 +77,7 @@ void Output::append(std::string_view lines) {
   while (!lines.empty()) {
     const auto put = TEMP_FAILURE_RETRY(::write(descriptor, lines.data(), lines.size()));
     if (put < 0)
-      fail("cannot write {}: {}", file_ ? path_.string() : "standard output", std::strerror(errno));
+      fail("cannot write {}: {}", file_ ? path_.string() : "standard output", last_error());
     lines.remove_prefix(put);
   }
 }

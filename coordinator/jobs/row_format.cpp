@@ -7,8 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/size.h"
-#include "coordinator/http/fields.h"
 
 namespace spillway {
 namespace {

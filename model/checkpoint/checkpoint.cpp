@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <memory>
 #include <nlohmann/json.hpp>
 
@@ -27,7 +26,7 @@ class MappedFile {
   explicit MappedFile(const File& file)
       : size_(file.size()),
         start_(::mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.descriptor(), 0)) {
-    if (start_ == MAP_FAILED) refuse("cannot map it: {}", std::generic_category().message(errno));
+    if (start_ == MAP_FAILED) refuse("cannot map it: {}", last_error());
     ::madvise(start_, size_, MADV_RANDOM);
   }
   MappedFile(const MappedFile&) = delete;
@@ -62,7 +61,6 @@ void add_file(Checkpoint& checkpoint, const fs::path& path,
         checkpoint.entries[name] = {std::move(entry), path};
       }
     }
-    checkpoint.files.push_back(path);
   } catch (const Refusal& refusal) {
     checkpoint.problems.push_back(fmt::format("{}: {}", path.string(), refusal.what()));
     auto& names = checkpoint.unreadable_names;

@@ -33,7 +33,6 @@ struct Checkpoint {
     Entry entry;
     std::filesystem::path file;
   };
-  std::vector<std::filesystem::path> files;
   std::map<std::string, Located> entries;
   std::vector<std::string> problems;  // one for each shard that could not be read
   // What those files should have held.

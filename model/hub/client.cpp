@@ -3,6 +3,8 @@
 #include <curl/curl.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/case_conv.hpp>
+#include <boost/algorithm/string/trim.hpp>
 #include <exception>
 
 #include "base/error.h"
@@ -11,12 +13,6 @@ namespace spillway {
 namespace {
 
 constexpr long connect_seconds = 10;
-
-std::string_view trim(std::string_view text) {
-  const auto first = text.find_first_not_of(" \t\r\n");
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first);
-}
 
 // One request's state, for libcurl's callbacks. They stop the transfer by returning 0.
 struct Transfer {
@@ -29,13 +25,12 @@ struct Transfer {
   std::exception_ptr thrown;
 
   static std::size_t on_header(char* data, std::size_t, std::size_t size, Transfer* self) {
-    const std::string_view line = trim({data, size});
+    const std::string line = boost::trim_copy(std::string(data, size));
     auto& headers = self->reply.headers;
     if (line.starts_with("HTTP/")) headers.clear();
-    if (const auto colon = line.find(':'); colon != std::string_view::npos) {
-      std::string name(line.substr(0, colon));
-      std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-      headers[name] = trim(line.substr(colon + 1));
+    if (const auto colon = line.find(':'); colon != std::string::npos) {
+      headers[boost::to_lower_copy(line.substr(0, colon))] =
+          boost::trim_copy(line.substr(colon + 1));
     }
     self->has_enough = line.empty() && !self->sink && headers.contains("x-linked-etag") &&
                        headers.contains("x-linked-size");
@@ -89,7 +84,7 @@ HubClient::HubClient(const HubSettings& settings)
     curl_easy_setopt(curl, CURLOPT_CAINFO, settings.certificates.c_str());
   }
 
-  const std::string bearer(trim(settings.token));
+  const std::string bearer = boost::trim_copy(settings.token);
   if (bearer.empty()) return;
   if (!std::ranges::all_of(bearer, [](unsigned char c) { return std::isgraph(c) != 0; })) {
     refuse("the Hugging Face token holds a space or a control character");

@@ -9,7 +9,6 @@
 
 #include "base/environment.h"
 #include "base/file.h"
-#include "base/log.h"
 
 namespace spillway {
 namespace {
@@ -52,8 +51,7 @@ void SpeedCache::keep(const std::string& what, const Numbers& numbers) const {
     const fs::path file = file_of(what);
     fs::create_directories(file.parent_path());
     write_file_atomically(file, fmt::format("{}\n", fmt::join(numbers, " ")));
-  } catch (const std::runtime_error& error) {
-    log_line(LogLevel::debug, error.what());
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it is measured again
   }
 }
 

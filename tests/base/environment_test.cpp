@@ -4,6 +4,8 @@
 
 #include <cstdlib>
 
+#include "base/error.h"
+
 namespace spillway {
 namespace {
 
@@ -18,6 +20,18 @@ TEST(UserFolder, AnEmptyVariableCountsAsUnset) {
   EXPECT_EQ(folder_with("", "/home"), "/home/.usual");
   EXPECT_EQ(folder_with("", ""), "");  // and not a folder below the working one
   setenv("HOME", home.c_str(), 1);
+}
+
+TEST(SecondsVariable, TakesOnlyANumberInRange) {
+  const auto seconds = [](const char* text) {
+    setenv("SPILLWAY_TEST_SECONDS", text, 1);
+    return seconds_variable("SPILLWAY_TEST_SECONDS", 15, 2).count();
+  };
+  EXPECT_EQ(seconds(""), 15);
+  EXPECT_EQ(seconds("2.5"), 2.5);
+  for (const char* text : {"1", "-3", "3s", "soon", "nan", "inf"}) {
+    EXPECT_THROW(seconds(text), Refusal) << text;
+  }
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ import httpx
 import pytest
 import yaml
 from harness import ROOT, batch, read_jsonl, spillway, write_json, write_jsonl
-from long_job import ROWS, Run, paused, write_rows
+from long_job import ROWS, Run, has_pending_signal, paused, write_rows
 
 from bench.server import wait_for
 
@@ -153,6 +153,27 @@ def test_the_entry_point_meets_sagemakers_contract(installed, tiny_model, tmp_pa
         else:
             http.headers["Host"] = "endpoint.example"
         assert http.post("/invocations", json=body).json()["choices"][0]["text"] == expected["text"]
+
+
+def test_the_entry_point_drains_a_job_on_sigterm(installed, tiny_model, input_gate, tmp_path):
+    words = [DEPLOY / "entrypoint.sh", "batch", tiny_model("llama")]
+    words += ["--input", write_rows(tmp_path / "in.jsonl"), "--output", tmp_path / "out.jsonl"]
+    with Run(words, {"PATH": path_with(installed / "bin")} | input_gate.env) as run:
+        input_gate.wait_for(run.process)
+        [job] = set(run.processes()) - {run.process.pid}
+        with paused(job):  # so that it has the signal before it can finish
+            input_gate.open()
+            run.process.terminate()
+            wait_for(lambda: has_pending_signal(job))
+        assert run.finish() == 75, run.stderr
+
+
+def test_the_entry_point_passes_on_its_input_and_the_status(installed, tiny_model):
+    words = [DEPLOY / "entrypoint.sh", "batch", tiny_model("llama"), "--input=-", "--output=-"]
+    env = {**os.environ, "PATH": path_with(installed / "bin")}
+    rows = '{"prompt": "One.", "max_tokens": 1}\n{}\n'
+    done = subprocess.run(words, input=rows, env=env, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, len(done.stdout.splitlines())) == (3, 2), done.stderr
 
 
 def test_the_mpijobs_command_runs(installed, tiny_model, tmp_path):

@@ -201,6 +201,11 @@ def test_a_snapshot_that_lacks_a_shard_does_not_count_as_cached(hub, tiny_model,
     assert "nor in the cache" in hub.fetch(status=2, HF_HUB_OFFLINE="1")
 
 
+def test_a_plan_downloads_neither_the_models_weights_nor_the_drafts(hub):
+    assert "drafts in" in spillway("plan", NAME, "--draft", NAME, env=hub.environment()).stdout
+    assert not list(hub.cache.rglob("*.safetensors"))
+
+
 def test_a_named_cache_needs_no_home_folder(hub):
     homeless = dict(HOME="", XDG_CACHE_HOME="", HF_HOME="")
     assert "set HF_HOME" in hub.fetch(status=2, **homeless)

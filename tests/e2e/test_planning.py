@@ -134,6 +134,12 @@ def test_the_page_stands_alone_and_shows_names_as_text(tiny_model, tmp_path):
     assert not re.search(r"<(img|script|link)\b|url\(", page)
 
 
+def test_the_page_is_written_through_a_link_to_a_pipe(tiny_model, tmp_path):
+    (tmp_path / "link").symlink_to("/proc/self/fd/1")
+    assert "</html>" in spillway("plan", tiny_model("t5"), "--html", tmp_path / "link").stdout
+    assert (tmp_path / "link").is_symlink()
+
+
 @pytest.mark.skipif(len(CORES) < 2, reason="needs two cores")
 def test_threads_follow_the_allowed_cores(tiny_model):
     def working_threads(*launcher):

@@ -18,7 +18,7 @@ struct RandomModel {
       : model(describe_config(config)) {
     std::string pattern = parent / "spillway-XXXXXX";
     folder = ::mkdtemp(pattern.data());
-    model.checkpoint_fingerprint = "random";
+    model.config_fingerprint = "random";
     const File file(folder / "weights", O_WRONLY | O_CREAT);
     std::minstd_rand random(7);
     Bytes offset = 8;  // as in a real file, nothing starts on a disk block

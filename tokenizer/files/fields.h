@@ -9,12 +9,6 @@
 // Typed fields of a JSON object. Null counts as absent, and a wrong type is refused by name.
 namespace spillway::tokenizing {
 
-inline const Json& field(const Json& object, const std::string& name) {
-  static const Json absent;
-  const auto found = object.find(name);
-  return found == object.end() ? absent : *found;
-}
-
 inline bool flag_field(const Json& object, const std::string& name, bool absent = false) {
   const Json& value = field(object, name);
   if (value.is_null()) return absent;

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstring>
 #include <random>
 
 #include "base/error.h"
@@ -33,7 +32,7 @@ Doorbell::Doorbell()
       socket_(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)) {
   const sockaddr_un name = socket_name(address_);
   if (socket_ < 0 || bind(socket_, reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0) {
-    fail("cannot open a local socket: {}", std::strerror(errno));
+    fail("cannot open a local socket: {}", last_error());
   }
 }
 

@@ -33,14 +33,7 @@ constexpr auto time_to_leave = 5s;
 constexpr auto time_to_finalize = 20s;
 
 std::chrono::seconds rank_timeout() {
-  const std::string text = first_variable({"SPILLWAY_RANK_TIMEOUT"});
-  if (text.empty()) return 15s;
-  char* rest = nullptr;
-  const long seconds = std::strtol(text.c_str(), &rest, 10);
-  if (*rest != '\0' || seconds < 2 || seconds > 1'000'000) {
-    refuse("SPILLWAY_RANK_TIMEOUT is '{}'; it must be whole seconds, from 2 to 1000000", text);
-  }
-  return std::chrono::seconds(seconds);
+  return std::chrono::ceil<std::chrono::seconds>(seconds_variable("SPILLWAY_RANK_TIMEOUT", 15, 2));
 }
 
 [[noreturn]] void give_up(std::string_view reason) {

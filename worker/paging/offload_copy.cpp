@@ -85,8 +85,7 @@ std::byte* OffloadCopy::read(std::int64_t first_row, std::int64_t rows, std::byt
   try {
     std::byte* const landed = file_.read(first_row * row_bytes_, bytes, buffer);
     if (verify(first_row, std::span(landed, bytes))) return landed;
-  } catch (const std::runtime_error& error) {
-    log_line(LogLevel::debug, error.what());  // cut short or removed: the same remedy
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): cut short or removed
   }
   repair(first_row, std::span(buffer, bytes));
   return buffer;

@@ -9,6 +9,7 @@
 
 #include "base/disk.h"
 #include "base/log.h"
+#include "model/fingerprint.h"
 #include "planner/probe/offload_folder.h"
 
 namespace spillway {
@@ -18,13 +19,14 @@ namespace fs = std::filesystem;
 
 constexpr int format_version = 1;
 
-// A fingerprint only samples the weights. No edit or replacement keeps a file's inode and ctime.
+// No edit or replacement keeps a file's inode and ctime. The fingerprint is for read-only images,
+// which may give both to another fine-tune.
 std::uint64_t identity_of(const Model& model) {
   std::set<fs::path> files;
   for (const Weight& weight : model.weights) {
     if (weight.stored) files.insert(weight.stored->file);
   }
-  std::string identity = model.checkpoint_fingerprint;
+  std::string identity = model.config_fingerprint + fingerprint_weights(model);
   for (const fs::path& file : files) {
     struct stat status{};
     if (::stat(file.c_str(), &status) != 0) refuse("{} is gone", file.string());
@@ -59,8 +61,7 @@ void trim_offload_folder(const fs::path& offload_folder, Bytes most) {
       if (!try_lock(marker)) continue;
       fs::remove_all(kept->folder);
       total -= kept->bytes;
-    } catch (const std::runtime_error& error) {
-      log_line(LogLevel::debug, error.what());  // another rank got there first
+    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): another rank was first
     }
 }
 

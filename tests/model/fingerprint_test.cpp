@@ -1,25 +1,22 @@
-#include "coordinator/jobs/changes.h"
+#include "model/fingerprint.h"
 
-#include "coordinator/jobs/weight_sample.h"
-#include "scratch.h"
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include "base/file.h"
 
 namespace spillway {
 namespace {
 
-using testing::ElementsAre;
-using testing::HasSubstr;
-
 // A model of one vector and one matrix, in that order after a header.
-class StoredWeights : public JobFiles {
+class StoredWeights : public testing::Test {
  protected:
   static constexpr Bytes header = 8;
   static constexpr Bytes vector_bytes = 40 * kib;
   static constexpr Bytes matrix_bytes = mib;
 
   StoredWeights() {
-    model.folder = folder;
-    model.checkpoint_fingerprint = "as the files stand";
-    const auto file = write("weights", contents);
+    write_file(file, contents);
     model.weights = {{.names = {"norm"},
                       .columns = vector_bytes / 4,
                       .stored = Stored{.file = file, .offset = header}},
@@ -28,29 +25,22 @@ class StoredWeights : public JobFiles {
                       .columns = 64,
                       .stored = Stored{file, header + vector_bytes, DType::float32, 64}}};
   }
+  ~StoredWeights() override { std::filesystem::remove(file); }
 
   std::string hash_with_change_at(Bytes offset) const {
     std::string changed = contents;
     ++changed[offset];
-    write("weights", changed);
-    return hash_weight_sample(model);
-  }
-
-  std::vector<std::string> changes_since_old_state(const std::string& fingerprint) const {
-    const JobSettings now = settings_of({}, {}, model);
-    JobSettings old = now;
-    old.erase("the contents of the model's weight files");
-    old["the model (its shape, or its weight files' names, sizes or times)"] = fingerprint;
-    update_old_settings(old, now, model);
-    return changed_settings(old, now);
+    write_file(file, changed);
+    return fingerprint_weights(model);
   }
 
   const std::string contents = std::string(header + vector_bytes + matrix_bytes, 'w');
+  const std::filesystem::path file = testing::TempDir() + std::to_string(::getpid()) + ".weights";
   Model model;
 };
 
 TEST_F(StoredWeights, AreKnownByEveryByteOfAVectorAndBothEndsOfAMatrix) {
-  const std::string hash = hash_weight_sample(model);
+  const std::string hash = fingerprint_weights(model);
   EXPECT_EQ(hash_with_change_at(0), hash);
   for (Bytes offset = header; offset <= header + vector_bytes; offset += 2 * kib) {
     EXPECT_NE(hash_with_change_at(offset), hash) << offset;
@@ -59,12 +49,7 @@ TEST_F(StoredWeights, AreKnownByEveryByteOfAVectorAndBothEndsOfAMatrix) {
 }
 
 TEST_F(StoredWeights, KeepTheHashThatJobStateHolds) {
-  EXPECT_EQ(hash_weight_sample(model), "16215615505086887989");
-}
-
-TEST_F(StoredWeights, StillMatchStateThatKnowsThemByTheirTimes) {
-  EXPECT_THAT(changes_since_old_state("as the files stand"), ElementsAre());
-  EXPECT_THAT(changes_since_old_state("another"), ElementsAre(HasSubstr("sizes or times")));
+  EXPECT_EQ(fingerprint_weights(model), "16215615505086887989");
 }
 
 }  // namespace
