@@ -17,6 +17,8 @@ from bench.store import GIB
 
 T = TypeVar("T")
 
+MADV_HUGEPAGE = 14  # which the mmap module of conda's Python lacks
+
 
 @dataclass(frozen=True)
 class Ceilings:
@@ -110,7 +112,7 @@ def disk_speed(files: list[Path]) -> float:
     def read_some(_reader: int) -> int:
         total = 0
         with mmap.mmap(-1, block, mmap.MAP_PRIVATE) as aligned:
-            aligned.madvise(mmap.MADV_HUGEPAGE)
+            aligned.madvise(MADV_HUGEPAGE)
             for file, at in unread:
                 descriptor = os.open(file, os.O_RDONLY | os.O_DIRECT)
                 total += os.preadv(descriptor, [aligned], at)

@@ -36,10 +36,14 @@ def spillway(*args, ranks=1, mpi_options=(), status=0, stdin="", env=None, timeo
     return done
 
 
-def peak_memory(*args, env=None):
-    """In bytes. Through a small parent, because a child's peak starts at its parent's size."""
+def need_true_memory():
     if SANITIZER_REPORTS:
         pytest.skip("a sanitizer's own memory hides the program's")
+
+
+def peak_memory(*args, env=None):
+    """In bytes. Through a small parent, because a child's peak starts at its parent's size."""
+    need_true_memory()
     script = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"

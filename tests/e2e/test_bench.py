@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import combinations, product
 
 import pytest
-from harness import ROOT
+from harness import ROOT, need_true_memory
 
 from bench import checkpoints, results, shapes
 from bench.machine import Ceilings
@@ -94,6 +94,7 @@ def test_the_sweep_covers_every_pair_of_choices():
 @pytest.fixture
 def bench(tmp_path):
     """Runs tiny cases, and gives the results of all runs so far, by case."""
+    need_true_memory()  # since each run is held to its budget
     store, file = tmp_path / "bench-v1", tmp_path / "results.json"
     store.mkdir()
     speeds = {"flops": 1e12, "int8_ops": 2e12, "memory": 5e10, "disk": 4e9}
