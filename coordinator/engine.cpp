@@ -41,7 +41,8 @@ std::vector<Capacity> capacities(const Model& model, const Plan& plan, bool has_
                       .paged = std::ranges::any_of(ranks, pages),
                       .speculation = {plan.speculate, std::ranges::any_of(ranks, drafts)},
                       .ranks = static_cast<int>(ranks.size()),
-                      .usual_step_tokens = pipeline.usual_step_tokens});
+                      .usual_step_tokens = pipeline.usual_step_tokens,
+                      .least_group = pipeline.least_group});
   }
   if (has_draft_model) result.front().speculation.has_draft = true;
   return result;

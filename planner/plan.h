@@ -31,9 +31,10 @@ struct Pipeline {
   int steps_in_flight = 1;
   int step_tokens = 0;        // most source and decoder tokens in a step; a source is never split
   int usual_step_tokens = 0;  // the fastest size where steps overlap; the rest is for long sources
-  int logit_rows = 0;         // rows of logits held at once; more picks than this rerun the head
-  int cache_slots = 0;        // tokens of keys and values, sources included
-  int warm_slots = 0;  // of those, how many the workload fills; their memory is touched at loading
+  int least_group = 0;  // sequences that are worth a group beyond one for each rank; 0 if none are
+  int logit_rows = 0;   // rows of logits held at once; more picks than this rerun the head
+  int cache_slots = 0;  // tokens of keys and values, sources included
+  int warm_slots = 0;   // of those, how many the workload fills; their memory is touched at loading
 };
 
 struct RankPlan {

@@ -112,8 +112,9 @@ void Scheduler::admit() {
   while (waiting_.begin() != end) running_.insert(waiting_.extract(waiting_.begin()));
 }
 
-// Sequences go round in one group for each rank, so that all have as much to do. More groups would
-// only read the weights more often, so any further steps in flight are for prompts.
+// Sequences go round in one group for each rank, so that all have as much to do. More groups fill
+// the gaps that uneven steps leave, but read the weights more often, so they are made only of many
+// sequences. Any further steps in flight are for prompts.
 std::optional<Scheduler::Share> Scheduler::next_share() const {
   std::int64_t sequences = 0;
   bool has_prompts = false;
@@ -121,7 +122,8 @@ std::optional<Scheduler::Share> Scheduler::next_share() const {
     sequences += entry.task.search().settings().beams;
     has_prompts = has_prompts || entry.task.tokens_ready() > entry.task.sequences_ready();
   }
-  const int groups = std::min(capacity_.steps_in_flight, capacity_.ranks);
+  const int worthwhile = capacity_.least_group > 0 ? sequences / capacity_.least_group : 0;
+  const int groups = std::min(capacity_.steps_in_flight, std::max(capacity_.ranks, worthwhile));
   if (std::ssize(in_flight_) >= groups && !has_prompts) return std::nullopt;
   Share share{static_cast<int>(divide_up(sequences, groups)), capacity_.step_tokens};
   if (groups > 1) {  // the later ranks idle while a large step passes through the first

@@ -26,6 +26,7 @@ struct Capacity {
   Speculation speculation;
   int ranks = steps_in_flight;
   int usual_step_tokens = step_tokens;
+  int least_group = 0;
 };
 
 // Packs searches into the steps of one pipeline.

@@ -96,6 +96,7 @@ std::string report_json(const Report& report) {
     json["pipelines"].push_back({{"steps_in_flight", pipeline.steps_in_flight},
                                  {"step_tokens", pipeline.step_tokens},
                                  {"usual_step_tokens", pipeline.usual_step_tokens},
+                                 {"least_group", pipeline.least_group},
                                  {"logit_rows", pipeline.logit_rows},
                                  {"cache_slots", pipeline.cache_slots},
                                  {"warm_slots", pipeline.warm_slots},

@@ -101,6 +101,7 @@ class PlanReader {
     pipeline.usual_step_tokens = saved.contains("usual_step_tokens")
                                      ? read_number(saved, "usual_step_tokens", 1)
                                      : pipeline.step_tokens;
+    if (saved.contains("least_group")) pipeline.least_group = read_number(saved, "least_group", 0);
     pipeline.logit_rows = read_number(saved, "logit_rows", 1);
     pipeline.cache_slots = read_number(saved, "cache_slots", 1);
     if (saved.contains("warm_slots")) pipeline.warm_slots = read_number(saved, "warm_slots", 0);

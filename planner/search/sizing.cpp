@@ -31,6 +31,17 @@ int even_step_tokens(const Workload& workload, std::int64_t requests, const Pipe
   return std::clamp<double>(0.9 * round / pipeline.steps_in_flight, 1, pipeline.step_tokens);
 }
 
+// Enough rows that reading the weights adds under a tenth to their arithmetic, on every rank.
+int least_group(const Layout& layout, Precision precision) {
+  constexpr int numbers = 1024;
+  double balanced = 0;
+  for (const Load& load : layout.loads) {
+    const double reading = precision.row_bytes(numbers) / load.device.memory_speed;
+    balanced = std::max(balanced, reading / (2 * numbers / load.device.flops));
+  }
+  return static_cast<int>(std::min(2.5 * balanced + 1, 1e6));
+}
+
 // Each as many as fill a whole number of waves.
 std::vector<std::int64_t> concurrencies(const Workload& workload) {
   const std::int64_t most = std::max<std::int64_t>(1, most_cache_slots / typical_slots(workload));
@@ -83,8 +94,10 @@ Sizer::Sizer(const Problem& problem, const Layout& layout)
   const std::int64_t ranks = std::ssize(layout.loads);
   choices_[concurrency_axis] = concurrencies(problem.workload);
   choices_[flight_axis] = {1};
-  if (ranks > 1)
-    choices_[flight_axis] = {1, divide_up(ranks, 2), ranks, ranks + divide_up(ranks, 2)};
+  if (ranks > 1) {
+    const std::int64_t extra = problem.sized.model.has_encoder() ? ranks : divide_up(ranks, 2);
+    choices_[flight_axis] = {1, divide_up(ranks, 2), ranks, ranks + extra};
+  }
   choices_[tokens_axis] = step_sizes(problem, layout);
   choices_[ring_axis] = ring_sizes(problem);
   choices_[draft_axis] = {false, problem.may_draft};
@@ -137,6 +150,9 @@ Trial Sizer::attempt(const Sizing& sizing) {
   if (!streams && !sized.model.has_encoder() && requests > 1 && workload.requests > 2 * requests) {
     pipeline.usual_step_tokens = even_step_tokens(workload, requests, pipeline);
   }
+  // Sources are never split, so steps that encode cannot be made even.
+  if (!streams && sized.model.has_encoder())
+    pipeline.least_group = least_group(layout, sized.precision);
   trial.timing = predict_timing(sized, cluster, workload, layout, holdings, pipeline);
   const bool offloads = std::ranges::any_of(holdings, [](const Holding& holding) {
     return holding.weights.disk > 0 || (holding.weights.cpu > 0 && holding.weights.gpu > 0) ||

@@ -137,7 +137,8 @@ TEST(Scheduler, NoCacheSizeBatchOrCancellationChangesAnAnswer) {
                    .has_encoder = has_encoder,
                    .paged = seed % 3 == 0,
                    .speculation = {.enabled = seed % 5 > 1, .has_draft = seed % 5 > 2},
-                   .ranks = 1 + seed % 7};
+                   .ranks = 1 + seed % 7,
+                   .least_group = seed % 3};
     std::vector<PreparedRequest> requests;
     for (int count = 0; count < 24; ++count) {
       const PreparedRequest& request = requests.emplace_back(random_request(random, has_encoder));
@@ -232,6 +233,24 @@ TEST(Scheduler, StepsInFlightBeyondOneForEachRankCarryOnlyPrompts) {
   while (bench.steps.size() < 30) bench.turn();
   EXPECT_EQ(bench.results.size(), 1);
   EXPECT_EQ(bench.steps.back().segments.size(), 20);
+}
+
+TEST(Scheduler, MakesMoreGroupsThanRanksOnlyOfEnoughSequences) {
+  const auto group_size = [](int requests) {
+    Bench bench({.steps_in_flight = 4,
+                 .step_tokens = 4000,
+                 .cache_slots = 8000,
+                 .ranks = 2,
+                 .least_group = 10});
+    for (int number = 0; number < requests; ++number) {
+      bench.submit(hash_request(distinct_prompt(number, 5), 30, false));
+    }
+    while (bench.steps.size() < 30) bench.turn();
+    return bench.steps.back().segments.size();
+  };
+  EXPECT_EQ(group_size(8), 4);
+  EXPECT_EQ(group_size(36), 12);
+  EXPECT_EQ(group_size(80), 20);
 }
 
 TEST(Scheduler, ASourceLongerThanTheUsualStepDoesNotWaitForTheAnswersAhead) {
