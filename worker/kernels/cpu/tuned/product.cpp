@@ -9,6 +9,8 @@ constexpr Bytes slab_bytes = panel_bytes(slab_row_bytes);
 constexpr std::int64_t most_rows = (thread_scratch_bytes - slab_bytes) / (4 * panel_width) / 2;
 // Weights that need no packing are cheaper to read again than inputs that have left the cache.
 constexpr std::int64_t cached_rows = 64L * tile_height;
+// A model of smaller matrices may stay in the caches from one step to the next.
+constexpr Bytes least_streamed_bytes = 2 * mib;
 
 Floats sigmoid(Floats x) { return 1.0F / (1.0F + exp(-x)); }
 
@@ -145,9 +147,9 @@ void multiply_panel(const Product& product, Inputs inputs, std::int64_t first_ou
   for (Slab slab{&weights, first_output}; slab.first_row == first_output; slab = slab.next()) {
     const std::byte* panel = slab.packed(scratch);
     const Reach reach = reach_of(slab, product.input.type);
-    // With one tile the panel is a plain stream, which the processor prefetches best by itself.
-    Lookahead lookahead =
-        tiles == 1 && weights.arranged ? Lookahead{} : slab.next().lookahead(tiles * reach.turns);
+    // With one tile the panel is a plain stream, which needs no fetching from a slab ahead.
+    const bool once = tiles == 1 && weights.arranged;
+    Lookahead lookahead = once ? Lookahead{} : slab.next().lookahead(tiles * reach.turns);
     const bool only_slab = slab.at == 0 && slab.is_last();
 
     for (std::int64_t index = 0, row = 0; index < tiles; ++index) {
@@ -162,7 +164,8 @@ void multiply_panel(const Product& product, Inputs inputs, std::int64_t first_ou
                       .sums = partial_sums + (only_slab ? 0 : row * panel_width),
                       .sums_stride = panel_width,
                       .add_to_sums = slab.at > 0,
-                      .lookahead = &lookahead};
+                      .lookahead = &lookahead,
+                      .streams = once && weights.bytes() >= least_streamed_bytes};
       if (slab.is_last()) {
         fetch_runs(product.output, first_row + row, height, first_output);
         fetch_runs(product.gate, first_row + row, height, first_output);

@@ -68,6 +68,7 @@ struct Tile {
   std::int64_t sums_stride;
   bool add_to_sums;
   Lookahead* lookahead = nullptr;
+  bool streams = false;  // the panel is read once, straight from memory
 };
 
 void multiply_tile(const Tile& tile);
