@@ -17,6 +17,7 @@ fi
 spillway "$@" <&0 &
 child=$!
 
+trap 'kill -USR1 "$child"' USR1
 # With several GPUs the child becomes mpirun, which answers SIGTERM by killing its ranks.
 case ${1:-} in
   batch | serve) trap 'kill -USR1 "$child"' TERM INT ;;

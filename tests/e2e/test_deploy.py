@@ -155,7 +155,8 @@ def test_the_entry_point_meets_sagemakers_contract(installed, tiny_model, tmp_pa
         assert http.post("/invocations", json=body).json()["choices"][0]["text"] == expected["text"]
 
 
-def test_the_entry_point_drains_a_job_on_sigterm(installed, tiny_model, input_gate, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+def test_the_entry_point_drains_a_job(installed, tiny_model, input_gate, tmp_path, number):
     words = [DEPLOY / "entrypoint.sh", "batch", tiny_model("llama")]
     words += ["--input", write_rows(tmp_path / "in.jsonl"), "--output", tmp_path / "out.jsonl"]
     with Run(words, {"PATH": path_with(installed / "bin")} | input_gate.env) as run:
@@ -163,7 +164,7 @@ def test_the_entry_point_drains_a_job_on_sigterm(installed, tiny_model, input_ga
         [job] = set(run.processes()) - {run.process.pid}
         with paused(job):  # so that it has the signal before it can finish
             input_gate.open()
-            run.process.terminate()
+            run.process.send_signal(number)
             wait_for(lambda: has_pending_signal(job))
         assert run.finish() == 75, run.stderr
 

@@ -21,6 +21,7 @@ if(NVCC AND TORCH_c10_cuda)
   find_path(CUDA_INCLUDE_DIR cuda_runtime_api.h HINTS ${toolkit}/include)
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${wheels} ${toolkit} PATH_SUFFIXES include)
   find_library(NCCL_LIBRARY libnccl.so.2 HINTS ${wheels} ${toolkit} PATH_SUFFIXES lib lib64)
+  unset(CUDART_LIBRARY CACHE)  # which may be that of another nvcc
   find_library(CUDART_LIBRARY ${runtime} HINTS ${wheels} ${toolkit} PATH_SUFFIXES lib lib64)
 endif()
 if(NOT (same_runtime AND CUDA_INCLUDE_DIR AND CUDART_LIBRARY AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY))
