@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <limits>
+#include <memory>
 #include <tuple>
 #include <utility>
 
@@ -54,7 +55,8 @@ at::Tensor zeros_of(Picks picks, const at::Tensor& scores, const at::Tensor& log
 // after a fault of the GPU throws in a destructor and would end the process before the fault is
 // named.
 AtenPicker::~AtenPicker() {
-  if (!queued_.empty()) std::ignore = new auto(std::move(queued_));
+  if (queued_.empty()) return;
+  std::ignore = std::make_unique<std::vector<Answers>>(std::move(queued_)).release();
 }
 
 void AtenPicker::pick(Picks picks, const Matrix& logits) {
