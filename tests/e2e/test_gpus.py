@@ -303,6 +303,15 @@ def test_a_simulated_gpu_that_is_too_old_is_refused():
     assert "compute capability 6.5, and 7.5 is needed" in done.stderr
 
 
+def test_the_real_module_brings_atens_cuda_operators_and_suits_any_open_mpi():
+    module = ROOT / "build" / "libspillway_cuda.so"
+    if not module.exists():
+        pytest.skip("the CUDA module is not built")
+    needed = subprocess.check_output(["patchelf", "--print-needed", module], text=True)
+    assert "libtorch_cuda.so" in needed
+    assert [name for name in needed.split() if "mpi" in name] == ["libmpi.so.40"]
+
+
 def test_the_real_module_loads_and_names_a_simulated_driver_as_unfit(tmp_path):
     env = simulated(1, LD_LIBRARY_PATH=str(tmp_path))
     (tmp_path / "libcuda.so.1").symlink_to(SIMULATED / "libcuda.so.1")

@@ -62,4 +62,5 @@ add_module(spillway_cuda torch_device.cpp fused.o)
 target_link_libraries(spillway_cuda PRIVATE spillway_cuda_host spillway_cuda_links spillway_aten_kernels
                                             ${CUDART_LIBRARY} ${NCCL_LIBRARY})
 link_torch(spillway_cuda torch_cuda c10_cuda)
-target_link_options(spillway_cuda PRIVATE LINKER:--no-as-needed LINKER:--no-undefined)
+# Or it would need Open MPI 4's C++ library, which Open MPI 5 lacks.
+target_link_options(spillway_cuda PRIVATE LINKER:--as-needed LINKER:--no-undefined)
