@@ -1,5 +1,7 @@
 #include "planner/cluster.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -22,8 +24,9 @@ class Fields {
     if (!object.is_object()) refuse("{} must be a JSON object", where_);
     for (const auto& [key, value] : object.items()) {
       if (std::ranges::count(known, key) == 0) {
-        refuse("{} has the unknown key '{}'; did you mean '{}'?", where_, key,
-               nearest_name(key, known));
+        const std::string guess = did_you_mean(key, known);
+        refuse("{} has the unknown key '{}'{}", where_, key,
+               guess.empty() ? fmt::format("; its keys are {}", fmt::join(known, ", ")) : guess);
       }
     }
   }

@@ -119,7 +119,7 @@ class MapReader {
       if (!name.empty()) names.push_back(name);
       if (name.starts_with(prefix)) names.push_back(name.substr(prefix.size()));
     }
-    return fmt::format("; the nearest name is '{}'", nearest_name(key, names));
+    return did_you_mean(key, names);
   }
 
   const Entry* most_specific(std::string_view name) const {

@@ -132,7 +132,7 @@ def test_an_unknown_name_is_an_error(tiny_model, tmp_path):
     path = write_json(tmp_path / "map.json", {"": "cpu", "transformer.h.1.mpl": "disk"})
     message = spillway("plan", model, "--device-map", path, status=2).stderr
     assert "'transformer.h.1.mpl' is not in this model" in message
-    assert "the nearest name is 'transformer.h.1.mlp'" in message
+    assert "did you mean 'transformer.h.1.mlp'" in message
 
 
 @pytest.mark.parametrize("name", ["m2m100", "bart", "t5", "opt-350m", "gpt2", "llama3"])

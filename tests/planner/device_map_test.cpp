@@ -57,11 +57,10 @@ TEST(DeviceMap, ARankWithAutoLeavesTheTierToThePlanner) {
 TEST(DeviceMap, ListsEveryProblemWithTheNearestRealName) {
   const auto map = R"({"model.embed_tokens": 0, "model.layer.0": 0, "model.layers.1": 0,
                        "model.layers.1.mlp.up_proj": 1, "model.norm": 7, "lm_head": "tpu"})";
-  EXPECT_THAT(
-      [&] { plan_by_map(llama(2), two_gpus(), map); },
-      refuses_with("'model.layer.0' is not in this model; the nearest name is 'model.layers.0'",
-                   "'model.layers.0' has no place", "there is no GPU 7", "'tpu' is not a place",
-                   "model.layers.1.mlp.up_proj.weight on rank 1"));
+  EXPECT_THAT([&] { plan_by_map(llama(2), two_gpus(), map); },
+              refuses_with("'model.layer.0' is not in this model; did you mean 'model.layers.0'",
+                           "'model.layers.0' has no place", "there is no GPU 7",
+                           "'tpu' is not a place", "model.layers.1.mlp.up_proj.weight on rank 1"));
 }
 
 TEST(DeviceMap, RefusesPlacesThatDoNotExist) {
