@@ -39,6 +39,9 @@ class Connection::Handle : public Exchange, public std::enable_shared_from_this<
   void reply(HttpReply reply) override {
     visit([reply = std::move(reply)](Connection& to) { to.send_reply(reply); });
   }
+  void begin_events() override {
+    visit([](Connection& to) { to.begin_events(); });
+  }
   void send_event(std::string_view data) override {
     visit([data = std::string(data)](Connection& to) { to.send_event(data); });
   }
@@ -250,11 +253,20 @@ void Connection::send_file(const std::shared_ptr<const File>& file, Bytes offset
   send("");
 }
 
-void Connection::send_event(std::string_view data) {
-  if (!std::exchange(streaming_, true)) {
-    begin_reply(200);
-    queued_ += events_head(keep_alive_);
+void Connection::begin_events() {
+  if (std::exchange(streaming_, true)) return;
+  begin_reply(200);
+  send_in_turn(events_head(keep_alive_));
+}
+
+void Connection::keep_stream_alive() {
+  if (streaming_ && !writing_ && Clock::now() - waiting_since_ >= all_.limits.stream_silence) {
+    send_in_turn(comment_bytes(keep_alive_));
   }
+}
+
+void Connection::send_event(std::string_view data) {
+  begin_events();
   send_in_turn(event_bytes(data, keep_alive_));
 }
 

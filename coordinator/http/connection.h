@@ -51,6 +51,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void await_request();
   // Whether it is the client's turn to send or to read, and has been for longer than `patience`.
   bool has_waited(Clock::duration patience) const;
+  // Sends a comment on a stream that has been silent for too long.
+  void keep_stream_alive();
   void close();
 
  private:
@@ -78,6 +80,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void begin_reply(int status);
   void send_reply(const HttpReply& reply);
   void send_file(const std::shared_ptr<const File>& file, Bytes offset, Bytes size);
+  void begin_events();
   void send_event(std::string_view data);
   void end_events();
   void reject(const HttpError& error);

@@ -52,7 +52,9 @@ class Exchange {
 
   virtual void reply(HttpReply reply) = 0;
 
-  // Or server-sent events, each one line of data.
+  // Or server-sent events, each one line of data. `begin_events` sends the head without waiting
+  // for the first. From then on, silence is filled with comments, or proxies would time out.
+  virtual void begin_events() = 0;
   virtual void send_event(std::string_view data) = 0;
   virtual void end_events() = 0;
 

@@ -106,6 +106,7 @@ class HttpServer::Listener {
     std::ranges::copy_if(all_.open, std::back_inserter(slow),
                          [&](const auto& connection) { return connection->has_waited(patience); });
     for (const auto& connection : slow) connection->close();
+    for (const auto& connection : all_.open) connection->keep_stream_alive();
     if (!accepting_) accept();
     timer_.expires_after(sweep_period);
     timer_.async_wait([this](ErrorCode) { sweep(); });

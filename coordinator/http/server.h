@@ -41,6 +41,7 @@ struct ServerLimits {
   std::chrono::milliseconds patience{30'000};
   // The same while connections or buffers are at their limit, so that slow clients make room.
   std::chrono::milliseconds patience_when_full{2'000};
+  std::chrono::milliseconds stream_silence{5'000};  // after which a keep-alive is sent
 };
 
 // HTTP/1.1 with one thread for every socket and a few for handlers. A Refusal from a handler

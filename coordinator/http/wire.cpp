@@ -27,6 +27,10 @@ std::string head_with(const HttpReply& reply, std::string_view framing, bool kee
   return head += "\r\n";
 }
 
+std::string framed(const std::string& event, bool as_chunk) {
+  return as_chunk ? fmt::format("{:x}\r\n{}\r\n", event.size(), event) : event;
+}
+
 }  // namespace
 
 struct RequestParser::Beast : http::request_parser<http::string_body> {};
@@ -89,9 +93,10 @@ std::string events_head(bool keep_alive) {
 }
 
 std::string event_bytes(std::string_view data, bool keep_alive) {
-  const std::string event = fmt::format("data: {}\n\n", data);
-  return keep_alive ? fmt::format("{:x}\r\n{}\r\n", event.size(), event) : event;
+  return framed(fmt::format("data: {}\n\n", data), keep_alive);
 }
+
+std::string comment_bytes(bool keep_alive) { return framed(": keep-alive\n\n", keep_alive); }
 
 std::string_view events_end(bool keep_alive) { return keep_alive ? "0\r\n\r\n" : ""; }
 

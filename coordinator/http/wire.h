@@ -45,6 +45,7 @@ std::string reply_head(const HttpReply& reply, Bytes body_size, bool keep_alive)
 // their end, which HTTP/1.0 understands too.
 std::string events_head(bool keep_alive);
 std::string event_bytes(std::string_view data, bool keep_alive);
+std::string comment_bytes(bool keep_alive);  // which clients skip
 std::string_view events_end(bool keep_alive);
 
 }  // namespace spillway
