@@ -89,14 +89,31 @@ void write_file(const std::filesystem::path& path, std::string_view contents) {
   if (!(file << contents << std::flush)) fail("cannot write {}: {}", path.string(), last_error());
 }
 
-void write_file_atomically(const std::filesystem::path& path, std::string_view contents) {
+void sync_folder(const std::filesystem::path& path) {
+  const File folder(path.empty() ? "." : path, O_RDONLY | O_DIRECTORY);
+  // EINVAL: the file system, such as CIFS, has no way to sync a folder.
+  if (::fsync(folder.descriptor()) != 0 && errno != EINVAL) {
+    fail("cannot write {}: {}", folder.path().string(), last_error());
+  }
+}
+
+void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to) {
+  File(from, O_RDONLY).sync();
+  std::filesystem::rename(from, to);
+  sync_folder(to.parent_path());
+  if (from.parent_path() != to.parent_path()) sync_folder(from.parent_path());
+}
+
+std::filesystem::path temporary_name(const std::filesystem::path& path) {
   // Not the process id, which threads share, and which repeats across the hosts of a shared disk.
-  const File draft(fmt::format("{}.{:08x}.part", path.string(), std::random_device()()),
-                   O_WRONLY | O_CREAT | O_EXCL);
+  return fmt::format("{}.{:08x}.part", path.string(), std::random_device()());
+}
+
+void write_file_atomically(const std::filesystem::path& path, std::string_view contents) {
+  const File draft(temporary_name(path), O_WRONLY | O_CREAT | O_EXCL);
   try {
     draft.write(0, std::as_bytes(std::span(contents)));
-    draft.sync();
-    std::filesystem::rename(draft.path(), path);
+    rename_durably(draft.path(), path);
   } catch (...) {
     ::unlink(draft.path().c_str());
     throw;

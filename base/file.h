@@ -46,7 +46,16 @@ std::string read_file(const std::filesystem::path& path);
 // Into whatever the path names, which may be a link or a pipe.
 void write_file(const std::filesystem::path& path, std::string_view contents);
 
-// Readers see the old contents or all of the new, whenever the writer dies.
+// Makes the folder's entries, such as a new file's name, survive a power cut.
+void sync_folder(const std::filesystem::path& path);
+
+// Syncs the file, renames it and syncs the folders, so that what it replaces may then be deleted.
+void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
+
+// A name beside `path` that no other thread, process or host uses. It ends in ".part".
+std::filesystem::path temporary_name(const std::filesystem::path& path);
+
+// Readers see the old contents or all of the new, whenever the writer or its host dies.
 void write_file_atomically(const std::filesystem::path& path, std::string_view contents);
 
 // What a clone made without Git LFS holds in place of a large file.
