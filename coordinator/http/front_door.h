@@ -21,6 +21,7 @@ struct FrontDoorOptions {
   bool no_auth = false;
   std::filesystem::path state_dir;
   int max_concurrency = 0;
+  bool sagemaker = false;
 };
 
 // Every HTTP API, on rank 0. It answers from the moment it is made, so that /health can report on
