@@ -16,6 +16,7 @@ OTHERS = {
     "jobs": "a million rows, and a hundred kills",
     "serving": "HTTP: a soak, throughput and latency",
     "tokenizing": "against the tokenizers library",
+    "sentences": "the sentence splitter against treebanks",
     "converting": "`spillway convert` against cp",
     "gpu": "the 12B and 13B shapes on one GPU",
     "chart": "draws the results of the cases",

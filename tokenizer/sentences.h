@@ -5,8 +5,11 @@
 
 namespace spillway {
 
-// The sentences of `text`, as views into it without the white space around them; what lies
-// between them is the original break. `language` is a code such as "fr" or "fra_Latn", or empty.
-std::vector<std::string_view> split_sentences(std::string_view text, std::string_view language);
+// The sentences of `text` that need translating, as views into it. What lies around them is to be
+// copied: white space, list bullets, code fences and anything else without letters.
+//
+// A doubtful boundary is no boundary, because half a sentence translates worse than two together.
+// The rules are the same for every language, since a request need not name one.
+std::vector<std::string_view> split_sentences(std::string_view text, std::string_view = {});
 
 }  // namespace spillway

@@ -104,18 +104,6 @@ std::vector<PhraseBias> read_biases(const Json& generation, const TokenReader& t
   return biases;
 }
 
-void read_translation_prefixes(const Json& config, CheckpointSettings& settings) {
-  constexpr std::string_view opening = "translation_";
-  constexpr std::string_view middle = "_to_";
-  for (const auto& [task, parameters] : field(config, "task_specific_params").items()) {
-    const std::size_t to = task.find(middle, opening.size());
-    const Json& prefix = field(parameters, "prefix");
-    if (!task.starts_with(opening) || to == std::string::npos || !prefix.is_string()) continue;
-    settings.translation_prefixes[{task.substr(opening.size(), to - opening.size()),
-                                   task.substr(to + middle.size())}] = prefix.get<std::string>();
-  }
-}
-
 CheckpointSettings parse(const Json& generation, const Json& config, const TokenReader& tokens) {
   const auto from_either = [&](std::string_view name) -> const Json& {
     return field(field(generation, name).is_null() ? config : generation, name);
@@ -140,8 +128,25 @@ CheckpointSettings parse(const Json& generation, const Json& config, const Token
   settings.biases = read_biases(generation, tokens, settings.end_tokens);
   settings.banned_first = tokens.known(field(generation, "begin_suppress_tokens"));
   settings.renormalize = field(generation, "renormalize_logits") == true;
-  read_translation_prefixes(config, settings);
   return settings;
+}
+
+// transformers' translation pipeline writes a task's parameters over the generation config.
+void read_translation_tasks(const Json& generation, const Json& config, const TokenReader& tokens,
+                            CheckpointSettings& settings) {
+  constexpr std::string_view opening = "translation_";
+  constexpr std::string_view middle = "_to_";
+  for (const auto& [task, parameters] : field(config, "task_specific_params").items()) {
+    const std::size_t to = task.find(middle, opening.size());
+    const Json& prefix = field(parameters, "prefix");
+    if (!task.starts_with(opening) || to == std::string::npos || !prefix.is_string()) continue;
+    Json merged = generation;
+    merged.update(parameters);
+    settings.translation_tasks[{task.substr(opening.size(), to - opening.size()),
+                                task.substr(to + middle.size())}] = {
+        prefix.get<std::string>(),
+        std::make_shared<const CheckpointSettings>(parse(merged, config, tokens))};
+  }
 }
 
 }  // namespace
@@ -149,7 +154,10 @@ CheckpointSettings parse(const Json& generation, const Json& config, const Token
 CheckpointSettings parse_checkpoint_settings(const Json& generation, const Json& config,
                                              int vocabulary) {
   try {
-    return parse(generation, config, TokenReader(vocabulary));
+    const TokenReader tokens(vocabulary);
+    CheckpointSettings settings = parse(generation, config, tokens);
+    read_translation_tasks(generation, config, tokens, settings);
+    return settings;
   } catch (const std::exception& error) {
     refuse("in the checkpoint's generation settings: {}", error.what());
   }

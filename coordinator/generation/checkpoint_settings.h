@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -19,6 +20,14 @@ struct PhraseBias {
   float bias = 0;
 };
 
+struct CheckpointSettings;
+
+// An entry of `task_specific_params`, as T5 has for each language pair.
+struct TranslationTask {
+  std::string prefix;
+  std::shared_ptr<const CheckpointSettings> settings;  // the checkpoint's, overridden by the task's
+};
+
 // What a checkpoint says about generating, with transformers' meanings.
 struct CheckpointSettings {
   Request defaults;      // those that are request fields too
@@ -35,8 +44,8 @@ struct CheckpointSettings {
   std::vector<Token> banned_first;
   bool renormalize = false;
 
-  // T5's instructions, by source and target language.
-  std::map<std::pair<std::string, std::string>, std::string> translation_prefixes;
+  // By source and target language.
+  std::map<std::pair<std::string, std::string>, TranslationTask> translation_tasks;
 };
 
 // `generation` is generation_config.json or, failing that, config.json again. Refuses settings

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "tokenizer/languages.h"
 
 namespace spillway {
 namespace {
@@ -21,6 +22,19 @@ void check_only_language(std::string_view field, const std::optional<std::string
   if (!asked || asked == only) return;
   refuse("this model has one language pair: leave `{}` out{}", field,
          only.empty() ? "" : fmt::format(", or set it to \"{}\"", only));
+}
+
+// `trained` is a Marian model's source: a language, a list such as "en+el+es", or a group such as
+// "ROMANCE" or "gem". A checkpoint does not list a group's members, so a group admits any language.
+bool admits_source(std::string_view trained, std::string_view asked) {
+  const std::string wanted = tokenizing::bare_language(asked);
+  for (std::size_t at = 0, end = 0; at < trained.size(); at = end + 1) {
+    end = std::min(trained.find_first_of("+_", at), trained.size());
+    const std::string language = tokenizing::bare_language(trained.substr(at, end - at));
+    const bool may_be_group = language.size() != 2;
+    if (may_be_group || language == wanted) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -47,6 +61,13 @@ Direction Languages::direction(const Request& request) const {
   return direction;
 }
 
+const TranslationTask* Languages::task(const Request& request) const {
+  const auto& tasks = checkpoint_->translation_tasks;
+  const auto found =
+      tasks.find({request.source_lang.value_or(""), request.target_lang.value_or("")});
+  return found == tasks.end() ? nullptr : &found->second;
+}
+
 std::map<std::string, std::vector<std::string>> Languages::pairs() const {
   std::map<std::string, std::vector<std::string>> pairs;
   if (is_marian_) {
@@ -56,7 +77,7 @@ std::map<std::string, std::vector<std::string>> Languages::pairs() const {
     return pairs;
   }
   for (const std::string& code : codes_) pairs[code] = codes_;
-  for (const auto& [pair, prefix] : checkpoint_->translation_prefixes) {
+  for (const auto& [pair, task] : checkpoint_->translation_tasks) {
     pairs[pair.first].push_back(pair.second);
   }
   return pairs;
@@ -92,11 +113,15 @@ void Languages::use_tokens(const Request& request, Direction& direction) const {
 
 void Languages::use_marian_tag(const Request& request, Direction& direction) const {
   direction.translates = true;
+  const auto pair = tokenizer_ ? tokenizer_->language_pair() : std::nullopt;
   if (codes_.empty()) {
-    const auto pair = tokenizer_ ? tokenizer_->language_pair() : std::nullopt;
     check_only_language("source_lang", request.source_lang, pair ? pair->first : "");
     check_only_language("target_lang", request.target_lang, pair ? pair->second : "");
     return;
+  }
+  if (pair && request.source_lang && !admits_source(pair->first, *request.source_lang)) {
+    refuse("this model translates from `{}`, but `source_lang` (--from) is `{}`", pair->first,
+           *request.source_lang);
   }
   const auto* text = std::get_if<std::string>(&request.prompt);
   if (!text) return;
@@ -114,24 +139,25 @@ void Languages::use_marian_tag(const Request& request, Direction& direction) con
 }
 
 void Languages::use_instruction(const Request& request, Direction& direction) const {
-  const auto& prefixes = checkpoint_->translation_prefixes;
-  if (prefixes.empty()) {
+  const auto& tasks = checkpoint_->translation_tasks;
+  if (tasks.empty()) {
     refuse("this checkpoint has no language codes: leave `source_lang` and `target_lang` out");
   }
-  const auto found =
-      prefixes.find({request.source_lang.value_or(""), request.target_lang.value_or("")});
-  if (found == prefixes.end()) {
+  const TranslationTask* found = task(request);
+  if (!found) {
     std::vector<std::string> pairs;
-    pairs.reserve(prefixes.size());
-    for (const auto& [pair, prefix] : prefixes) pairs.push_back(pair.first + " to " + pair.second);
+    pairs.reserve(tasks.size());
+    for (const auto& [pair, task] : tasks) pairs.push_back(pair.first + " to " + pair.second);
     refuse("`source_lang` and `target_lang` must be one of this model's pairs: {}",
            fmt::join(pairs, ", "));
   }
   if (!std::holds_alternative<std::string>(request.prompt)) {
-    refuse("this model is told the languages in words, so they need `prompt` to be text");
+    refuse(
+        "with `source_lang` and `target_lang`, T5 takes `prompt` as text, not token ids or "
+        "`messages`");
   }
   direction.translates = true;
-  direction.instruction = found->second;
+  direction.instruction = found->prefix;
 }
 
 }  // namespace spillway

@@ -32,6 +32,9 @@ class Languages {
   // Refuses languages that are unknown, or missing where the model cannot do without.
   Direction direction(const Request& request) const;
 
+  // The checkpoint's task for the request's language pair, or null.
+  const TranslationTask* task(const Request& request) const;
+
   // The targets of each source.
   std::map<std::string, std::vector<std::string>> pairs() const;
 

@@ -7,6 +7,7 @@
 // {"stream": IDS, "prompt": IDS}       the pieces of text, one for each id and a last one
 // {"chat": MESSAGES}                   ids
 // {"template": JINJA, "with": OBJECT}  text
+// {"sentences": TEXT}                  its sentences
 // {"time": TEXTS}                      processor seconds to encode them all
 // {"load": true}                       processor seconds to load
 //
@@ -18,6 +19,7 @@
 
 #include "base/error.h"
 #include "tokenizer/jinja/template.h"
+#include "tokenizer/sentences.h"
 #include "tokenizer/text_stream.h"
 
 namespace spillway {
@@ -48,6 +50,9 @@ double time_encoding(const Tokenizer& tokenizer, const std::vector<std::string>&
 Json answer(const char* folder, const Json& question) {
   if (question.contains("template")) {
     return jinja::Template(question["template"].get<std::string>()).render(question["with"]);
+  }
+  if (question.contains("sentences")) {
+    return split_sentences(question["sentences"].get_ref<const std::string&>());
   }
   if (question.contains("load")) return seconds_for([&] { Tokenizer::load(folder); });
   static const auto tokenizer = Tokenizer::load(folder);
