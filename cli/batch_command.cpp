@@ -11,7 +11,6 @@
 #include "coordinator/jobs/job.h"
 #include "coordinator/jobs/runner.h"
 #include "coordinator/workload.h"
-#include "planner/search/sizing.h"
 #include "transport/collective.h"
 
 namespace spillway {
@@ -71,39 +70,18 @@ void keep_precision(const Job& job, PlacementOptions& placing) {
 }
 
 // The plan is made fast for the typical rows, and large enough for the largest.
-Workload workload_of(const Job& job, const OpenModel& opened) {
+Workload workload_of(const Job& job, const OpenModel& opened, bool retrying) {
   const JobProgress progress = job.progress();
   const InputSample& sample = job.sample();
   const auto at_once = std::clamp<std::int64_t>(progress.rows - progress.finished, 1, window_rows);
   const Tokenizer* tokenizer = opened.tokenizer.get();
   Workload workload = estimate_workload(opened.model, tokenizer, sample.typical, at_once);
-  const Workload largest =
-      estimate_workload(opened.model, tokenizer, sample.largest, std::ssize(sample.largest));
-  workload.longest_prompt = std::max(workload.longest_prompt, largest.longest_prompt);
-  workload.longest_answer = std::max(workload.longest_answer, largest.longest_answer);
-  workload.sequences = std::max(workload.sequences, largest.sequences);
+  include_largest(workload, estimate_workload(opened.model, tokenizer, sample.largest,
+                                              std::ssize(sample.largest)));
+  workload.needed_request_memory =
+      std::max(workload.needed_request_memory, RequestMemory::total_for_text(sample.longest_line));
+  workload.room_before_speed = retrying;  // the rows may have failed for want of room
   return workload;
-}
-
-void plan_for(Room needed, const Model& model, Workload& workload) {
-  workload.longest_prompt = std::max(workload.longest_prompt, needed.step_tokens - 1);
-  while (least_pipeline(model, workload).cache_slots < needed.cache_slots) {
-    ++workload.longest_answer;
-  }
-}
-
-// A retry takes the new plan's room, since its rows may have failed for want of any.
-Room keep_room(Job& job, Room needed, const Plan& plan, const BatchOptions& options) {
-  const Room planned = least_room(plan);
-  if (const auto lack = shortfall(needed, planned)) {
-    refuse(
-        "cannot resume the job that writes {}: to end where its first run would have ended them, "
-        "rows {}",
-        options.output.string(), *lack);
-  }
-  const Room room = options.retry_failed ? planned : job.room().value_or(planned);
-  job.set_room(room);
-  return room;
 }
 
 void run_with_progress(Job& job, Engine& engine, const RequestPreparer& preparer,
@@ -143,7 +121,6 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
   // On rank 0 only:
   std::optional<Job> job;
   Workload workload;
-  Room needed;
   std::optional<RequestPreparer> preparer;
   std::optional<Trace> trace;
 
@@ -158,9 +135,7 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
       job->restore_output();
       return conclude(*job, options.output);
     }
-    workload = workload_of(*job, opened);
-    needed = job->room_to_resume(opened.model, opened.tokenizer.get());
-    plan_for(needed, opened.model, workload);
+    workload = workload_of(*job, opened, options.retry_failed);
     return std::nullopt;
   };
   if (const auto status = decide(transport, open_job)) return *status;
@@ -170,8 +145,7 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
 
   const auto check_plan = [&]() -> std::optional<ExitStatus> {
     job->require_precision(placement.plan.precision());
-    const Room room = keep_room(*job, needed, placement.plan, options);
-    preparer.emplace(opened.model, opened.tokenizer.get(), room);
+    preparer.emplace(opened.model, opened.tokenizer.get(), least_room(placement.plan));
     job->require_usable_defaults(*preparer);
     if (options.dry_run) return dry_run(*job, *preparer, placement);
     if (!options.trace.empty()) trace.emplace(options.trace, transport);

@@ -4,11 +4,13 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/size.h"
 #include "cli/sharing.h"
 #include "cli/survey.h"
 #include "model/hub.h"
 #include "planner/budget.h"
+#include "planner/request_room.h"
 
 namespace spillway {
 
@@ -48,6 +50,13 @@ bool holds_weights(const fs::path& folder) {
 
 Model model_to_run(const std::string& name) { return load_model(locate_model(name)); }
 
+int balanced_rows(const Cluster& cluster, Precision precision) {
+  double rows = 8;
+  for (const RankDevice& device : cluster.ranks)
+    rows = std::max(rows, device.balanced_rows(precision));
+  return static_cast<int>(std::min(rows, 1024.0));
+}
+
 using ModelOpener = Model (*)(const std::string& name);
 
 // The user's options, with the files that they name read. Only rank 0 need have those.
@@ -83,16 +92,19 @@ class Wishes {
     return wanted;
   }
 
-  Explanation plan(const Model& model, const Cluster& cluster, const Workload& workload,
-                   Precision precision) {
+  Explanation plan(const Model& model, Cluster cluster, Workload workload, Precision precision) {
     PlanRules rules{.precision = precision,
                     .speculate = options_.speculate != "off",
                     .no_split = options_.no_split,
                     .dealing = named_map(options_.device_map)};
     if (device_map_) rules.places = read_device_map(*device_map_, model, cluster);
-    Plan plan = saved_plan_ ? read_saved_plan(*saved_plan_, model, cluster)
-                : draft_    ? make_plan_with_draft(model, *draft_, cluster, workload, rules)
-                            : make_plan(model, cluster, workload, rules);
+    const auto make = [&](const Cluster& machines, const Workload& work) {
+      return draft_ ? make_plan_with_draft(model, *draft_, machines, work, rules)
+                    : make_plan(model, machines, work, rules);
+    };
+    Plan plan = saved_plan_ ? open_saved_plan(model, cluster)
+                            : plan_with_request_room(model, cluster, workload, make);
+    plan.balanced_rows = balanced_rows(cluster, precision);
     plan.speculate = plan.speculate && rules.speculate;
     return {make_report(model, cluster, workload, rules, std::move(plan)), draft_phrase()};
   }
@@ -100,6 +112,28 @@ class Wishes {
   std::optional<Draft> take_draft() { return std::move(draft_); }
 
  private:
+  // Plans from 0.1.0 set nothing aside for the coordinator, and may fill their budgets without it.
+  Plan open_saved_plan(const Model& model, Cluster& cluster) const {
+    const Json& saved_memory = field(*saved_plan_, "request_memory");
+    const Bytes memory = saved_memory.is_number_integer()
+                             ? std::max(saved_memory.get<Bytes>(), min_request_memory)
+                             : min_request_memory;
+    Cluster charged = cluster;
+    reserve_for_coordinator(charged, model, memory);
+    try {
+      Plan plan = read_saved_plan(*saved_plan_, model, charged);
+      plan.request_memory = memory;
+      cluster = std::move(charged);
+      return plan;
+    } catch (const Refusal&) {
+      if (!saved_memory.is_null()) throw;
+    }
+    Plan plan = read_saved_plan(*saved_plan_, model, cluster);
+    warn("this saved plan leaves no room for the tokenizer, which takes up to {} more; plan again",
+         format_size(charged.node_of(0).coordinator));
+    return plan;
+  }
+
   std::string draft_phrase() const {
     if (!draft_) return {};
     return fmt::format("{} drafts in {} more on rank 0", draft_->model.name,
@@ -200,7 +234,7 @@ Placement place_model(Transport& transport, const Model& model, const PlacementO
   const Plan plan = from_rank_0(transport, explanation ? explanation->report.plan : Plan());
   if (!explanation) return {plan, offload_folder};
   const Report& report = explanation->report;
-  return {.plan = plan,
+  return {.plan = report.plan,
           .offload_folder = offload_folder,
           .summary = summary_line(report) + (draft ? "; " + explanation->draft : ""),
           .json = report_json(report),

@@ -118,7 +118,10 @@ void print_answer(Engine& engine, const Request& request, const Prepared& prepar
       if (piece.index == 0) stream->add_text(piece.text);
     };
   }
-  engine.submit({prepared, std::move(listener)});
+  const Bytes fixed = memory_need(*prepared).fixed;
+  const auto claim = std::make_shared<MemoryAccount::Claim>(engine.memory(), fixed);
+  claim->request();
+  engine.submit({prepared, std::move(listener), Priority::interactive, claim, fixed});
 
   const Outcome outcome = stream->print_until_finished();
   if (const auto* error = std::get_if<RequestError>(&outcome)) fail("{}", error->message);

@@ -1,3 +1,4 @@
+#include <limits>
 #include <optional>
 
 #include "base/environment.h"
@@ -40,6 +41,7 @@ Workload serving_workload(const OpenModel& opened, const ServeOptions& options) 
   Workload workload = estimate_workload(
       model, opened.tokenizer.get(), {&options.defaults, 1},
       options.max_concurrency > 0 ? options.max_concurrency : default_planned_requests);
+  workload.wanted_request_memory = std::numeric_limits<Bytes>::max();
   if (options.max_context > 0) {  // a context that was asked for must fit
     workload.longest_prompt = model.context;
     workload.longest_answer = model.has_encoder() ? model.context : 1;
@@ -60,12 +62,13 @@ ExitStatus execute(const ServeOptions& options, Transport& transport) {
   on_rank_0(transport, [&] { workload = serving_workload(opened, options); });
   const Placement placement = place_model(transport, model, options.placement, workload);
   on_rank_0(transport, [&] {
-    door->batches().require_resumable(model, opened.tokenizer.get(), placement.plan,
-                                      options.defaults, options.defaults_json);
+    door->batches().require_resumable(model, placement.plan, options.defaults,
+                                      options.defaults_json);
   });
 
   return run_cluster(transport, opened, placement, [&](Engine& engine) {
     if (transport.size() == 1) drain_on_sigterm();
+    engine.favor_latency();
     const RequestPreparer preparer(model, opened.tokenizer.get(), least_room(placement.plan));
     door->serve({model, opened.tokenizer.get(), placement.plan, engine, preparer, options.defaults,
                  options.defaults_json, placement.json, placement.picture},

@@ -32,6 +32,11 @@ Json alternatives_json(const std::vector<TokenLogprob>& alternatives) {
 
 }  // namespace
 
+RequestError error_of(const Refusal& refusal) {
+  const bool too_long = dynamic_cast<const LengthRefusal*>(&refusal) != nullptr;
+  return {too_long ? RequestError::Kind::too_long : RequestError::Kind::invalid, refusal.what()};
+}
+
 const char* name_of(FinishReason reason) {
   return reason == FinishReason::stop ? "stop" : "length";
 }

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
 #include "base/json.h"
 #include "base/types.h"
 
@@ -39,10 +40,23 @@ struct Answer {
 };
 
 struct RequestError {
-  enum class Kind { invalid, failed, cancelled };
+  enum class Kind { invalid, too_long, out_of_memory, failed, cancelled };
   Kind kind = Kind::failed;
   std::string message;
 };
+
+// A request that is too long for the model's context or for the plan's KV cache.
+class LengthRefusal : public Refusal {
+ public:
+  using Refusal::Refusal;
+};
+
+template <typename... Args>
+[[noreturn]] void refuse_length(fmt::format_string<Args...> message, Args&&... args) {
+  throw LengthRefusal(fmt::format(message, std::forward<Args>(args)...));
+}
+
+RequestError error_of(const Refusal& refusal);
 
 const char* name_of(FinishReason reason);
 

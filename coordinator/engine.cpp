@@ -42,7 +42,8 @@ std::vector<Capacity> capacities(const Model& model, const Plan& plan, bool has_
                       .speculation = {plan.speculate, std::ranges::any_of(ranks, drafts)},
                       .ranks = static_cast<int>(ranks.size()),
                       .usual_step_tokens = pipeline.usual_step_tokens,
-                      .least_group = pipeline.least_group});
+                      .least_group = pipeline.least_group,
+                      .balanced_rows = plan.balanced_rows});
   }
   if (has_draft_model) result.front().speculation.has_draft = true;
   return result;
@@ -85,6 +86,10 @@ class Engine::Loop {
     post([&](Inbox& inbox) { inbox.cancellations.push_back(ticket); });
   }
 
+  void favor_latency() {
+    post([](Inbox& inbox) { inbox.favor_latency = true; });
+  }
+
   EngineStats stats() const {
     const std::scoped_lock lock(mutex_);
     EngineStats stats = stats_;
@@ -102,6 +107,7 @@ class Engine::Loop {
     bool has_news = false;
     std::vector<std::pair<Ticket, Submission>> submissions;
     std::vector<Ticket> cancellations;
+    bool favor_latency = false;
     bool stopping = false;
   };
 
@@ -163,6 +169,7 @@ class Engine::Loop {
     std::unique_lock lock(mutex_);
     Inbox inbox = std::exchange(inbox_, {});
     lock.unlock();
+    if (inbox.favor_latency) dispatcher_.favor_latency();
     for (auto& [ticket, submission] : inbox.submissions) {
       dispatcher_.open(ticket, std::move(submission));
     }
@@ -242,7 +249,8 @@ class Engine::Loop {
 Engine::Engine(const Model& model, const Tokenizer* tokenizer, const Plan& plan,
                Transport& transport, std::function<void(Rank, const StageTiming&)> on_timing,
                Transport* draft)
-    : loop_(
+    : memory_(RequestMemory{plan.request_memory}.running()),
+      loop_(
           std::make_unique<Loop>(model, tokenizer, plan, transport, std::move(on_timing), draft)) {}
 
 Engine::~Engine() = default;
@@ -258,6 +266,8 @@ Ticket Engine::submit(Submission submission) {
 }
 
 void Engine::cancel(Ticket ticket) { loop_->cancel(ticket); }
+
+void Engine::favor_latency() { loop_->favor_latency(); }
 
 EngineStats Engine::stats() const { return loop_->stats(); }
 

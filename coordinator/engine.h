@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "coordinator/answer.h"
+#include "coordinator/memory_account.h"
 #include "coordinator/request_preparer.h"
 #include "model/model.h"
 #include "planner/plan.h"
@@ -65,6 +66,9 @@ class Engine {
     Prepared request;
     Listener listener;
     Priority priority = Priority::interactive;
+    // Granted by `memory()`, and grown if the answer outruns `claimed`, this request's part of it.
+    std::shared_ptr<MemoryAccount::Claim> claim;
+    Bytes claimed = 0;
   };
 
   // Requests of one priority start in the order given. Those submitted together share steps from
@@ -73,6 +77,11 @@ class Engine {
   Ticket submit(Submission submission);
   void cancel(Ticket ticket);
 
+  // For a server: from now on, steps stay short and are shared among the requests that are open.
+  void favor_latency();
+
+  MemoryAccount& memory() { return memory_; }
+
   EngineStats stats() const;
 
   // Why the run has ended, if a rank failed. Every request then ends with the same reason.
@@ -80,6 +89,7 @@ class Engine {
 
  private:
   class Loop;
+  MemoryAccount memory_;
   std::unique_ptr<Loop> loop_;
 };
 

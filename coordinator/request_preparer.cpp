@@ -2,19 +2,21 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "coordinator/generation/interpreter.h"
 
 namespace spillway {
 
 RequestPreparer::RequestPreparer(const Model& model, const Tokenizer* tokenizer, Room room)
-    : interpreter_(std::make_unique<const Interpreter>(model, tokenizer,
-                                                       read_checkpoint_settings(model), room)) {}
+    : interpreter_(
+          std::make_unique<const Interpreter>(model, tokenizer, read_checkpoint_settings(model))),
+      room_(room) {}
 
 RequestPreparer::~RequestPreparer() = default;
 
 Prepared RequestPreparer::prepare(const Request& request) const {
-  return std::make_shared<const PreparedRequest>(interpreter_->prepare(request));
+  auto prepared = std::make_shared<const PreparedRequest>(interpreter_->prepare(request));
+  room_.check(*prepared);
+  return prepared;
 }
 
 int RequestPreparer::answers_to(const Request& request) const {
@@ -29,21 +31,15 @@ const std::vector<Token>& prompt_tokens(const PreparedRequest& request) {
   return request.prompt_tokens;
 }
 
-std::int64_t most_logprobs(const PreparedRequest& request) {
-  const Settings& settings = request.settings;
-  std::int64_t positions = 0;
-  for (const Part& part : request.parts) positions += part.max_tokens;
-  positions = std::min<std::int64_t>(positions, settings.max_tokens);
-  if (settings.scores_prompt) positions += std::ssize(request.prompt_tokens);
-  return positions * settings.answers * (settings.logprobs + 1);
-}
+const MemoryNeed& memory_need(const PreparedRequest& request) { return request.memory; }
 
-void check_reply_size(std::int64_t logprobs) {
-  if (logprobs <= max_open_logprobs) return;
-  refuse(
-      "the reply could hold {} log-probabilities, and the limit is {}: lower `logprobs`, "
-      "`max_tokens` or `n`",
-      logprobs, max_open_logprobs);
+std::vector<Bytes> share_claim(Bytes claim, std::span<const Prepared> requests) {
+  for (const Prepared& request : requests) claim -= request->memory.fixed;
+  std::vector<Bytes> shares;
+  for (const Prepared& request : requests) {
+    shares.push_back(request->memory.fixed + std::max<Bytes>(claim, 0) / std::ssize(requests));
+  }
+  return shares;
 }
 
 }  // namespace spillway

@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "coordinator/generation/memory_need.h"
 #include "coordinator/generation/room.h"
 #include "coordinator/request.h"
 #include "model/model.h"
@@ -28,6 +30,8 @@ class RequestPreparer {
   // Refuses what can never run, with the reason.
   Prepared prepare(const Request& request) const;
 
+  const Room& room() const { return room_; }
+
   // The `n` in force.
   int answers_to(const Request& request) const;
 
@@ -36,18 +40,14 @@ class RequestPreparer {
 
  private:
   std::unique_ptr<const Interpreter> interpreter_;
+  Room room_;
 };
 
 const std::vector<Token>& prompt_tokens(const PreparedRequest& request);
 
-// A reply is held whole, and a few small fields multiply into its size. The open calls of a server
-// share this many log-probabilities, and so do the open rows of a job; the others wait.
-constexpr std::int64_t max_open_logprobs = 2'000'000;
+const MemoryNeed& memory_need(const PreparedRequest& request);
 
-// Those of its reply, if every answer runs to its length limit.
-std::int64_t most_logprobs(const PreparedRequest& request);
-
-// Refuses a reply that would wait for ever.
-void check_reply_size(std::int64_t logprobs);
+// Each request's part of a claim that they share: its fixed need, and an equal part of the rest.
+std::vector<Bytes> share_claim(Bytes claim, std::span<const Prepared> requests);
 
 }  // namespace spillway

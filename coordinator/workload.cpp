@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "coordinator/generation/interpreter.h"
+#include "coordinator/generation/room.h"
 
 namespace spillway {
 namespace {
@@ -19,6 +20,7 @@ struct Tally {
   std::int64_t searches = 0;
   std::int64_t prompt_tokens = 0;
   std::int64_t answer_tokens = 0;
+  Bytes expected_memory = 0;
   Workload extremes{.longest_prompt = 1, .longest_answer = 1};
 
   void add(const PreparedRequest& request, bool limited) {
@@ -26,6 +28,11 @@ struct Tally {
     const int copies = settings.beams > 1 ? 1 : settings.answers;
     ++requests;
     extremes.sequences = std::max(extremes.sequences, settings.beams);
+    expected_memory += request.memory.expected;
+    extremes.needed_request_memory = std::max(
+        extremes.needed_request_memory, RequestMemory::total_for_claim(request.memory.expected));
+    extremes.wanted_request_memory = std::max(
+        extremes.wanted_request_memory, RequestMemory::total_for_claim(request.memory.maximum));
     for (const Part& part : request.parts) {
       const int prompt = static_cast<int>((part.source.empty() ? part.prefix : part.source).size());
       const int answer = likely_answer(settings, part, first_guess(part));
@@ -37,6 +44,7 @@ struct Tally {
                               : std::min(part.max_tokens, std::max(unlimited_answer, 2 * answer));
       extremes.longest_prompt = std::max(extremes.longest_prompt, prompt);
       extremes.longest_answer = std::max(extremes.longest_answer, longest);
+      extremes.wanted_answer = std::max(extremes.wanted_answer, part.max_tokens);
     }
   }
 };
@@ -49,7 +57,11 @@ PreparedRequest imagine(const Interpreter& interpreter, const Model& model,
             .prefix = std::vector<Token>(model.has_encoder() ? 1 : prompt)};
   const Settings settings = interpreter.settings(request);
   part.max_tokens = std::min<int>(settings.max_tokens, model.context - std::ssize(part.prefix));
-  return {.settings = settings, .parts = {std::move(part)}};
+  PreparedRequest imagined{.settings = settings,
+                           .parts = {std::move(part)},
+                           .prompt_tokens = std::vector<Token>(prompt)};
+  imagined.memory = memory_need(request, imagined);
+  return imagined;
 }
 
 }  // namespace
@@ -78,12 +90,29 @@ Workload estimate_workload(const Model& model, const Tokenizer* tokenizer,
   workload.requests = static_cast<std::int64_t>(std::clamp(searches_each * requests, 1.0, 1e15));
   workload.prompt_tokens = static_cast<int>(divide_up(tally.prompt_tokens, tally.searches));
   workload.answer_tokens = std::max<int>(1, divide_up(tally.answer_tokens, tally.searches));
+  // A job keeps as many rows waiting in the engine as could run.
+  const Bytes open =
+      2 * std::min<std::int64_t>(requests, 1 << 20) * (tally.expected_memory / tally.requests);
+  workload.wanted_request_memory =
+      std::max(workload.wanted_request_memory, RequestMemory::total_for_claim(open / 3 * 4));
   if (!seen_all) {
     const int most = model.has_encoder() ? model.context : model.context - 1;
     workload.longest_prompt =
         std::clamp(std::max(2 * workload.longest_prompt, unseen_prompt), 1, most);
   }
   return workload;
+}
+
+void include_largest(Workload& workload, const Workload& largest) {
+  const auto raise = [&](auto Workload::* member) {
+    workload.*member = std::max(workload.*member, largest.*member);
+  };
+  raise(&Workload::sequences);
+  raise(&Workload::longest_prompt);
+  raise(&Workload::longest_answer);
+  raise(&Workload::wanted_answer);
+  raise(&Workload::needed_request_memory);
+  raise(&Workload::wanted_request_memory);
 }
 
 }  // namespace spillway

@@ -18,4 +18,7 @@ namespace spillway {
 Workload estimate_workload(const Model& model, const Tokenizer* tokenizer,
                            std::span<const Request> sample, std::int64_t requests);
 
+// Makes `workload` hold every request that `largest` holds.
+void include_largest(Workload& workload, const Workload& largest);
+
 }  // namespace spillway

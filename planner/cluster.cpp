@@ -115,6 +115,11 @@ void add_nodes(Cluster& cluster, const Json& entry, int number) {
 
 }  // namespace
 
+double RankDevice::balanced_rows(Precision precision) const {
+  constexpr int numbers = 1024;
+  return (precision.row_bytes(numbers) / memory_speed) / (2 * numbers / flops);
+}
+
 RankDevice RankDevice::with_threads(int count) const {
   // Cores taken over from another rank may sit on another socket.
   const double efficiency = count > threads ? 0.9 : 1;
@@ -177,6 +182,7 @@ Cluster part_of(const Cluster& cluster, std::span<const Rank> ranks) {
     Node& node = part.nodes.emplace_back(cluster.nodes[index]);
     if (taken < on_node[index]) {
       node.cpu = node.cpu / on_node[index] * taken;
+      node.coordinator = node.coordinator / on_node[index] * taken;
       node.disk = node.disk / on_node[index] * taken;
       node.cores = node.cores * taken / on_node[index];
     }
@@ -191,7 +197,8 @@ Cluster part_of(const Cluster& cluster, std::span<const Rank> ranks) {
 
 bool equivalent(const Cluster& one, const Cluster& other) {
   const auto resources = [](const Node& node) {
-    return std::tuple(node.host, node.cpu, node.disk, node.cores, node.disk_speed);
+    return std::tuple(node.host, node.cpu - node.coordinator, node.disk, node.cores,
+                      node.disk_speed);
   };
   const auto unnumbered = [](RankDevice device) {
     device.gpu = std::min(device.gpu, 0);

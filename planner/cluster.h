@@ -20,6 +20,7 @@ struct Node {
   std::string cpu_source;  // where the budget comes from, for people
   int cores = 1;
   double disk_speed = 2e9;
+  Bytes coordinator = 0;  // of `cpu`, on rank 0's node: the tokenizer, requests and replies
 };
 
 // What one rank computes with.
@@ -34,6 +35,8 @@ struct RankDevice {
   double upload_speed = 0;  // from host memory to the GPU
 
   bool is_gpu() const { return gpu >= 0; }
+  // Rows at which a matmul takes as long as reading its weights.
+  double balanced_rows(Precision precision) const;
   // The same device on another number of threads, and no more than those.
   RankDevice with_threads(int count) const;
   bool operator==(const RankDevice&) const = default;

@@ -50,12 +50,19 @@ struct RankPlan {
   Tier device_tier() const { return gpu >= 0 ? Tier::gpu : Tier::cpu; }
 };
 
+// This much of Plan::request_memory belongs to the fixed footprint, and the rest to the budget.
+constexpr Bytes min_request_memory = 16 * mib;
+
 struct Plan {
   DType type = DType::float32;  // of matrices, tables and the cache
   std::vector<Pipeline> pipelines;
   std::vector<RankPlan> ranks;  // a rank without stages sits the run out
   Quantization quantization = Quantization::none;
   bool speculate = true;  // whether the engine may guess tokens ahead
+
+  // Set for each run, and known on rank 0 only:
+  Bytes request_memory = min_request_memory;  // for requests and replies
+  int balanced_rows = 1;  // at which a matmul takes as long as reading its weights from memory
 
   Precision precision() const { return {type, quantization}; }
 };

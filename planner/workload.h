@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "base/types.h"
+
 namespace spillway {
 
 // What a plan should be fast at.
@@ -15,6 +17,13 @@ struct Workload {
   // What the plan must be able to hold, for one request.
   int longest_prompt = 64;
   int longest_answer = 64;
+  Bytes needed_request_memory = 0;
+
+  // What it should hold where that costs little speed: the length at which answers without
+  // `max_tokens` must end, and the memory that all open requests could use.
+  int wanted_answer = 0;
+  Bytes wanted_request_memory = 0;
+  bool room_before_speed = false;  // hold as much of both as fits, whatever that costs
 };
 
 }  // namespace spillway

@@ -3,16 +3,24 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/size.h"
+
 namespace spillway {
 
 Dispatcher::Dispatcher(const std::vector<Capacity>& pipelines, const Tokenizer* tokenizer)
     : tokenizer_(tokenizer), schedulers_(pipelines.begin(), pipelines.end()) {}
 
+void Dispatcher::favor_latency() {
+  for (Scheduler& scheduler : schedulers_) scheduler.favor_latency();
+}
+
 void Dispatcher::open(Ticket ticket, Engine::Submission submission) {
-  auto& request = open_[ticket] =
-      std::make_unique<OpenRequest>(OpenRequest{.request = submission.request,
-                                                .listener = std::move(submission.listener),
-                                                .reply = Reply(*submission.request, tokenizer_)});
+  auto& request = open_[ticket] = std::make_unique<OpenRequest>(
+      OpenRequest{.request = submission.request,
+                  .listener = std::move(submission.listener),
+                  .reply = Reply(*submission.request, tokenizer_),
+                  .claim = std::move(submission.claim),
+                  .spare_memory = submission.claimed - submission.request->memory.fixed});
   for (auto& search : start_searches(request->reply)) {
     Scheduler& scheduler = *std::ranges::min_element(schedulers_, {}, &Scheduler::tasks);
     const bool urgent = submission.priority == Priority::interactive;
@@ -29,13 +37,46 @@ void Dispatcher::close_all(const RequestError& error) {
   while (!open_.empty()) retire(open_.begin()->first, error);
 }
 
+std::optional<Step> Dispatcher::next_step(int pipeline) {
+  Scheduler& scheduler = schedulers_[pipeline];
+  while (true) {
+    std::optional<Step> step = scheduler.next_step();
+    const auto overflow = scheduler.take_overflow();
+    if (step || !overflow) return step;
+    close(overflow->owner,
+          {RequestError::Kind::too_long,
+           fmt::format(
+               "the answer had not ended after {} tokens, when it filled the {} tokens that "
+               "this run's plan holds in the KV cache; set `max_tokens` or raise --max-memory",
+               overflow->generated, scheduler.cache().capacity())});
+  }
+}
+
 void Dispatcher::complete(StepResult result) {
   Scheduler& scheduler = schedulers_.at(result.pipeline);
-  for (const Ticket ticket : scheduler.complete(std::move(result))) review(ticket);
+  for (const auto& [ticket, rounds] : scheduler.complete(std::move(result))) {
+    charge(ticket, rounds);
+    review(ticket);
+  }
 }
 
 bool Dispatcher::has_steps_in_flight() const {
   return std::ranges::any_of(schedulers_, &Scheduler::has_steps_in_flight);
+}
+
+void Dispatcher::charge(Ticket ticket, int rounds) {
+  const auto found = open_.find(ticket);
+  if (found == open_.end() || !found->second->claim) return;
+  OpenRequest& request = *found->second;
+  request.spare_memory -= rounds * request.request->memory.per_round;
+  if (request.spare_memory >= 0 || request.claim->grow(-std::exchange(request.spare_memory, 0)))
+    return;
+  retire(ticket,
+         RequestError{
+             RequestError::Kind::out_of_memory,
+             fmt::format("the reply outgrew {}, and this run's plan has no more memory "
+                         "for it; lower `n`, `logprobs` or `max_tokens`, or raise --max-memory",
+                         format_size(request.claim->bytes()))});
 }
 
 void Dispatcher::review(Ticket ticket) {

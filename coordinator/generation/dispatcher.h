@@ -17,11 +17,13 @@ class Dispatcher {
  public:
   Dispatcher(const std::vector<Capacity>& pipelines, const Tokenizer* tokenizer);
 
+  void favor_latency();
+
   void open(Ticket ticket, Engine::Submission submission);
   void close(Ticket ticket, const RequestError& error);
   void close_all(const RequestError& error);
 
-  std::optional<Step> next_step(int pipeline) { return schedulers_[pipeline].next_step(); }
+  std::optional<Step> next_step(int pipeline);
   void complete(StepResult result);
   bool has_steps_in_flight() const;
 
@@ -39,8 +41,11 @@ class Dispatcher {
     Reply reply;
     std::vector<std::pair<Scheduler*, Scheduler::TaskId>> tasks;
     std::optional<RequestError> error;
+    std::shared_ptr<MemoryAccount::Claim> claim;
+    Bytes spare_memory = 0;  // claimed, and not yet used
   };
 
+  void charge(Ticket ticket, int rounds);
   void review(Ticket ticket);
   void retire(Ticket ticket, std::optional<RequestError> error);
 

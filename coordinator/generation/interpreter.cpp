@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "coordinator/answer.h"
 #include "tokenizer/sentences.h"
 
 namespace spillway {
@@ -35,13 +36,12 @@ std::uint64_t fresh_seed() {
 }  // namespace
 
 Interpreter::Interpreter(const Model& model, const Tokenizer* tokenizer,
-                         CheckpointSettings checkpoint, Room room)
+                         CheckpointSettings checkpoint)
     : model_(&model),
       tokenizer_(tokenizer),
       checkpoint_(std::make_shared<const CheckpointSettings>(
           with_tokenizer_end(std::move(checkpoint), model, tokenizer))),
-      languages_(model, tokenizer, *checkpoint_),
-      room_(room) {}
+      languages_(model, tokenizer, *checkpoint_) {}
 
 const Tokenizer& Interpreter::tokenizer() const {
   if (!tokenizer_) refuse("this checkpoint has no tokenizer, so `prompt` must be token ids");
@@ -120,6 +120,7 @@ PreparedRequest Interpreter::prepare(const Request& request) const {
     prepared.echo =
         text && !prepared.truncated ? *text : tokenizer_->decode(prepared.prompt_tokens, false);
   }
+  prepared.memory = memory_need(request, prepared);
   return prepared;
 }
 
@@ -169,13 +170,14 @@ void Interpreter::add_part(std::vector<Token> tokens, const Request& request,
     tokens = {*checkpoint_->bos_token};
   }
   if (std::ssize(tokens) > longest_prompt(prepared.settings)) {
-    if (!request.truncate) refuse_length(tokens.size(), prepared.settings);
+    if (!request.truncate) refuse_long_prompt(tokens.size());
     truncate(tokens, request, direction, prepared.settings);
     prepared.truncated = true;
   }
   for (const Token token : tokens) check_token(token, "prompt");
   prepared.prompt_tokens.insert(prepared.prompt_tokens.end(), tokens.begin(), tokens.end());
 
+  tokens.shrink_to_fit();
   Part& part = prepared.parts.emplace_back();
   if (model_->has_encoder()) {
     if (!direction.decoder_start) refuse("the checkpoint names no `decoder_start_token_id`");
@@ -194,31 +196,24 @@ void Interpreter::add_part(std::vector<Token> tokens, const Request& request,
 
 // Leaves room for one token of answer.
 int Interpreter::longest_prompt(const Settings& settings) const {
-  if (model_->has_encoder()) {
-    return std::min({model_->context, room_.step_tokens - 1, room_.cache_slots - 1});
-  }
-  return std::min(model_->context - (settings.max_tokens > 0 ? 1 : 0), room_.cache_slots);
+  return model_->context - (!model_->has_encoder() && settings.max_tokens > 0 ? 1 : 0);
 }
 
-void Interpreter::refuse_length(std::size_t tokens, const Settings& settings) const {
+void Interpreter::refuse_long_prompt(std::size_t tokens) const {
   if (std::cmp_greater(tokens, model_->context)) {
-    refuse("the prompt has {} tokens, but the model has {} positions", tokens, model_->context);
+    refuse_length("the prompt has {} tokens, but the model has {} positions", tokens,
+                  model_->context);
   }
-  if (!model_->has_encoder() && std::cmp_less_equal(tokens, room_.cache_slots)) {
-    refuse("the prompt has {} tokens, which leaves none of the model's {} positions for an answer",
-           tokens, model_->context);
-  }
-  refuse(
-      "the prompt has {} tokens, but this run's plan has room for {}; a run that is planned "
-      "for such prompts, or has more memory, can take it",
-      tokens, longest_prompt(settings));
+  refuse_length(
+      "the prompt has {} tokens, which leaves none of the model's {} positions for an answer",
+      tokens, model_->context);
 }
 
 // A source keeps its start and a prompt its end, each with the special tokens at the other side.
 void Interpreter::truncate(std::vector<Token>& tokens, const Request& request,
                            const Direction& direction, const Settings& settings) const {
   const int longest = longest_prompt(settings);
-  if (longest < 1) refuse_length(tokens.size(), settings);
+  if (longest < 1) refuse_long_prompt(tokens.size());
   std::vector<Token> frame;
   if (tokenizer_) frame = tokenizer_->encode("", direction.encoding);
 
@@ -229,7 +224,7 @@ void Interpreter::truncate(std::vector<Token>& tokens, const Request& request,
     tokens.erase(tokens.begin() + (longest - kept), tokens.end() - kept);
     return;
   }
-  const int positions = std::min(model_->context, room_.cache_slots);
+  const int positions = model_->context;
   const int length =
       positions - std::min(request.max_tokens.value_or(positions / 4), positions / 2);
   const int kept =
@@ -244,9 +239,7 @@ void Interpreter::limit_answer(Part& part, const Request& request, const Directi
   part.min_tokens = request.min_tokens.value_or(
       checkpoint_->defaults.min_tokens.value_or(checkpoint_->min_length - prefix));
 
-  // At worst the beams share nothing. An answer's last token is never fed back.
-  const int cache_allows = (room_.cache_slots - source - prefix) / settings.beams + 1;
-  part.max_tokens = std::min({settings.max_tokens, model_->context - prefix, cache_allows});
+  part.max_tokens = std::min(settings.max_tokens, model_->context - prefix);
   if (direction.translates && !request.max_tokens) {
     part.max_tokens =
         std::min(part.max_tokens, std::max(longest_translation(source), part.min_tokens));

@@ -5,7 +5,6 @@
 #include "coordinator/generation/checkpoint_settings.h"
 #include "coordinator/generation/languages.h"
 #include "coordinator/generation/prepared_request.h"
-#include "coordinator/generation/room.h"
 #include "coordinator/request.h"
 #include "model/model.h"
 #include "tokenizer/tokenizer.h"
@@ -16,8 +15,7 @@ namespace spillway {
 class Interpreter {
  public:
   // The model and the tokenizer, which may be null, must outlive this.
-  Interpreter(const Model& model, const Tokenizer* tokenizer, CheckpointSettings checkpoint,
-              Room room = {});
+  Interpreter(const Model& model, const Tokenizer* tokenizer, CheckpointSettings checkpoint);
 
   const Languages& languages() const { return languages_; }
   Settings settings(const Request& request) const;
@@ -34,7 +32,7 @@ class Interpreter {
                 PreparedRequest& prepared) const;
 
   int longest_prompt(const Settings& settings) const;
-  [[noreturn]] void refuse_length(std::size_t tokens, const Settings& settings) const;
+  [[noreturn]] void refuse_long_prompt(std::size_t tokens) const;
   void truncate(std::vector<Token>& tokens, const Request& request, const Direction& direction,
                 const Settings& settings) const;
   void limit_answer(Part& part, const Request& request, const Direction& direction,
@@ -44,7 +42,6 @@ class Interpreter {
   const Tokenizer* tokenizer_;
   std::shared_ptr<const CheckpointSettings> checkpoint_;
   Languages languages_;
-  Room room_;
 };
 
 }  // namespace spillway

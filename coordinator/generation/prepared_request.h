@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "coordinator/generation/checkpoint_settings.h"
+#include "coordinator/generation/memory_need.h"
 #include "coordinator/request.h"
 #include "transport/step.h"
 
@@ -34,6 +35,7 @@ struct Settings {
   int logprobs = -1;
   bool scores_prompt = false;
 
+  bool names_max_tokens() const { return max_tokens != std::numeric_limits<int>::max(); }
   bool is_end(Token token) const {
     return !ignore_eos && std::ranges::count(checkpoint->end_tokens, token) > 0;
   }
@@ -55,6 +57,11 @@ inline int likely_answer(const Settings& settings, const Part& part, int usual) 
   return std::min(std::max(usual, part.min_tokens), part.max_tokens);
 }
 
+// Those that it is sure to have.
+inline int certain_answer(const Settings& settings, const Part& part) {
+  return settings.stop.empty() ? likely_answer(settings, part, 1) : std::min(1, part.max_tokens);
+}
+
 // A guess at `usual` before any answer is known: a translation is about as long as its source.
 inline int first_guess(const Part& part) {
   constexpr int paragraph = 128;
@@ -70,6 +77,7 @@ struct PreparedRequest {
   bool continues_prompt = false;
   std::vector<Token> prompt_tokens;
   bool truncated = false;
+  MemoryNeed memory;
 };
 
 }  // namespace spillway

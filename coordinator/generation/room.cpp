@@ -1,40 +1,63 @@
 #include "coordinator/generation/room.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
+#include "base/error.h"
+#include "base/size.h"
+#include "coordinator/answer.h"
 #include "coordinator/generation/prepared_request.h"
 #include "planner/plan.h"
 
 namespace spillway {
+namespace {
+
+// Beams share at most all but their last token, and an answer's last token is never fed back.
+void check_answer(const Room& room, const Part& part, int beams, int answer) {
+  const auto prompt = std::ssize(part.source.empty() ? part.prefix : part.source);
+  const auto slots =
+      std::ssize(part.source) + std::ssize(part.prefix) + (answer > 1 ? answer + beams - 2 : 0);
+  if (slots <= room.cache_slots) return;
+  refuse_length(
+      "a prompt of {} tokens and an answer of {} need {} tokens in the KV cache, and this run's "
+      "plan holds {}; raise --max-memory",
+      prompt, answer, slots, room.cache_slots);
+}
+
+}  // namespace
+
+void Room::check(const PreparedRequest& request) const {
+  for (const Part& part : request.parts) {
+    if (std::ssize(part.source) >= step_tokens) {
+      refuse_length(
+          "the prompt has {} tokens, and this run's plan encodes at most {}; raise --max-memory",
+          part.source.size(), step_tokens - 1);
+    }
+    check_answer(*this, part, request.settings.beams, certain_answer(request.settings, part));
+  }
+  check_memory(request.memory.minimum);
+}
+
+void Room::check_max_tokens(const PreparedRequest& request) const {
+  // The sentences of a translation share the limit, and each ends long before it.
+  if (!request.settings.names_max_tokens() || request.parts.size() != 1) return;
+  check_answer(*this, request.parts[0], request.settings.beams, request.parts[0].max_tokens);
+}
+
+void Room::check_memory(Bytes bytes) const {
+  if (bytes <= memory.running()) return;
+  refuse(
+      "the request and its reply need {}, and this run's plan has {} for them; lower `n`, "
+      "`logprobs` or the lengths, or raise --max-memory",
+      format_size(bytes), format_size(memory.running()));
+}
 
 Room least_room(const Plan& plan) {
-  Room room;
+  Room room{.memory = {plan.request_memory}};
   for (const Pipeline& pipeline : plan.pipelines) {
     room.step_tokens = std::min(room.step_tokens, pipeline.step_tokens);
     room.cache_slots = std::min(room.cache_slots, pipeline.cache_slots);
   }
   return room;
-}
-
-std::optional<std::string> shortfall(Room needed, Room planned) {
-  for (const auto& [place, tokens] :
-       {std::pair("the cache", &Room::cache_slots), std::pair("a step", &Room::step_tokens)}) {
-    if (planned.*tokens >= needed.*tokens) continue;
-    return fmt::format("need {} tokens in {}, and this plan holds {}", needed.*tokens, place,
-                       planned.*tokens);
-  }
-  return std::nullopt;
-}
-
-void make_room_for(const PreparedRequest& request, Room& room) {
-  for (const Part& part : request.parts) {
-    const int source = static_cast<int>(part.source.size());
-    const int answers = request.settings.beams * std::max(part.max_tokens - 1, 0);
-    room.step_tokens = std::max(room.step_tokens, source + 1);
-    room.cache_slots = std::max<int>(room.cache_slots, source + std::ssize(part.prefix) + answers);
-  }
 }
 
 }  // namespace spillway

@@ -1,15 +1,20 @@
 #include "coordinator/generation/scheduler.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "base/error.h"
+#include "coordinator/generation/step_shares.h"
 
 namespace spillway {
 namespace {
 
 // Of this many urgent places that fall free, one goes to a patient task, so that none starves.
 constexpr int departures_per_promotion = 5;
+
+// Batch rows share a step with the urgent requests as if they were one request.
+constexpr std::uint64_t batch_rows = std::numeric_limits<std::uint64_t>::max();
 
 }  // namespace
 
@@ -19,7 +24,11 @@ Scheduler::Scheduler(const Capacity& capacity)
       speculator_(capacity.speculation, capacity.step_tokens, cache_) {}
 
 Scheduler::TaskId Scheduler::add(std::unique_ptr<Search> search, std::uint64_t owner, bool urgent) {
-  const Turn turn{.patient = !urgent, .arrival = arrivals_++};
+  // An urgent request's Nth search stands beside the Nth request after it, so that the sentences
+  // of a long text hold nobody up.
+  if (std::exchange(last_owner_, owner) != owner) next_position_ = owners_++;
+  const Turn turn{
+      .patient = !urgent, .position = urgent ? next_position_++ : 0, .arrival = arrivals_++};
   const TaskId id = turn.arrival;
   waiting_.emplace(turn, Entry{id, owner, Task(std::move(search), cache_)});
   turns_.emplace(id, turn);
@@ -51,14 +60,12 @@ void Scheduler::remove(TaskId id) {
 }
 
 std::size_t Scheduler::running_owners() const {
-  // A request's tasks arrive together, so they mostly stand together.
-  std::size_t owners = 0;
-  const Entry* previous = nullptr;
+  std::vector<std::uint64_t> owners;
   for (const auto& [turn, entry] : running_) {
-    if (!previous || previous->owner != entry.owner) ++owners;
-    previous = &entry;
+    if (owners.empty() || owners.back() != entry.owner) owners.push_back(entry.owner);
   }
-  return owners;
+  std::ranges::sort(owners);
+  return std::ranges::unique(owners).begin() - owners.begin();
 }
 
 int Scheduler::expected_answer(const Task& task) const {
@@ -72,7 +79,7 @@ int Scheduler::expected_answer(const Task& task) const {
 void Scheduler::admit() {
   for (const Turn vacancy : std::exchange(vacancies_, {})) promote_one(vacancy);
   if (waiting_.empty()) return;
-  // Urgent tasks also have a budget among themselves, since they can push the others out.
+  // An urgent task need only fit beside those ahead of it, since it can push the others out.
   struct Budget {
     std::int64_t slots;
     std::int64_t sequences;
@@ -86,11 +93,10 @@ void Scheduler::admit() {
   Budget all{cache_.available(), rows};
   Budget urgent{cache_.capacity(), rows};
   for (const auto& [turn, entry] : running_) {
-    const int answer = expected_answer(entry.task);
-    all.take(entry.task, entry.task.slots_to_come(answer));
-    if (!turn.patient) urgent.take(entry.task, entry.task.slots_at(answer));
+    all.take(entry.task, entry.task.slots_to_come(expected_answer(entry.task)));
   }
 
+  auto ahead = running_.begin();
   const bool first_in_line = running_.empty() || waiting_.begin()->first < running_.begin()->first;
   std::int64_t source_tokens = 0;
   auto end = waiting_.begin();
@@ -98,6 +104,10 @@ void Scheduler::admit() {
     const Task& task = end->second.task;
     const int slots = task.slots_at(expected_answer(task));
     const bool fits = all.take(task, slots);
+    for (; !end->first.patient && ahead != running_.end() && ahead->first < end->first; ++ahead) {
+      const Task& earlier = ahead->second.task;
+      urgent.take(earlier, earlier.slots_at(expected_answer(earlier)));
+    }
     const bool fits_ahead = !end->first.patient && urgent.take(task, slots);
     if (!fits && !fits_ahead && !(first_in_line && end == waiting_.begin())) break;
     source_tokens += std::ssize(task.search().part().source);
@@ -131,6 +141,27 @@ std::optional<Scheduler::Share> Scheduler::next_share() const {
         std::min(share.tokens, std::max(capacity_.usual_step_tokens, share.sequences * 5 / 4 + 1));
   }
   return share;
+}
+
+// Empty if tasks simply fill the step in order.
+Scheduler::OwnerShares Scheduler::owner_shares(int tokens) const {
+  if (!favors_latency_) return {};
+  OwnerShares shares;  // first, the owner's place in `demands`
+  std::vector<Demand> demands;
+  for (const auto& [turn, entry] : running_) {
+    const auto [place, is_new] =
+        shares.try_emplace(turn.patient ? batch_rows : entry.owner, demands.size());
+    if (is_new) demands.push_back({.is_batch = turn.patient});
+    Demand& demand = demands[place->second];
+    demand.tokens = std::min(demand.tokens + entry.task.tokens_ready(), 1 << 30);
+    demand.sequences += entry.task.search().settings().beams;
+    demand.generated = std::max(demand.generated, entry.task.search().generated());
+  }
+  // A paged step takes as long however few its rows, so it is shared but never shortened.
+  const auto granted =
+      share_step(demands, capacity_.paged ? tokens : capacity_.balanced_rows, tokens);
+  for (auto& [owner, share] : shares) share = granted[share];
+  return shares;
 }
 
 // Takes slots from the end of the line, up to `place`. Returns how many of `slots` are available.
@@ -176,25 +207,34 @@ std::optional<Step> Scheduler::plain_step() {
   if (!share) return std::nullopt;
   auto [sequences_left, tokens_left] = *share;
   int beyond_share = capacity_.step_tokens - tokens_left;
+  OwnerShares shares = owner_shares(tokens_left);
+
   Step step;
   Sent sent;
-
   for (auto place = running_.begin(); place != running_.end() && sequences_left > 0; ++place) {
     Entry& entry = place->second;
     if (entry.task.sequences_ready() == 0) continue;
+    int unshared = tokens_left + beyond_share;
+    int& owner_left =
+        shares.empty() ? unshared : shares.at(place->first.patient ? batch_rows : entry.owner);
+    if (owner_left <= 0 && !shares.empty()) continue;
     const Task::Need need = entry.task.prepare();
     // A step's first source may exceed the share, or a long one would wait for the answers ahead.
     if (need.least > 1) {
       tokens_left = std::clamp(need.least, tokens_left, tokens_left + beyond_share);
       beyond_share = 0;
     }
-    const int wanted = std::min(need.all, tokens_left);
+    const int wanted = std::min({need.all, tokens_left, std::max(owner_left, need.least)});
     // Nobody overtakes, or a long source might never find room.
     if (wanted < need.least) break;
     const int tokens = make_room(place, wanted);
-    if (tokens < need.least) break;
-
-    tokens_left -= entry.task.add_to(step, tokens, sent.questions);
+    if (tokens < need.least) {
+      if (place == running_.begin()) overflow_ = {entry.owner, entry.task.search().generated()};
+      break;
+    }
+    const int added = entry.task.add_to(step, tokens, sent.questions);
+    tokens_left -= added;
+    owner_left -= added;
     sequences_left -= entry.task.search().settings().beams;
     sent.tasks.resize(sent.questions.size(), entry.id);
     count_start(entry);
@@ -212,7 +252,13 @@ void Scheduler::count_start(Entry& entry) {
   counts_.generated_tokens += entry.task.search().generated();
 }
 
-std::vector<std::uint64_t> Scheduler::complete(StepResult result) {
+void Scheduler::report(Entry& entry, std::vector<Progress>& progress) {
+  if (progress.empty() || progress.back().owner != entry.owner) progress.push_back({entry.owner});
+  const int rounds = entry.task.search().generated();
+  progress.back().rounds += rounds - std::exchange(entry.reported_rounds, rounds);
+}
+
+std::vector<Scheduler::Progress> Scheduler::complete(StepResult result) {
   if (in_flight_.empty() || result.step != counts_.steps - std::ssize(in_flight_)) {
     fail("the result of step {} is not the one that was due", result.step);
   }
@@ -220,30 +266,32 @@ std::vector<std::uint64_t> Scheduler::complete(StepResult result) {
   in_flight_.pop_front();
   if (speculator_.active()) return complete_speculation(std::move(result));
 
-  std::vector<std::uint64_t> owners;
+  std::vector<Progress> progress;
   for (std::size_t pick = 0; pick < sent.tasks.size(); ++pick) {
     const auto turn = turns_.find(sent.tasks[pick]);
     if (turn == turns_.end()) continue;
     const auto running = running_.find(turn->second);
     Entry& entry = running != running_.end() ? running->second : waiting_.at(turn->second);
-    if (owners.empty() || owners.back() != entry.owner) owners.push_back(entry.owner);
-    if (!entry.task.receive(sent.questions[pick], std::move(result.choices.at(pick)))) continue;
+    const bool round_ended =
+        entry.task.receive(sent.questions[pick], std::move(result.choices.at(pick)));
+    report(entry, progress);
+    if (!round_ended) continue;
     ++counts_.generated_tokens;
     if (entry.task.finished()) finish(entry);
   }
-  return owners;
+  return progress;
 }
 
-std::vector<std::uint64_t> Scheduler::complete_speculation(StepResult result) {
+std::vector<Scheduler::Progress> Scheduler::complete_speculation(StepResult result) {
   const int tokens = speculator_.complete(result.choices);
   counts_.generated_tokens += tokens;
-  std::vector<std::uint64_t> owners;
+  std::vector<Progress> progress;
   for (auto place = running_.begin(); tokens > 0 && place != running_.end();) {
-    const Entry& entry = place++->second;
-    owners.push_back(entry.owner);
+    Entry& entry = place++->second;
+    report(entry, progress);
     if (entry.task.finished()) finish(entry);
   }
-  return owners;
+  return progress;
 }
 
 void Scheduler::finish(const Entry& entry) {

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "coordinator/generation/cache_table.h"
@@ -27,13 +28,14 @@ struct Capacity {
   int ranks = steps_in_flight;
   int usual_step_tokens = step_tokens;
   int least_group = 0;
+  int balanced_rows = 16;
 };
 
 // Packs searches into the steps of one pipeline.
 //
 // Tasks stand in one line, urgent ones ahead. They start in that order while the cache is likely
 // to hold them, and fill steps in that order. If the cache runs out all the same, the last in line
-// gives up its slots, so the first always gets on.
+// gives up its slots, so the first always gets on, unless it fills the whole cache by itself.
 class Scheduler {
  public:
   using TaskId = std::uint64_t;
@@ -46,19 +48,34 @@ class Scheduler {
     std::int64_t preemptions = 0;
   };
 
+  // The rounds that an owner's searches ended in one step.
+  struct Progress {
+    std::uint64_t owner;
+    int rounds = 0;
+  };
+
+  struct Overflow {
+    std::uint64_t owner;
+    int generated;
+  };
+
   explicit Scheduler(const Capacity& capacity);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
 
-  // The search must fit the cache by itself. `owner` is the caller's name for its request.
+  void favor_latency() { favors_latency_ = true; }
+
+  // `owner` is the caller's name for its request.
   TaskId add(std::unique_ptr<Search> search, std::uint64_t owner, bool urgent);
   // Does nothing to a task that has ended.
   void remove(TaskId id);
 
   // Nothing if the pipeline is full or no work is ready.
   std::optional<Step> next_step();
+  // The task that kept `next_step` from making a step, because it needs more than the whole cache.
+  std::optional<Overflow> take_overflow() { return std::exchange(overflow_, std::nullopt); }
   // Results come in the order of their steps. Returns the owners whose replies may have changed.
-  std::vector<std::uint64_t> complete(StepResult result);
+  std::vector<Progress> complete(StepResult result);
 
   std::size_t tasks() const { return turns_.size(); }
   std::size_t running_owners() const;
@@ -69,6 +86,7 @@ class Scheduler {
  private:
   struct Turn {
     bool patient = false;
+    std::uint64_t position = 0;
     std::uint64_t arrival = 0;
     auto operator<=>(const Turn&) const = default;
   };
@@ -78,6 +96,7 @@ class Scheduler {
     std::uint64_t owner;
     Task task;
     bool counted = false;
+    int reported_rounds = 0;
   };
 
   using Line = std::map<Turn, Entry>;
@@ -87,6 +106,8 @@ class Scheduler {
     int sequences;
     int tokens;
   };
+
+  using OwnerShares = std::unordered_map<std::uint64_t, int>;
 
   // The picks of a step in flight.
   struct Sent {
@@ -99,9 +120,11 @@ class Scheduler {
   void admit();
   bool start_speculating();
   std::optional<Step> plain_step();
-  std::vector<std::uint64_t> complete_speculation(StepResult result);
+  std::vector<Progress> complete_speculation(StepResult result);
   void finish(const Entry& entry);
   std::optional<Share> next_share() const;
+  OwnerShares owner_shares(int tokens) const;
+  static void report(Entry& entry, std::vector<Progress>& progress);
   int make_room(Line::iterator place, int slots);
   void count_start(Entry& entry);
 
@@ -113,6 +136,11 @@ class Scheduler {
   std::unordered_map<TaskId, Turn> turns_;
   std::deque<Sent> in_flight_;
   std::uint64_t arrivals_ = 0;
+  std::uint64_t owners_ = 0;
+  std::optional<std::uint64_t> last_owner_;
+  std::uint64_t next_position_ = 0;  // for the last owner
+  bool favors_latency_ = false;
+  std::optional<Overflow> overflow_;
   std::uint64_t urgent_departures_ = 0;
   std::vector<Turn> vacancies_;  // kept for patient tasks
   double answer_scale_ = 1;      // recent answers' lengths over the first guesses at them

@@ -50,14 +50,6 @@ Json store_rows(FileStore& files, const std::string& batch_id, const JobState& s
   return draft.keep(fmt::format("{}_{}.jsonl", batch_id, kind), "batch_output").at("id");
 }
 
-// Reads the job's input only if the plan holds less than its first did.
-std::optional<std::string> room_lacking(const JobSpec& spec, const Model& model,
-                                        const Tokenizer* tokenizer, Room planned) {
-  const auto record = JobState(Job::state_path(spec.output)).record();
-  if (!record || !record->room || !shortfall(*record->room, planned)) return std::nullopt;
-  return shortfall(Job(spec, model).room_to_resume(model, tokenizer), planned);
-}
-
 }  // namespace
 
 BatchQueue::BatchQueue(const std::filesystem::path& folder, FileStore& files)
@@ -65,22 +57,15 @@ BatchQueue::BatchQueue(const std::filesystem::path& folder, FileStore& files)
       catalog_(folder / "batches", "batch"),
       settings_path_(folder / "settings.json") {}
 
-void BatchQueue::require_resumable(const Model& model, const Tokenizer* tokenizer, const Plan& plan,
-                                   const Request& defaults, const std::string& defaults_json) {
+void BatchQueue::require_resumable(const Model& model, const Plan& plan, const Request& defaults,
+                                   const std::string& defaults_json) {
   JobSettings settings =
       settings_of({.defaults = defaults, .defaults_json = defaults_json}, {}, model);
   settings["--dtype"] = name_of(plan.precision().type);
   settings["--quantize"] = name_of(plan.precision().quantization);
-  const Json batches = unfinished();
-  if (!batches.empty()) {
+  if (!unfinished().empty()) {
     const Json before = read_record(settings_path_);
-    auto obstacles = changed_settings(before.at("settings").get<JobSettings>(), settings);
-    for (const Json& batch : batches) {
-      if (!obstacles.empty() || batch.at("status") != "in_progress") continue;
-      const auto lack = room_lacking(spec_of(batch.at("id"), defaults, defaults_json), model,
-                                     tokenizer, least_room(plan));
-      if (lack) obstacles.push_back("their rows " + *lack);
-    }
+    const auto obstacles = changed_settings(before.at("settings").get<JobSettings>(), settings);
     if (!obstacles.empty()) {
       refuse(
           "{} holds unfinished batches for {}, but {}; start the server as before, or choose "
@@ -218,12 +203,8 @@ void BatchQueue::run(const std::string& id, const Served& served, const std::sto
     if (batch["status"] == "validating") set_status(batch, "in_progress");
     batch["request_counts"] = counts_json(job->progress());
   });
-  // Rows end where they would have when the batch began, whatever this run's plan holds.
-  const Room room = job->room().value_or(least_room(served.plan));
-  job->set_room(room);
-  const RequestPreparer preparer(served.model, served.tokenizer, room);
   bool cancelled = false;
-  job->run(served.engine, preparer, served.plan.precision(), [&] {
+  job->run(served.engine, served.preparer, served.plan.precision(), [&] {
     const std::scoped_lock lock(mutex_);
     running_.progress = job->progress();
     cancelled = running_.cancelled;

@@ -22,9 +22,9 @@ class BatchQueue {
   BatchQueue(const std::filesystem::path& folder, FileStore& files);
 
   // Refuses to go on with unfinished batches if their answers would change: under another model,
-  // precision, context or defaults, or a plan that would cut them shorter.
-  void require_resumable(const Model& model, const Tokenizer* tokenizer, const Plan& plan,
-                         const Request& defaults, const std::string& defaults_json);
+  // precision, context or defaults.
+  void require_resumable(const Model& model, const Plan& plan, const Request& defaults,
+                         const std::string& defaults_json);
   void start(const Served& served);
   // Leaves unfinished batches for the next start.
   void stop();

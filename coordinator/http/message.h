@@ -36,12 +36,14 @@ struct HttpReply {
 
 class HttpError : public std::runtime_error {
  public:
-  HttpError(int status, const std::string& message)
-      : std::runtime_error(message), status_(status) {}
+  HttpError(int status, const std::string& message, const char* code = nullptr)
+      : std::runtime_error(message), status_(status), code_(code) {}
   int status() const { return status_; }
+  const char* code() const { return code_; }  // OpenAI's name for the cause, or null
 
  private:
   int status_;
+  const char* code_;
 };
 
 // The way back to one client. Any thread may call it and nothing blocks. Once the reply has ended

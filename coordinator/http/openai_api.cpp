@@ -56,7 +56,7 @@ void add_openai_routes(Routes& routes, Service& service) {
             {"object", "model"},
             {"created", started},
             {"owned_by", "spillway"},
-            {"max_model_len", served.context}};
+            {"max_model_len", service.served().context_length()}};
   };
   add("GET", "/v1/models", [model](const Call& call) {
     call.reply({{"object", "list"}, {"data", Json::array({model()})}});

@@ -189,16 +189,25 @@ std::optional<std::string> OpenAiChunks::usage(std::span<const Answer> answers) 
 }
 
 int http_status(const RequestError& error) {
-  if (error.kind == RequestError::Kind::invalid) return 400;
-  return error.kind == RequestError::Kind::cancelled ? 503 : 500;
+  using Kind = RequestError::Kind;
+  if (error.kind == Kind::invalid || error.kind == Kind::too_long) return 400;
+  return error.kind == Kind::failed ? 500 : 503;
 }
 
-Json openai_error(int status, std::string_view message) {
+const char* error_code(const RequestError& error) {
+  return error.kind == RequestError::Kind::too_long ? "context_length_exceeded" : nullptr;
+}
+
+Json openai_error(int status, std::string_view message, const char* code) {
   const char* type = status >= 500   ? "server_error"
                      : status == 429 ? "rate_limit_error"
                      : status == 401 ? "authentication_error"
                                      : "invalid_request_error";
-  return {{"error", {{"message", message}, {"type", type}, {"param", nullptr}, {"code", nullptr}}}};
+  return {{"error",
+           {{"message", message},
+            {"type", type},
+            {"param", nullptr},
+            {"code", code ? Json(code) : Json()}}}};
 }
 
 }  // namespace spillway

@@ -67,10 +67,12 @@ class OpenAiChunks {
   std::vector<Choice> choices_;
 };
 
-// 400, 500, or 503 for a cancelled request.
+// 400, 500, or 503 for a request that was cancelled or ran out of memory.
 int http_status(const RequestError& error);
+// Null unless OpenAI has a name for the cause.
+const char* error_code(const RequestError& error);
 
 // {"error": {"message", "type", "param", "code"}}. The message need not be UTF-8: use `json_text`.
-Json openai_error(int status, std::string_view message);
+Json openai_error(int status, std::string_view message, const char* code);
 
 }  // namespace spillway

@@ -40,7 +40,8 @@ HttpReply plain_error_reply(const HttpError& error) {
 }
 
 HttpReply openai_error_reply(const HttpError& error) {
-  return {.status = error.status(), .body = json_text(openai_error(error.status(), error.what()))};
+  return {.status = error.status(),
+          .body = json_text(openai_error(error.status(), error.what(), error.code()))};
 }
 
 Router::Router(Routes routes, const Access& access, Metrics& metrics)

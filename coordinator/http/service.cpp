@@ -1,5 +1,6 @@
 #include "coordinator/http/service.h"
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 
@@ -13,6 +14,20 @@ const Tokenizer& Served::required_tokenizer() const {
   return *tokenizer;
 }
 
+int Served::context_length() const {
+  const Room& room = preparer.room();
+  if (!model.has_encoder()) return std::min(model.context, room.cache_slots);
+  return std::min({model.context, room.step_tokens - 1, room.cache_slots - 1});
+}
+
+namespace {
+
+HttpError http_error(const RequestError& error) {
+  return {http_status(error), error.message, error_code(error)};
+}
+
+}  // namespace
+
 // The requests of one call, which count as admitted until they have all ended.
 class Service::Generation : public std::enable_shared_from_this<Generation> {
  public:
@@ -24,22 +39,46 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
         unfinished_(requests),
         fits_((service.admitted_ += requests) <= service.max_concurrency_) {}
   ~Generation() {
+    service_.waiting_bytes_ -= waiting_bytes_;
     if (unfinished_ > 0) leave_queue();  // they were never submitted
   }
 
   bool fits() const { return fits_; }
 
-  // Submits the requests once their reply has room.
-  void start_in_turn(std::vector<Engine::Submission> submissions, std::int64_t logprobs) {
-    if (logprobs == 0) return start(std::move(submissions));
-    Allowance& allowance = service_.open_logprobs_;
-    claim_ = allowance.new_claim();
-    exchange_->on_disconnect([&allowance, claim = claim_] { allowance.withdraw(claim); });
-    allowance.await(claim_, logprobs,
-                    [self = shared_from_this(), submissions = std::move(submissions)]() mutable {
-                      self->start(std::move(submissions));
-                    });
+  void prepare(const std::vector<Request>& requests) {
+    const RequestPreparer& preparer = service_.served().preparer;
+    const Room& room = preparer.room();
+    Bytes minimum = 0;
+    Bytes expected = 0;
+    Bytes waiting = 0;
+    for (const Request& request : requests) {
+      const PreparedRequest& prepared = *prepared_.emplace_back(preparer.prepare(request));
+      room.check_max_tokens(prepared);
+      room.check_memory(minimum += memory_need(prepared).minimum);
+      expected += memory_need(prepared).expected;
+      waiting += memory_need(prepared).waiting;
+    }
+    waiting_bytes_ = waiting;
+    const Bytes others = service_.waiting_bytes_.fetch_add(waiting);
+    MemoryAccount& memory = service_.served().engine.memory();
+    if (memory.waiting() > 0 && others + waiting > room.memory.waiting()) {
+      throw HttpError(429, "the queue is full: the requests that wait have used up their memory");
+    }
+    claim_ = std::make_shared<MemoryAccount::Claim>(memory, std::min(expected, memory.limit()));
   }
+
+  // Submits the requests once they have memory.
+  void start_in_turn() {
+    if (replier_.on_piece) exchange_->begin_events();
+    const auto claim = claim_;  // which the reply may take away before this returns
+    exchange_->on_disconnect([claim = std::weak_ptr(claim)] {
+      if (const auto waiting = claim.lock()) waiting->withdraw();
+    });
+    claim->request([self = shared_from_this()] { self->start(); });
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
 
   Listener listener(std::size_t request) {
     const auto self = shared_from_this();
@@ -53,12 +92,17 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
     return listener;
   }
 
- private:
-  using Clock = std::chrono::steady_clock;
-
   double age() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
 
-  void start(std::vector<Engine::Submission> submissions) {
+  void start() {
+    service_.waiting_bytes_ -= std::exchange(waiting_bytes_, 0);
+    const auto shares = share_claim(claim_->bytes(), prepared_);
+    std::vector<Engine::Submission> submissions;
+    submissions.reserve(prepared_.size());
+    for (std::size_t request = 0; request < prepared_.size(); ++request) {
+      submissions.push_back({std::move(prepared_[request]), listener(request),
+                             Priority::interactive, claim_, shares[request]});
+    }
     Engine& engine = service_.served().engine;
     exchange_->on_disconnect([&engine, tickets = engine.submit(std::move(submissions))] {
       for (const Ticket ticket : tickets) engine.cancel(ticket);
@@ -80,12 +124,10 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
   }
 
   void reply() {
-    const Allowance::Release release(service_.open_logprobs_, claim_);  // once the answers are gone
+    const auto claim = std::move(claim_);  // given back once the answers are gone
     std::vector<Answer> answers;
     for (Outcome& outcome : outcomes_) {
-      if (const auto* error = std::get_if<RequestError>(&outcome)) {
-        throw HttpError(http_status(*error), error->message);
-      }
+      if (const auto* error = std::get_if<RequestError>(&outcome)) throw http_error(*error);
       answers.push_back(std::get<Answer>(std::move(outcome)));
     }
     service_.metrics().time_answer(age());
@@ -98,7 +140,9 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
   std::vector<Outcome> outcomes_;
   std::atomic<int> unfinished_;
   bool fits_;
-  Allowance::Claim claim_ = 0;
+  std::vector<Prepared> prepared_;
+  Bytes waiting_bytes_ = 0;
+  std::shared_ptr<MemoryAccount::Claim> claim_;
   bool streaming_ = false;
   Clock::time_point start_ = Clock::now();
 };
@@ -126,8 +170,9 @@ const Served& Service::served() const {
 }
 
 EngineStats Service::stats() const {
-  EngineStats stats = served_ ? served().engine.stats() : EngineStats{};
-  stats.waiting += open_logprobs_.waiting();
+  if (!served_) return {};
+  EngineStats stats = served().engine.stats();
+  stats.waiting += served().engine.memory().waiting();
   return stats;
 }
 
@@ -148,16 +193,12 @@ void Service::generate(const std::vector<Request>& requests,
                                      max_concurrency_));
   }
 
-  std::vector<Engine::Submission> submissions;
-  submissions.reserve(requests.size());
-  std::int64_t logprobs = 0;
-  for (const Request& request : requests) {
-    const Prepared prepared = served().preparer.prepare(request);
-    logprobs += most_logprobs(*prepared);
-    submissions.push_back({prepared, generation->listener(submissions.size())});
+  try {
+    generation->prepare(requests);
+  } catch (const Refusal& refusal) {
+    throw http_error(error_of(refusal));
   }
-  check_reply_size(logprobs);
-  generation->start_in_turn(std::move(submissions), logprobs);
+  generation->start_in_turn();
 }
 
 }  // namespace spillway

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "coordinator/engine.h"
-#include "coordinator/http/allowance.h"
 #include "coordinator/http/message.h"
 #include "coordinator/http/metrics.h"
 
@@ -25,6 +24,9 @@ struct Served {
   std::string defaults_json;
   std::string plan_json;
   std::string plan_picture;
+
+  // The context length that both the model and the plan hold; with an encoder, that of a source.
+  int context_length() const;
 
   // Refuses a checkpoint that has none.
   const Tokenizer& required_tokenizer() const;
@@ -73,7 +75,7 @@ class Service {
   std::atomic<const Served*> served_ = nullptr;
   std::atomic<bool> draining_ = false;
   std::atomic<int> admitted_ = 0;
-  Allowance open_logprobs_{max_open_logprobs};
+  std::atomic<Bytes> waiting_bytes_ = 0;  // of calls that have yet to be given memory
 };
 
 }  // namespace spillway

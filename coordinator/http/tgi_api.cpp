@@ -58,8 +58,9 @@ Json info_json(const Service& service) {
           {"model_pipeline_tag", model.has_encoder() ? "text2text-generation" : "text-generation"},
           {"max_concurrent_requests", service.max_concurrency()},
           {"max_best_of", 1},
-          {"max_input_tokens", model.has_encoder() ? model.context : model.context - 1},
-          {"max_total_tokens", model.has_encoder() ? 2 * model.context : model.context},
+          {"max_input_tokens", served.context_length() - (model.has_encoder() ? 0 : 1)},
+          {"max_total_tokens", std::min(model.context * (model.has_encoder() ? 2 : 1),
+                                        served.preparer.room().cache_slots)},
           {"router", "spillway"},
           {"version", assets::version}};
 }

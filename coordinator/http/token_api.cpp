@@ -26,7 +26,7 @@ Json tokenize(const Served& served, const Json& json) {
   }
   body.ignore({"model"});
   body.refuse_others();
-  return {{"count", tokens.size()}, {"max_model_len", served.model.context}, {"tokens", tokens}};
+  return {{"count", tokens.size()}, {"max_model_len", served.context_length()}, {"tokens", tokens}};
 }
 
 Json detokenize(const Served& served, const Json& json) {

@@ -54,7 +54,7 @@ class UnfinishedRows {
 
   bool exhausted() const { return exhausted_; }
 
-  std::vector<Row> next_window() {
+  std::vector<Row> next_window(Bytes window_bytes) {
     std::vector<Row> window;
     auto saved = kept_ == Keep::nothing ? std::nullopt : std::optional(state_.rows_from(read_));
     auto finished = saved ? saved->next() : std::nullopt;
@@ -114,7 +114,6 @@ struct Job::Parts {
     refuse_changes(spec, *before, record, input, state);
     record.created = before->created;
     record.precision = before->precision;
-    record.room = before->room;
     kept = spec.retry_failed ? Keep::answered_rows : Keep::all_rows;
     output.resume(state, kept, record.rows);
   }
@@ -122,8 +121,8 @@ struct Job::Parts {
   void prepare_unfinished(const RequestPreparer& preparer,
                           const std::function<void(const ReadyRow&)>& visit) const {
     for (UnfinishedRows rows(input, state, kept); !rows.exhausted();) {
-      for (Row& row : rows.next_window()) {
-        visit(prepare_row(preparer, survey.format.parse(std::move(row))));
+      for (Row& row : rows.next_window(mib)) {
+        visit(prepare_row(preparer, survey.format, std::move(row)));
       }
     }
   }
@@ -193,21 +192,6 @@ void Job::require_precision(Precision wanted) const {
   require_same("--quantize", before.quantization, wanted.quantization);
 }
 
-std::optional<Room> Job::room() const { return parts_->record.room; }
-
-void Job::set_room(Room room) { parts_->record.room = room; }
-
-Room Job::room_to_resume(const Model& model, const Tokenizer* tokenizer) const {
-  Room needed{.step_tokens = 0, .cache_slots = 0};
-  if (!room()) return needed;
-  parts_->prepare_unfinished(RequestPreparer(model, tokenizer, *room()),
-                             [&](const ReadyRow& ready) {
-                               for (const Prepared& request : ready.requests)
-                                 make_room_for(*request, needed);
-                             });
-  return needed;
-}
-
 void Job::require_usable_defaults(const RequestPreparer& preparer) const {
   if (parts_->input.is_json()) return;
   Request shortest = parts_->spec.defaults;
@@ -240,7 +224,7 @@ void Job::run(Engine& engine, const RequestPreparer& preparer, Precision precisi
       deadline = Clock::now() + job.spec.grace;
       runner.cancel_waiting();
     }
-    if (feeding() && runner.has_room()) runner.submit(rows.next_window());
+    if (feeding() && runner.has_room()) runner.submit(rows.next_window(runner.window_bytes()));
     job.save(runner.collect(feeding()));
     if (const auto failure = engine.failure()) fail("{}", *failure);
   }

@@ -55,8 +55,9 @@ using RowVisitor = std::function<void(const FinishedRow&)>;
 
 // What a pass over the input found, for planning.
 struct InputSample {
-  std::vector<Request> typical;            // evenly spread
-  std::vector<Request> largest;            // the longest prompts and the longest answers
+  std::vector<Request> typical;  // evenly spread
+  std::vector<Request> largest;  // the longest prompts and the longest answers
+  Bytes longest_line = 0;
   std::vector<std::string> unread_fields;  // copied to the output, and otherwise ignored
 };
 
@@ -77,13 +78,6 @@ class Job {
   // What earlier runs computed in; `require_precision` refuses any other.
   std::optional<Precision> precision() const;
   void require_precision(Precision wanted) const;
-
-  // Where prompts are truncated and answers end depends on the room, so a job keeps that of its
-  // first run. `run` saves what was set.
-  std::optional<Room> room() const;
-  void set_room(Room room);
-  // The least in which every unfinished row ends where it would have in the first run.
-  Room room_to_resume(const Model& model, const Tokenizer* tokenizer) const;
 
   // Refuses defaults that would fail every line of a text file, such as an unknown language.
   void require_usable_defaults(const RequestPreparer& preparer) const;

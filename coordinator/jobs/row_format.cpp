@@ -163,7 +163,7 @@ std::string openai_line(const RowFormat& format, const ParsedRow& row,
   std::string body;
   Json error;
   if (row.error) {
-    body = json_text(openai_error(status, row.error->message));
+    body = json_text(openai_error(status, row.error->message, error_code(*row.error)));
     error = {{"code", status == 400 ? "invalid_request" : "server_error"},
              {"message", row.error->message},
              {"line", row.source.line}};

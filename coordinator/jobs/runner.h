@@ -13,18 +13,16 @@
 
 namespace spillway {
 
-// Rows are read, ordered and submitted a window at a time. The next goes in while a whole window
-// is still unfinished, so the engine never runs dry and memory holds at most two.
+// Rows are read and ordered a window at a time. The next goes in while a whole window is still
+// unfinished, so the engine never runs dry, but each row starts only when it has memory.
 constexpr std::size_t window_rows = 4096;
-constexpr Bytes window_bytes = 8 * mib;
 
 struct ReadyRow {
   ParsedRow row;
   std::vector<Prepared> requests;  // none, and `row.error` set, if any is refused
-  std::int64_t logprobs = 0;       // the most that its answers could hold
 };
 
-ReadyRow prepare_row(const RequestPreparer& preparer, ParsedRow row);
+ReadyRow prepare_row(const RequestPreparer& preparer, const RowFormat& format, Row source);
 
 // A job's rows while they are with the engine.
 class Runner {
@@ -33,11 +31,9 @@ class Runner {
   // Cancels what is left.
   ~Runner();
 
-  bool idle() const { return held_back_.empty() && rows_.empty() && finished_.empty(); }
-  bool has_room() const {
-    return held_back_.empty() && requests_.size() <= window_rows && bytes_ <= window_bytes;
-  }
-
+  bool idle() const { return !holds_back() && rows_.empty() && finished_.empty(); }
+  bool has_room() const { return !holds_back() && requests_.size() <= window_rows; }
+  Bytes window_bytes() const { return preparer_.room().memory.waiting() / 2; }
   void submit(std::vector<Row> window);
 
   // The rows that have finished since the last call. Waits up to a tenth of a second, or until
@@ -50,10 +46,11 @@ class Runner {
  private:
   struct Inbox;
   struct OpenRow {
-    ParsedRow row;
+    ReadyRow ready;
+    std::shared_ptr<MemoryAccount::Claim> claim;
     std::vector<Answer> answers;
     std::size_t unanswered = 0;
-    std::int64_t logprobs = 0;
+    bool had_all_memory = false;
     bool lost = false;
   };
   struct OpenRequest {
@@ -62,19 +59,21 @@ class Runner {
     Ticket ticket = 0;
   };
 
+  bool holds_back() const { return !unprepared_.empty() || !claiming_.empty(); }
+  void claim_memory(ReadyRow ready, Bytes bytes);
+  void prepare_next_row();
   void start_what_fits();
   void settle(std::uint64_t number, Outcome outcome);
 
   Engine& engine_;
   const RequestPreparer& preparer_;
   const RowFormat& format_;
-  std::shared_ptr<Inbox> inbox_;    // listeners may outlive this
-  std::deque<ReadyRow> held_back_;  // until their log-probabilities have room
+  std::shared_ptr<Inbox> inbox_;  // listeners may outlive this
+  std::deque<Row> unprepared_;
+  std::deque<OpenRow> claiming_;  // until their claims are granted
   std::unordered_map<std::int64_t, OpenRow> rows_;
   std::map<std::uint64_t, OpenRequest> requests_;  // numbered in the order submitted
   std::uint64_t submitted_ = 0;
-  Bytes bytes_ = 0;            // of the text of `rows_`
-  std::int64_t logprobs_ = 0;  // of `rows_`
   std::vector<FinishedRow> finished_;
 };
 

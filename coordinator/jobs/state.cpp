@@ -51,7 +51,6 @@ std::optional<JobRecord> JobState::record() const {
   if (!job.text(3).empty()) {
     record.precision.emplace(parse_dtype(job.text(3)), parse_quantization(job.text(4)));
   }
-  if (job.number(6) > 0) record.room.emplace(job.number(5), job.number(6));
   for (Statement setting(database_, "SELECT name, value FROM settings"); setting.step();) {
     record.settings.emplace(setting.text(0), setting.text(1));
   }
@@ -64,11 +63,12 @@ void JobState::begin(const JobRecord& record, Keep keep) {
   if (keep == Keep::nothing) database_.execute(fresh_tables);
   if (keep == Keep::answered_rows) database_.execute("DELETE FROM finished WHERE error != ''");
   database_.execute("DELETE FROM job; DELETE FROM settings");
-  Statement(database_, "INSERT INTO job VALUES(?, ?, ?, ?, ?, ?, ?)")
+  Statement(database_,
+            "INSERT INTO job(created, row_count, input_hash, dtype, quantization) "
+            "VALUES(?, ?, ?, ?, ?)")
       .with(record.created, record.rows, record.input_hash,
             record.precision ? name_of(record.precision->type) : "",
-            record.precision ? name_of(record.precision->quantization) : "",
-            record.room ? record.room->step_tokens : 0, record.room ? record.room->cache_slots : 0)
+            record.precision ? name_of(record.precision->quantization) : "")
       .step();
   Statement insert(database_, "INSERT INTO settings VALUES(?, ?)");
   for (const auto& [name, value] : record.settings) insert.with(name, value).step();

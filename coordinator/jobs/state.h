@@ -21,7 +21,6 @@ struct JobRecord {
   std::uint64_t input_hash = 0;
   std::optional<Precision> precision;  // unset until a run has computed something
   JobSettings settings;
-  std::optional<Room> room;
 };
 
 // A job's database, locked for as long as this lives. It is the truth about the job: the output

@@ -124,6 +124,7 @@ InputSurvey survey_input(const Input& input, const JobSpec& spec) {
   HeaviestSample prompts;
   HeaviestSample answers;
   bool shape_known = false;
+  Bytes longest_line = 0;
 
   for (Input::Reader reader(input); auto source = reader.next();) {
     ++survey.rows;
@@ -135,6 +136,7 @@ InputSurvey survey_input(const Input& input, const JobSpec& spec) {
     shape_known |= row.shape != ParsedRow::Shape::error_only;
     fields.see(row);
     for (const Request& request : row.requests) {
+      longest_line = std::max(longest_line, std::ssize(row.source.text));
       typical.offer(request);
       prompts.offer(request, std::ssize(row.source.text));
       answers.offer(request, answer_weight(request));
@@ -143,7 +145,8 @@ InputSurvey survey_input(const Input& input, const JobSpec& spec) {
 
   fields.refuse_clashes(input);
   survey.format.error_key = fields.error_key();
-  survey.sample = {.typical = typical.take(), .unread_fields = fields.names()};
+  survey.sample = {
+      .typical = typical.take(), .longest_line = longest_line, .unread_fields = fields.names()};
   prompts.append_to(survey.sample.largest);
   answers.append_to(survey.sample.largest);
   return survey;

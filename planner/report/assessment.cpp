@@ -153,6 +153,7 @@ Assessment assess(const Model& model, const Cluster& cluster, const Workload& wo
   for (const Pipeline& pipeline : plan.pipelines) {
     assessment.ranks.front().memory.cache.cpu += cache_table_bytes(pipeline);
   }
+  assessment.ranks.front().memory.buffers.cpu += cluster.node_of(0).coordinator;
   assessment.shortfalls = ledger.shortfalls();
   assessment.requests_per_second = workload.requests / assessment.seconds;
   assessment.tokens_per_second = assessment.requests_per_second * workload.answer_tokens;

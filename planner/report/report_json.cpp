@@ -85,6 +85,7 @@ std::string report_json(const Report& report) {
                {"dtype", name_of(plan.type)},
                {"quantize", name_of(plan.quantization)},
                {"speculate", plan.speculate},
+               {"request_memory", plan.request_memory},
                {"workload",
                 {{"requests", workload.requests},
                  {"sequences", workload.sequences},

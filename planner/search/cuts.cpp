@@ -70,7 +70,8 @@ std::vector<Bytes> Cutter::capacities(std::span<const Rank> ranks) const {
   std::vector<Bytes> capacities;
   for (const Rank rank : ranks) {
     const RankDevice& device = cluster_.ranks[rank];
-    const Bytes share = cluster_.node_of(rank).cpu / sharing[device.node];
+    const Node& node = cluster_.node_of(rank);
+    const Bytes share = std::max<Bytes>(node.cpu - node.coordinator, 1) / sharing[device.node];
     capacities.push_back((device.is_gpu() ? device.gpu_memory : share) - reserve_);
   }
   return capacities;

@@ -100,6 +100,7 @@ class Packer {
     Cluster pair = part_of(problem_.cluster, std::span(&rank, 1));
     if (share_ != HostShare::equal || !pair.ranks[0].is_gpu()) {
       pair.nodes[0].cpu = problem_.cluster.node_of(rank).cpu;
+      pair.nodes[0].coordinator = problem_.cluster.node_of(rank).coordinator;
       pair.nodes[0].disk = problem_.cluster.node_of(rank).disk;
     }
     // Only the real rank 0's node pays for the coordinator's table.
@@ -136,8 +137,9 @@ class Packer {
   const std::vector<int>& room_of(Rank rank) {
     const Cluster pair = alone(rank);
     const bool is_named = std::ranges::count(problem_.pieces.atoms, rank, &Atom::rank) > 0;
-    const auto [entry, is_new] = rooms_.try_emplace(
-        {is_named ? rank : -1, pair.ranks[0].gpu_memory, pair.nodes[0].cpu, pair.nodes[0].disk});
+    const auto [entry, is_new] =
+        rooms_.try_emplace({is_named ? rank : -1, pair.ranks[0].gpu_memory,
+                            pair.nodes[0].cpu - pair.nodes[0].coordinator, pair.nodes[0].disk});
     for (std::size_t mix = 0; is_new && mix < mixes_.size(); ++mix) {
       const auto counts = std::views::iota(0, static_cast<int>(kinds_.back().size()) + 1);
       const auto too_many = std::ranges::partition_point(

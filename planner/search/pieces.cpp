@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -11,7 +13,6 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/suggest.h"
 
 namespace spillway {
 namespace {
@@ -51,8 +52,8 @@ void check_classes(const Model& model, const std::vector<std::string>& no_split)
   for (const auto& [name, module_class] : model.modules) classes.insert(module_class);
   for (const std::string& name : no_split) {
     if (classes.contains(name)) continue;
-    refuse("--no-split: this model has no module of class '{}'; the nearest is '{}'", name,
-           nearest_name(name, std::vector(classes.begin(), classes.end())));
+    refuse("--no-split: this model has no module of class '{}'; its classes are {}", name,
+           fmt::join(classes, ", "));
   }
 }
 

@@ -33,11 +33,9 @@ int even_step_tokens(const Workload& workload, std::int64_t requests, const Pipe
 
 // Enough rows that reading the weights adds under a tenth to their arithmetic, on every rank.
 int least_group(const Layout& layout, Precision precision) {
-  constexpr int numbers = 1024;
   double balanced = 0;
   for (const Load& load : layout.loads) {
-    const double reading = precision.row_bytes(numbers) / load.device.memory_speed;
-    balanced = std::max(balanced, reading / (2 * numbers / load.device.flops));
+    balanced = std::max(balanced, load.device.balanced_rows(precision));
   }
   return static_cast<int>(std::min(2.5 * balanced + 1, 1e6));
 }

@@ -44,7 +44,7 @@ class TierChooser {
         room_(cluster.nodes.size() + layout.loads.size()),
         ring_held_(layout.loads.size()) {
     for (std::size_t node = 0; node < cluster.nodes.size(); ++node) {
-      room_[node] = cluster.nodes[node].cpu;
+      room_[node] = cluster.nodes[node].cpu - cluster.nodes[node].coordinator;
     }
     room_[cluster.ranks.front().node] -= cache_table_bytes(pipeline);
     for (int i = 0; i < std::ssize(holdings_); ++i) {
@@ -199,6 +199,14 @@ void interleave_tiers(const Pieces& pieces, const Layout& layout, std::vector<Ti
     }
     std::ranges::sort(order);
     for (std::size_t n = 0; n < parcels.size(); ++n) tiers[parcels[n]] = order[n].second;
+  }
+}
+
+Ledger::Ledger(const Cluster& cluster) : cluster_(cluster), nodes_(cluster.nodes.size()) {
+  for (Rank rank = cluster.size() - 1; rank >= 0; --rank) {
+    NodeUse& node = nodes_[cluster.ranks[rank].node];
+    node.rank = rank;
+    node.used.cpu = cluster.node_of(rank).coordinator;
   }
 }
 

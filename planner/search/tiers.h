@@ -34,7 +34,7 @@ struct Shortfall {
 // Adds up what ranks take of the budgets that they share.
 class Ledger {
  public:
-  explicit Ledger(const Cluster& cluster) : cluster_(cluster), nodes_(cluster.nodes.size()) {}
+  explicit Ledger(const Cluster& cluster);
 
   void add(Rank rank, const MemoryUse& use);
   void add(const SizedModel& sized, const Layout& layout, std::span<const Holding> holdings,

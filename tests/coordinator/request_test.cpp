@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "coordinator/answer.h"
 #include "coordinator/generation/interpreter.h"
+#include "coordinator/generation/room.h"
 #include "coordinator/workload.h"
 
 namespace spillway {
@@ -25,11 +26,10 @@ Request request(std::string_view fields, const Request& defaults = {}) {
 const Model decoder{.vocabulary = 100, .context = 32};
 const Model translator{.encoder_blocks = 1, .vocabulary = 100, .context = 32};
 
-Interpreter interpreter(const Model& model, std::string_view generation = "{}", Room room = {}) {
+Interpreter interpreter(const Model& model, std::string_view generation = "{}") {
   const Json config = {{"decoder_start_token_id", 2}};
   return {model, nullptr,
-          parse_checkpoint_settings(parse_json(generation, "test"), config, model.vocabulary),
-          room};
+          parse_checkpoint_settings(parse_json(generation, "test"), config, model.vocabulary)};
 }
 
 Request prompt_of(int tokens) { return {.prompt = std::vector<Token>(tokens, 5)}; }
@@ -84,7 +84,6 @@ TEST(Request, OnlyTheContextAndTheCacheLimitAnAnswer) {
   };
   EXPECT_EQ(limit(interpreter(decoder, R"({"max_length": 5, "max_new_tokens": 3})"), prompt_of(2)),
             30);
-  EXPECT_EQ(limit(interpreter(decoder, "{}", {.cache_slots = 10}), prompt_of(2)), 9);
   EXPECT_EQ(limit(interpreter(translator), prompt_of(32)), 31);
 }
 
@@ -95,8 +94,8 @@ TEST(Request, APromptThatDoesNotFitIsRefusedWithBothCounts) {
   EXPECT_NO_THROW(interpreter(decoder).prepare(prompt_of(31)));
   EXPECT_THAT([] { interpreter(decoder).prepare(prompt_of(32)); }, refusal("32 tokens", "32 pos"));
   EXPECT_THAT([] { interpreter(translator).prepare(prompt_of(33)); }, refusal("33", "32"));
-  EXPECT_THAT([] { interpreter(translator, "{}", {.step_tokens = 9}).prepare(prompt_of(20)); },
-              refusal("20", "room for 8"));
+  EXPECT_THAT([] { Room{.step_tokens = 9}.check(interpreter(translator).prepare(prompt_of(20))); },
+              refusal("20", "at most 8"));
 }
 
 TEST(Request, TruncationKeepsTheEndOfAPromptAndTheStartOfASource) {

@@ -18,7 +18,8 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def command(*args, ranks=1, mpi_options=()):
-    launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", ranks, *mpi_options]
+    launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", ranks]
+    launcher += ["--mca", "plm_rsh_agent", "/bin/false", *mpi_options]  # some hosts have no ssh
     return [str(word) for word in (*(launcher if ranks > 1 else ()), SPILLWAY, *args)]
 
 

@@ -284,7 +284,7 @@ TEST(Planner, AFinerNoSplitClassCutsBetweenAttentionAndFeedForward) {
   const Plan plan = checked_plan(model, cluster, one_request, {.no_split = {"LlamaAttention"}});
   EXPECT_EQ(layers_on(plan, model, 0) + layers_on(plan, model, 1), 2);
   EXPECT_THAT([&] { make_plan(model, cluster, one_request, {.no_split = {"LamaAttention"}}); },
-              refuses_with("the nearest is 'LlamaAttention'"));
+              refuses_with("LlamaAttention"));
 }
 
 TEST(Planner, PagingSingleMatricesKeepsOnlyWhatEveryTokenReads) {

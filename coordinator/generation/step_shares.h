@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+// How a server shares a step among its requests, so that none waits for another's long prompt.
+namespace spillway {
+
+// The running work of one request, or of all batch rows together.
+struct Demand {
+  int tokens = 0;     // that could go into this step
+  int sequences = 0;  // ready or in flight
+  int generated = 0;  // by the sequence that has come furthest
+  bool is_batch = false;
+};
+
+// The tokens that each may add to a step of at most `step_tokens`. `demands` are in line order.
+// `balanced_rows` is Plan::balanced_rows.
+std::vector<int> share_step(std::span<const Demand> demands, int balanced_rows, int step_tokens);
+
+}  // namespace spillway
