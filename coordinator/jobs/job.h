@@ -26,6 +26,7 @@ struct JobSpec {
   bool retry_failed = false;
   // Once asked to stop, how long rows that have started may take to finish.
   std::chrono::seconds grace{0};
+  std::uint64_t id_salt = 0;  // see RowFormat
 };
 
 // Counted over every run of the job.
@@ -47,6 +48,7 @@ struct FinishedRow {
   std::string error;  // empty unless it failed
   bool cut = false;
   bool truncated = false;
+  std::int64_t unknown_tokens = 0;  // that the model wrote, and its text lacks
 
   bool failed() const { return !error.empty(); }
 };
