@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/suggest.h"
 #include "cli/request_flags.h"
+#include "tokenizer/unicode.h"
 #include "transport/transport.h"
 #include "worker/device_check.h"
 
@@ -89,13 +90,32 @@ void add_placement(CLI::App& command, PlacementOptions& options) {
   section.value("--plan", "FILE", options.plan, "Use a plan saved from `spillway plan --json`");
 }
 
+void add_chat_mode(CLI::App& command, Request& defaults) {
+  const std::string heading = "Text (a user's message for an instruct model, and otherwise raw)";
+  CLI::Option* chat = command.add_flag_callback(
+      "--chat", [&] { defaults.chat = true; }, "Send text through the model's chat template");
+  CLI::Option* system = command.add_option_function<std::string>(
+      "--system",
+      [&](const std::string& text) {
+        tokenizing::require_utf8(text, "--system");
+        defaults.system = text;
+        defaults.chat = true;
+      },
+      "The system message of a chat that has none; implies --chat");
+  command.add_flag_callback(
+             "--raw", [&] { defaults.chat = false; }, "Continue text as it is")
+      ->excludes(chat->group(heading))
+      ->excludes(system->type_name("TEXT")->group(heading))
+      ->group(heading);
+}
+
 void add_options(CLI::App& command, RunOptions& options) {
   command
       .add_option_function<std::string>(
           "TEXT", [&](const std::string& text) { options.text = text; },
           "The prompt; without it, standard input is read")
       ->type_name("");
-  command.add_flag("--chat", options.chat, "Send the prompt through the model's chat template");
+  add_chat_mode(command, options.defaults);
 }
 
 void add_options(CLI::App& command, BatchOptions& options) {
@@ -109,6 +129,7 @@ void add_options(CLI::App& command, BatchOptions& options) {
   job.toggle("--dry-run", options.dry_run, "Check the input and the plan, and estimate the time");
   job.value("--output-key", "NAME", options.output_key, "The answer's field in .jsonl output");
   job.value("--trace", "FILE", options.trace, "Write a timeline of all ranks, for Perfetto");
+  add_chat_mode(command, options.defaults);
 }
 
 void add_options(CLI::App& command, ServeOptions& options) {
@@ -117,10 +138,12 @@ void add_options(CLI::App& command, ServeOptions& options) {
   server.number("--port", options.port, 0, 65535, "0 takes any free port")->capture_default_str();
   server.value("--state-dir", "DIR", options.state_dir, "Keeps uploaded files and batch jobs");
   server.number("--max-concurrency", options.max_concurrency, 1, unbounded,
-                "Most requests accepted at once");
+                "Max requests accepted at once");
   server.number("--max-context", options.max_context, 1, unbounded,
-                "Most tokens in a prompt with its answer");
+                "Max tokens in a prompt with its answer");
   server.toggle("--no-auth", options.no_auth, "Serve other hosts without SPILLWAY_API_KEY");
+  server.toggle("--sagemaker", options.sagemaker,
+                "Keep to SageMaker's limits; without a key, serve only /ping and /invocations");
 }
 
 void add_options(CLI::App& command, PlanOptions& options) {
@@ -157,7 +180,7 @@ class CommandLine {
     app_.require_subcommand(0, 1);
     add<RunOptions>("run", "Answer one prompt",
                     "spillway run facebook/m2m100_418M --from fr --to en \"La vie est belle.\"\n"
-                    "  spillway run Qwen/Qwen1.5-0.5B-Chat --chat < question.txt");
+                    "  spillway run Qwen/Qwen1.5-0.5B-Chat < question.txt");
     add<BatchOptions>("batch", "Answer every line of a file; run it again to resume",
                       "mpirun -np 4 spillway batch facebook/m2m100-12B-last-ckpt \\\n"
                       "    --from fr --to en --input fr.txt --output en.txt");
@@ -186,7 +209,8 @@ class CommandLine {
     } catch (const CLI::CallForVersion& text) {
       return PrintText{std::string(text.what()) + "\n"};
     } catch (const CLI::ParseError& error) {
-      refuse("{}; see `{} --help`", explain(error), invocation());
+      const std::string cause = explain(error);
+      refuse("{}{} `{} --help`", cause, cause.ends_with('?') ? " See" : "; see", invocation());
     }
     if (!parsed_) refuse("name a command\n\n{}", app_.help());
     return *parsed_;
@@ -212,18 +236,20 @@ class CommandLine {
   }
 
   void add_request_flags(CLI::App& command, Request& defaults, bool with_prompt) {
-    using Kind = RequestFlag::Kind;
     const std::string heading = "Requests (over the checkpoint's generation config)";
-    for (const RequestFlag& flag : request_flags()) {
-      if (flag.kind == Kind::prompt && !with_prompt) continue;
-      CLI::Option* option = flag.kind == Kind::toggle
-                                ? command.add_flag(flag.names())
-                                : command.add_option(flag.names())->type_name(flag.placeholder);
-      option->description(flag.help)->group(heading)->each(
-          [this, field = flag.field](const std::string& word) {
-            request_words_[field].push_back(word);
+    for (const RequestField& field : request_field_table()) {
+      if (field.flag == FlagKind::none || (field.flag == FlagKind::prompt && !with_prompt))
+        continue;
+      CLI::Option* option =
+          field.flag == FlagKind::toggle
+              ? command.add_flag(flag_names(field))
+              : command.add_option(flag_names(field))->type_name(std::string(field.placeholder));
+      option->description(std::string(field.help))
+          ->group(heading)
+          ->each([this, name = field.name](const std::string& word) {
+            request_words_[name].push_back(word);
           });
-      if (flag.kind == Kind::texts) option->take_all();
+      if (field.flag == FlagKind::texts) option->take_all();
     }
     Section section(command, heading);
     section.toggle("--truncate", defaults.truncate, "Cut a prompt that does not fit");
@@ -254,13 +280,11 @@ class CommandLine {
         for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
       }
       const std::string name = extra->substr(0, extra->find('='));
-      return fmt::format("there is no option {} (the nearest is {})", name,
-                         nearest_name(name, known));
+      return fmt::format("there is no option {}{}", name, did_you_mean(name, known));
     }
     if (&chosen() != &app_) return fmt::format("unexpected '{}'; quote text with spaces", *extra);
     for (const CLI::App* command : app_.get_subcommands({})) known.push_back(command->get_name());
-    return fmt::format("there is no command '{}' (the nearest is {})", *extra,
-                       nearest_name(*extra, known));
+    return fmt::format("there is no command '{}'{}", *extra, did_you_mean(*extra, known));
   }
 
   CLI::App app_{"Runs Hugging Face models that fit no single device.", "spillway"};

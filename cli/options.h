@@ -33,7 +33,6 @@ struct ModelOptions {
 
 struct RunOptions : ModelOptions {
   std::optional<std::string> text;
-  bool chat = false;  // the text is a user's message, for the chat template
 };
 
 struct BatchOptions : ModelOptions {
@@ -53,6 +52,7 @@ struct ServeOptions : ModelOptions {
   int max_concurrency = 0;  // 0 is the default
   int max_context = 0;
   bool no_auth = false;
+  bool sagemaker = false;
 };
 
 struct PlanOptions : ModelOptions {

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "cli/launch.h"
 #include "cli/output.h"
+#include "coordinator/chat_prompt.h"
 #include "coordinator/jobs/row_format.h"
 #include "coordinator/workload.h"
 #include "transport/collective.h"
@@ -36,27 +37,21 @@ std::string read_standard_input() {
   return text;
 }
 
-Chat user_message(const std::string& text) {
-  try {
-    return {Json::array({{{"role", "user"}, {"content", text}}}).dump()};
-  } catch (const Json::type_error&) {
-    refuse("the prompt is not UTF-8");
-  }
-}
-
-Request request_of(const RunOptions& options) {
+Request request_of(const RunOptions& options, const OpenModel& opened) {
   Request request = options.defaults;
-  if (std::holds_alternative<std::monostate>(request.prompt)) {
-    request.prompt = options.text ? *options.text : read_standard_input();
-  } else if (options.text) {
-    refuse("give only one of TEXT, --prompt and --messages");
+  const bool has_prompt = !std::holds_alternative<std::monostate>(request.prompt);
+  if (has_prompt && options.text) refuse("give only one of TEXT, --prompt and --messages");
+  if (std::holds_alternative<Chat>(request.prompt)) {
+    if (request.chat == false) refuse("--raw needs text, not --messages");
+    return request;
   }
-  if (options.chat && !std::holds_alternative<Chat>(request.prompt)) {
-    const auto* text = std::get_if<std::string>(&request.prompt);
-    if (text == nullptr) refuse("--chat needs text, not token ids");
-    request.prompt = user_message(*text);
+  if (std::holds_alternative<std::vector<Token>>(request.prompt)) {
+    if (request.chat == true) refuse("--chat and --system need text, not token ids");
+    return request;
   }
-  return request;
+  if (!has_prompt) request.prompt = options.text ? *options.text : read_standard_input();
+  if (!request.chat) request.chat = is_instruct(opened.model, opened.tokenizer.get());
+  return request_for_text(std::get<std::string>(request.prompt), request);
 }
 
 // Brings an answer from the engine's thread, which must not wait for a slow terminal or pipe.
@@ -99,8 +94,16 @@ std::string json_line(const Request& request, const Answer& answer) {
   return RowFormat{.kind = RowFormat::Kind::json}.finish(row, std::span(&answer, 1)).text;
 }
 
-void warn_of_cuts(const Request& request, const Answer& answer) {
-  if (answer.prompt_truncated) warn("the prompt was cut to {} tokens", answer.prompt_tokens.size());
+void warn_of_losses(const Request& request, const Answer& answer) {
+  if (answer.completions.front().prompt_truncated) {
+    warn("the prompt was cut to {} tokens", answer.prompt_tokens.size());
+  }
+  int unknown = 0;
+  for (const Completion& completion : answer.completions) unknown += completion.unknown_tokens;
+  if (unknown > 0) {
+    warn("the answer lacks text that the model's vocabulary cannot spell (unknown tokens: {})",
+         unknown);
+  }
   const auto cut = std::ranges::find(answer.completions, std::optional(FinishReason::length),
                                      &Completion::finish_reason);
   if (cut != answer.completions.end() && std::ssize(cut->tokens) != request.max_tokens) {
@@ -127,7 +130,7 @@ void print_answer(Engine& engine, const Request& request, const Prepared& prepar
   if (const auto* error = std::get_if<RequestError>(&outcome)) fail("{}", error->message);
   const auto& answer = std::get<Answer>(outcome);
   print_result(as_json ? json_line(request, answer) + "\n" : "\n");
-  warn_of_cuts(request, answer);
+  warn_of_losses(request, answer);
 }
 
 }  // namespace
@@ -138,7 +141,7 @@ ExitStatus execute(const RunOptions& options, Transport& transport) {
   Request request;
   Workload workload;
   on_rank_0(transport, [&] {
-    request = request_of(options);
+    request = request_of(options, opened);
     if (tokenizer == nullptr) request.return_token_ids = true;
     workload = estimate_workload(opened.model, tokenizer, std::span(&request, 1), 1);
   });

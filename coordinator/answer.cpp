@@ -51,6 +51,12 @@ Json usage_json(std::size_t prompt_tokens, std::size_t completion_tokens) {
           {"total_tokens", prompt_tokens + completion_tokens}};
 }
 
+void report_losses(const Completion& completion, Json& reply) {
+  if (completion.prompt_truncated) reply["prompt_truncated"] = true;
+  if (completion.unknown_tokens == 0) return;
+  reply["unknown_tokens"] = reply.value("unknown_tokens", 0) + completion.unknown_tokens;
+}
+
 Json logprobs_json(const std::vector<PositionLogprobs>& logprobs, std::size_t text_offset) {
   Json tokens = Json::array();
   Json chosen = Json::array();

@@ -31,12 +31,14 @@ struct Completion {
   std::vector<Token> tokens;  // all after the prompt or start token, forced and end tokens too
   std::vector<PositionLogprobs> logprobs;  // with `echo`, the prompt's come first
   std::optional<FinishReason> finish_reason;
+  // What it lost. In a stream, the last piece has these.
+  bool prompt_truncated = false;
+  int unknown_tokens = 0;  // each stands for text that the vocabulary cannot spell
 };
 
 struct Answer {
   std::vector<Token> prompt_tokens;
   std::vector<Completion> completions;
-  bool prompt_truncated = false;
 };
 
 struct RequestError {
@@ -65,6 +67,9 @@ std::size_t count_characters(std::string_view utf8);
 
 // {"prompt_tokens", "completion_tokens", "total_tokens"}
 Json usage_json(std::size_t prompt_tokens, std::size_t completion_tokens);
+
+// Adds to a reply's "prompt_truncated" and "unknown_tokens", which are absent if nothing was lost.
+void report_losses(const Completion& completion, Json& reply);
 
 // OpenAI's completions shape: tokens, token_logprobs, top_logprobs and text_offset.
 Json logprobs_json(const std::vector<PositionLogprobs>& logprobs, std::size_t text_offset = 0);

@@ -32,10 +32,17 @@ struct Request {
   std::optional<std::string> source_lang;
   std::optional<std::string> target_lang;
 
+  // For chats. A raw prompt passes over those that it inherits.
+  std::string
+      chat_template_kwargs;  // an object as JSON text, `reasoning_effort` included; or empty
+  bool add_generation_prompt = true;
+  bool continue_final_message = false;
+
   std::optional<int> max_tokens;
   std::optional<int> min_tokens;
   std::optional<bool> ignore_eos;
   std::optional<std::vector<std::string>> stop;
+  std::optional<std::vector<Token>> stop_token_ids;
 
   std::optional<float> temperature;  // 0 is greedy
   std::optional<float> top_p;
@@ -57,13 +64,20 @@ struct Request {
   std::optional<int> logprobs;  // alternatives to report beside each token
   std::optional<bool> echo;
   std::optional<bool> return_token_ids;
+  std::optional<bool> skip_special_tokens;
+  std::optional<bool> clean_up_tokenization_spaces;
 
   // Set by front doors, not by request fields.
   bool truncate = false;        // cut a prompt that does not fit, instead of refusing it
   bool split_sentences = true;  // for translation models
+  std::optional<bool> chat;     // whether plain text is a user's message; unset follows the model
+  std::optional<std::string> system;  // for a chat that does not begin with a system message
+
+  // `chat_template_kwargs` as an object.
+  Json template_variables() const;
 };
 
-// The names of the request fields, which are also the command line's flags with "-" for "_".
+// The names in the table of request fields, those of unsupported features included.
 const std::vector<std::string>& request_fields();
 
 // Sets the fields that a JSON object names over those of `defaults`. Null counts as unset and

@@ -52,8 +52,10 @@ std::string replace_so_far(std::string& open, std::string_view from, std::string
 
 }  // namespace
 
-TextStream::TextStream(const Tokenizer& tokenizer, std::span<const Token> prompt)
+TextStream::TextStream(const Tokenizer& tokenizer, std::span<const Token> prompt,
+                       DecodeOptions options)
     : parts_(tokenizer.parts_.get()),
+      options_(options),
       at_start_(std::ranges::all_of(prompt, [&](Token id) { return parts_->is_special(id); })),
       drop_spaces_(at_start_) {}
 
@@ -65,7 +67,7 @@ std::string TextStream::push(Token token) {
 std::string TextStream::finish() { return pass_on(true); }
 
 std::string TextStream::spell(Token token) {
-  if (skip_special_tokens_ && parts_->is_special(token)) return {};
+  if (options_.skip_special_tokens && parts_->is_special(token)) return {};
   std::string bytes = parts_->bytes(token);
   if (bytes.empty() || !std::exchange(at_start_, false)) return bytes;
   const Trim trim = parts_->pipeline.spelling.trim;
@@ -78,7 +80,9 @@ std::string TextStream::pass_on(bool at_end) {
   const Spelling& spelling = parts_->pipeline.spelling;
   std::string text = take_characters(at_end);
   if (spelling.trim == Trim::all_spaces) text = trim(text);
-  if (spelling.tidy_punctuation) text = tidy_punctuation(std::move(text), at_end);
+  if (options_.clean_up_tokenization_spaces.value_or(spelling.tidy_punctuation)) {
+    text = tidy_punctuation(std::move(text), at_end);
+  }
   return text;
 }
 

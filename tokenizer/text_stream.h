@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -9,13 +10,19 @@
 
 namespace spillway {
 
+// As for transformers' decode.
+struct DecodeOptions {
+  bool skip_special_tokens = true;
+  std::optional<bool> clean_up_tokenization_spaces;  // unset is the tokenizer's own choice
+};
+
 // Decodes an answer token by token, in constant time each. Every piece is valid UTF-8, and the
 // pieces join to the text of the whole answer.
 class TextStream {
  public:
   // `prompt` is what the answer continues, so that its first space survives; empty for a fresh
   // text.
-  TextStream(const Tokenizer& tokenizer, std::span<const Token> prompt);
+  TextStream(const Tokenizer& tokenizer, std::span<const Token> prompt, DecodeOptions options = {});
 
   // The text that is now certain, perhaps none.
   std::string push(Token token);
@@ -32,7 +39,7 @@ class TextStream {
   std::string tidy_punctuation(std::string text, bool at_end);
 
   const Tokenizer::Parts* parts_;
-  bool skip_special_tokens_ = true;
+  DecodeOptions options_;
   bool at_start_;     // no token has given text yet
   bool drop_spaces_;  // and none has given more than white space
 

@@ -15,8 +15,8 @@ using namespace tokenizing;
 namespace {
 
 bool has_tokenizer_files(const std::filesystem::path& folder) {
-  const auto names = {"tokenizer.json", "vocab.json", "tokenizer.model",        "spiece.model",
-                      "merges.txt",     "source.spm", "sentencepiece.bpe.model"};
+  const auto names = {"tokenizer.json", "vocab.json", "tokenizer.model",         "spiece.model",
+                      "merges.txt",     "source.spm", "sentencepiece.bpe.model", "tekken.json"};
   return std::ranges::any_of(names, [&](const char* name) { return exists(folder / name); });
 }
 
@@ -61,7 +61,8 @@ std::string Tokenizer::Parts::bytes(Token token, std::string_view space) const {
   return replace_all(piece, pipeline.spelling.space_mark, space);
 }
 
-Tokenizer::Tokenizer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+Tokenizer::Tokenizer(std::unique_ptr<Parts> parts, std::optional<Token> unknown)
+    : parts_(std::move(parts)), unknown_(unknown) {}
 Tokenizer::~Tokenizer() = default;
 
 std::unique_ptr<Tokenizer> Tokenizer::load(const std::filesystem::path& folder) {
@@ -69,20 +70,27 @@ std::unique_ptr<Tokenizer> Tokenizer::load(const std::filesystem::path& folder) 
   try {
     Recipe recipe(folder);
     apply_family(recipe);
-    return std::unique_ptr<Tokenizer>(new Tokenizer(std::make_unique<Parts>(std::move(recipe))));
+    const auto unknown =
+        recipe.pipeline.spelling.byte_level ? std::nullopt : recipe.named("unk_token");
+    return std::unique_ptr<Tokenizer>(
+        new Tokenizer(std::make_unique<Parts>(std::move(recipe)), unknown));
   } catch (const Refusal& refusal) {
     refuse("cannot use the tokenizer in {}: {}", folder.string(), refusal.what());
   }
 }
 
-std::vector<Token> Tokenizer::encode_chat(const Json& messages) const {
-  return encode(parts_->chat.render(messages),
+std::vector<Token> Tokenizer::encode_chat(const Json& messages, const ChatOptions& options) const {
+  return encode(parts_->chat.render(messages, options),
                 {.add_special_tokens = !parts_->chat.writes_special_tokens()});
 }
 
+bool Tokenizer::chat_turn_ends_with(std::span<const Token> tokens) const {
+  const auto ending = encode(parts_->chat.turn_ending(), {.add_special_tokens = false});
+  return std::ranges::find_first_of(ending, tokens) != ending.end();
+}
+
 std::string Tokenizer::decode(std::span<const Token> tokens, bool skip_special_tokens) const {
-  TextStream stream(*this, {});
-  stream.skip_special_tokens_ = skip_special_tokens;
+  TextStream stream(*this, {}, {.skip_special_tokens = skip_special_tokens});
   for (const Token token : tokens) stream.unread_bytes_ += stream.spell(token);
   return stream.finish();
 }
@@ -91,6 +99,11 @@ std::string Tokenizer::token_bytes(Token token) const { return parts_->bytes(tok
 
 std::optional<Token> Tokenizer::bos_token() const { return parts_->bos; }
 std::optional<Token> Tokenizer::eos_token() const { return parts_->eos; }
+
+std::string_view Tokenizer::special_text(Token token) const {
+  if (!parts_->is_special(token)) return {};
+  return parts_->pipeline.added.at(token).text;
+}
 
 std::vector<std::string> Tokenizer::languages() const { return parts_->languages.codes(); }
 

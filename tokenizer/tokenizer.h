@@ -20,6 +20,13 @@ struct EncodeOptions {
   std::string target_lang;  // matters only with TargetLanguagePlace::in_prompt
 };
 
+// As for transformers' apply_chat_template.
+struct ChatOptions {
+  const Json* variables = nullptr;  // an object of further variables for the template
+  bool add_generation_prompt = true;
+  bool continue_final_message = false;
+};
+
 // How a translation model is told which language to write.
 enum class TargetLanguagePlace {
   forced_token,   // after the decoder's start token: M2M100, NLLB, mBART-50
@@ -40,9 +47,12 @@ class Tokenizer {
   // Refuses text that is not UTF-8.
   std::vector<Token> encode(std::string_view text, const EncodeOptions& options = {}) const;
 
-  // Renders the chat template with the prompt for an answer, and encodes it with at most one BOS.
-  // Refuses if the checkpoint has no template, or the template rejects the messages.
-  std::vector<Token> encode_chat(const Json& messages) const;
+  // Renders the chat template and encodes it with at most one BOS. Refuses if the checkpoint has
+  // no template, or the template rejects the messages or would drop one.
+  std::vector<Token> encode_chat(const Json& messages, const ChatOptions& options = {}) const;
+
+  // Whether the checkpoint's chat template ends an assistant's turn with one of these tokens.
+  bool chat_turn_ends_with(std::span<const Token> tokens) const;
 
   // Valid UTF-8. Ids without a token give no text.
   std::string decode(std::span<const Token> tokens, bool skip_special_tokens = true) const;
@@ -52,6 +62,11 @@ class Tokenizer {
 
   std::optional<Token> bos_token() const;
   std::optional<Token> eos_token() const;
+  // The token that stands for text outside the vocabulary. Byte-level vocabularies need none.
+  std::optional<Token> unknown_token() const { return unknown_; }
+
+  // A special token as it is typed in a text; empty for any other token.
+  std::string_view special_text(Token token) const;
 
   // The language codes, empty for most models. `language_token` refuses others with suggestions.
   std::vector<std::string> languages() const;
@@ -64,8 +79,9 @@ class Tokenizer {
  private:
   friend class TextStream;
   struct Parts;
-  explicit Tokenizer(std::unique_ptr<Parts> parts);
+  Tokenizer(std::unique_ptr<Parts> parts, std::optional<Token> unknown);
   std::unique_ptr<Parts> parts_;
+  std::optional<Token> unknown_;
 };
 
 }  // namespace spillway

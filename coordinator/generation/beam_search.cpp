@@ -21,7 +21,8 @@ void BeamSearch::complete(Pick& pick, int /*generated*/) const {
 
 // Enough to go on with every beam, even if each of them could end with each end token.
 int BeamSearch::candidates() const {
-  const int end_tokens = static_cast<int>(settings().checkpoint->end_tokens.size());
+  const int end_tokens =
+      static_cast<int>(settings().checkpoint->end_tokens.size() + settings().stop_tokens.size());
   return std::max(2, 1 + end_tokens) * settings().beams;
 }
 
@@ -85,9 +86,7 @@ BeamSearch::Beam BeamSearch::grow(const Extension& extension, const Choice& choi
     beam.choices.push_back(std::make_shared<const Choice>(
         Choice{.token = candidate.token, .logprob = candidate.logprob, .top = choice.top}));
   }
-  if (beam.text && !settings().is_end(candidate.token)) {
-    beam.stops.push(beam.text->push(candidate.token));
-  }
+  if (beam.text) beam.stops.push(reply_->decode(*beam.text, candidate.token));
   return beam;
 }
 

@@ -1,13 +1,15 @@
 #include "coordinator/generation/interpreter.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <random>
 #include <utility>
 
 #include "base/error.h"
 #include "coordinator/answer.h"
+#include "coordinator/chat_prompt.h"
+#include "coordinator/generation/stop_filter.h"
 #include "tokenizer/sentences.h"
+#include "tokenizer/unicode.h"
 
 namespace spillway {
 namespace {
@@ -26,6 +28,20 @@ CheckpointSettings with_tokenizer_end(CheckpointSettings checkpoint, const Model
     checkpoint.end_tokens.push_back(*end);
   }
   return checkpoint;
+}
+
+// A stop string that names special tokens must match them too, although the text leaves them out.
+void add_special_stops(const Tokenizer& tokenizer, Settings& settings) {
+  for (const std::string& stop : std::vector(settings.stop)) {
+    std::string hidden = stop;
+    for (const Token token : tokenizer.encode(stop, {.add_special_tokens = false})) {
+      const std::string_view name = tokenizer.special_text(token);
+      if (name.empty() || hidden.find(name) == std::string::npos) continue;
+      hidden = tokenizing::replace_all(hidden, name, hidden_token(token));
+      settings.hidden_tokens.push_back(token);
+    }
+    if (hidden != stop) settings.stop.push_back(std::move(hidden));
+  }
 }
 
 std::uint64_t fresh_seed() {
@@ -55,15 +71,20 @@ void Interpreter::check_token(Token token, std::string_view field) const {
 }
 
 Settings Interpreter::settings(const Request& request) const {
-  const Request& defaults = checkpoint_->defaults;
+  const TranslationTask* task = languages_.task(request);
+  const auto& checkpoint = task ? task->settings : checkpoint_;
+  const Request& defaults = checkpoint->defaults;
   const auto inherit = [&](auto field, auto& setting) {
     if (const auto& value = request.*field ? request.*field : defaults.*field) setting = *value;
   };
-  Settings settings{.checkpoint = checkpoint_};
+  Settings settings{.checkpoint = checkpoint};
   inherit(&Request::n, settings.answers);
   inherit(&Request::max_tokens, settings.max_tokens);
   inherit(&Request::ignore_eos, settings.ignore_eos);
   inherit(&Request::stop, settings.stop);
+  inherit(&Request::stop_token_ids, settings.stop_tokens);
+  inherit(&Request::skip_special_tokens, settings.decoding.skip_special_tokens);
+  inherit(&Request::clean_up_tokenization_spaces, settings.decoding.clean_up_tokenization_spaces);
   inherit(&Request::top_p, settings.sampling.top_p);
   inherit(&Request::top_k, settings.sampling.top_k);
   inherit(&Request::min_p, settings.sampling.min_p);
@@ -75,7 +96,7 @@ Settings Interpreter::settings(const Request& request) const {
   inherit(&Request::early_stopping, settings.early_stopping);
   inherit(&Request::logprobs, settings.logprobs);
 
-  const bool inherits_sampling = checkpoint_->samples && request.num_beams.value_or(1) == 1;
+  const bool inherits_sampling = checkpoint->samples && request.num_beams.value_or(1) == 1;
   settings.sampling.temperature =
       request.temperature.value_or(inherits_sampling ? defaults.temperature.value_or(1) : 0);
   settings.beams =
@@ -98,6 +119,8 @@ Settings Interpreter::settings(const Request& request) const {
     }
   }
   if (!settings.stop.empty() && !tokenizer_) refuse("`stop` needs a checkpoint with a tokenizer");
+  if (tokenizer_ && settings.decoding.skip_special_tokens) add_special_stops(*tokenizer_, settings);
+  for (const Token token : settings.stop_tokens) check_token(token, "stop_token_ids");
   settings.scores_prompt = request.echo == true && settings.logprobs >= 0;
   if (settings.scores_prompt && model_->has_encoder()) {
     refuse("`echo` with `logprobs` needs a model without an encoder, which scores its prompt");
@@ -115,7 +138,8 @@ PreparedRequest Interpreter::prepare(const Request& request) const {
     add_part(encode(request, direction), request, direction, prepared);
   }
   prepared.continues_prompt =
-      !model_->has_encoder() && !std::holds_alternative<Chat>(request.prompt);
+      !model_->has_encoder() &&
+      (!std::holds_alternative<Chat>(request.prompt) || request.continue_final_message);
   if (request.echo == true && tokenizer_) {
     prepared.echo =
         text && !prepared.truncated ? *text : tokenizer_->decode(prepared.prompt_tokens, false);
@@ -128,8 +152,11 @@ void Interpreter::add_sentences(const Request& request, const Direction& directi
                                 PreparedRequest& prepared) const {
   const auto text =
       std::string_view(std::get<std::string>(request.prompt)).substr(direction.tag_size);
-  auto sentences = split_sentences(text, request.source_lang.value_or(""));
-  if (sentences.empty()) return;
+  auto sentences = split_sentences(text);
+  if (sentences.empty()) {
+    if (!tokenizing::trim(text).empty()) prepared.ending = text;
+    return;
+  }
   if (!request.split_sentences) sentences = {text};
   if (sentences.size() * prepared.settings.answers > max_searches) {
     refuse("the text has {} sentences, and one request may translate {}", sentences.size(),
@@ -156,9 +183,7 @@ std::vector<Token> Interpreter::encode(const Request& request, const Direction& 
           [](std::monostate) -> Tokens { refuse("a request needs `prompt` or `messages`"); },
           [](const Tokens& ids) { return ids; },
           [&](const std::string& text) { return tokenizer().encode(text, direction.encoding); },
-          [&](const Chat& chat) {
-            return tokenizer().encode_chat(parse_json(chat.messages, "`messages`"));
-          },
+          [&](const Chat&) { return encode_chat(tokenizer(), request); },
       },
       request.prompt);
 }
@@ -237,7 +262,7 @@ void Interpreter::limit_answer(Part& part, const Request& request, const Directi
   const int source = static_cast<int>(part.source.size());
   const int prefix = static_cast<int>(part.prefix.size());
   part.min_tokens = request.min_tokens.value_or(
-      checkpoint_->defaults.min_tokens.value_or(checkpoint_->min_length - prefix));
+      settings.checkpoint->defaults.min_tokens.value_or(settings.checkpoint->min_length - prefix));
 
   part.max_tokens = std::min(settings.max_tokens, model_->context - prefix);
   if (direction.translates && !request.max_tokens) {

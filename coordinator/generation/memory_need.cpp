@@ -25,8 +25,10 @@ constexpr Bytes text_copies = 4;
 
 Bytes prompt_text_bytes(const Request& request) {
   if (const auto* text = std::get_if<std::string>(&request.prompt)) return std::ssize(*text);
-  if (const auto* chat = std::get_if<Chat>(&request.prompt)) return std::ssize(chat->messages);
-  return 0;
+  const auto* chat = std::get_if<Chat>(&request.prompt);
+  if (!chat) return 0;
+  return std::ssize(chat->messages) + std::ssize(request.chat_template_kwargs) +
+         (request.system ? std::ssize(*request.system) : 0);
 }
 
 }  // namespace

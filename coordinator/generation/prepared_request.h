@@ -11,6 +11,7 @@
 #include "coordinator/generation/checkpoint_settings.h"
 #include "coordinator/generation/memory_need.h"
 #include "coordinator/request.h"
+#include "tokenizer/text_stream.h"
 #include "transport/step.h"
 
 namespace spillway {
@@ -23,6 +24,9 @@ struct Settings {
   int max_tokens = std::numeric_limits<int>::max();  // of all the parts together
   bool ignore_eos = false;
   std::vector<std::string> stop;
+  std::vector<Token> stop_tokens;
+  std::vector<Token> hidden_tokens;  // the special ones that `stop` names, with `hidden_token`
+  DecodeOptions decoding;
 
   Sampling sampling;
   std::uint64_t seed = 0;
@@ -37,7 +41,8 @@ struct Settings {
 
   bool names_max_tokens() const { return max_tokens != std::numeric_limits<int>::max(); }
   bool is_end(Token token) const {
-    return !ignore_eos && std::ranges::count(checkpoint->end_tokens, token) > 0;
+    return std::ranges::count(stop_tokens, token) > 0 ||
+           (!ignore_eos && std::ranges::count(checkpoint->end_tokens, token) > 0);
   }
 };
 
@@ -59,7 +64,8 @@ inline int likely_answer(const Settings& settings, const Part& part, int usual) 
 
 // Those that it is sure to have.
 inline int certain_answer(const Settings& settings, const Part& part) {
-  return settings.stop.empty() ? likely_answer(settings, part, 1) : std::min(1, part.max_tokens);
+  const bool may_stop = !settings.stop.empty() || !settings.stop_tokens.empty();
+  return may_stop ? std::min(1, part.max_tokens) : likely_answer(settings, part, 1);
 }
 
 // A guess at `usual` before any answer is known: a translation is about as long as its source.
@@ -71,7 +77,7 @@ inline int first_guess(const Part& part) {
 
 struct PreparedRequest {
   Settings settings;
-  std::vector<Part> parts;  // none for a blank text to translate
+  std::vector<Part> parts;  // none for a text to translate that has no letters
   std::string echo;         // before the first part
   std::string ending;       // after the last
   bool continues_prompt = false;

@@ -1,5 +1,6 @@
 #include "coordinator/generation/reply.h"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -22,12 +23,17 @@ Items take_new(const Items& items, std::size_t& taken) {
 Reply::Reply(const PreparedRequest& request, const Tokenizer* tokenizer)
     : request_(&request), tokenizer_(tokenizer), open_answers_(request.settings.answers) {
   for (int index = 0; index < open_answers_; ++index) {
-    drafts_.push_back({.completion = {.index = index, .text = request.echo},
+    drafts_.push_back({.completion = {.index = index,
+                                      .text = request.echo,
+                                      .prompt_truncated = request.truncated},
                        .stops = StopFilter(request.settings.stop),
                        .parts = std::vector<Backlog>(request.parts.size())});
   }
   if (request.parts.empty()) {
-    for (Draft& draft : drafts_) finish(draft, FinishReason::stop);
+    for (Draft& draft : drafts_) {
+      draft.completion.text += draft.stops.push(request.ending);
+      finish(draft, FinishReason::stop);
+    }
   } else if (request.settings.scores_prompt) {
     unscored_prompt_ = request.prompt_tokens.size();
     add_prompt_score({.token = request.prompt_tokens.front(),
@@ -38,7 +44,15 @@ Reply::Reply(const PreparedRequest& request, const Tokenizer* tokenizer)
 std::optional<TextStream> Reply::open_text(int part) const {
   if (!tokenizer_) return std::nullopt;
   const std::span<const Token> prefix = request_->parts[part].prefix;
-  return TextStream(*tokenizer_, request_->continues_prompt ? prefix : prefix.first(0));
+  return TextStream(*tokenizer_, request_->continues_prompt ? prefix : prefix.first(0),
+                    request_->settings.decoding);
+}
+
+std::string Reply::decode(TextStream& text, Token token) const {
+  const Settings& settings = request_->settings;
+  if (settings.is_end(token)) return {};
+  if (std::ranges::count(settings.hidden_tokens, token) == 0) return text.push(token);
+  return text.finish() + hidden_token(token);
 }
 
 void Reply::add_prompt_score(const Choice& choice) {
@@ -102,8 +116,11 @@ void Reply::write_token(Draft& draft, const Choice& choice, bool is_last) {
   if (settings.max_tokens == 0) return;
   completion.tokens.push_back(choice.token);
   if (settings.logprobs >= 0) completion.logprobs.push_back(describe(choice));
-  if (draft.text && !settings.is_end(choice.token)) {
-    completion.text += draft.stops.push(draft.text->push(choice.token));
+  if (draft.text) {
+    completion.text += draft.stops.push(decode(*draft.text, choice.token));
+    if (choice.token == tokenizer_->unknown_token() && !settings.is_end(choice.token)) {
+      ++completion.unknown_tokens;
+    }
   }
   if (draft.stops.stopped() || (!is_last && std::ssize(completion.tokens) >= settings.max_tokens)) {
     finish(draft, FinishReason::length);
@@ -145,13 +162,15 @@ std::vector<Completion> Reply::take_pieces() {
                       .text = take_new(whole.text, streamed.text),
                       .tokens = take_new(whole.tokens, streamed.tokens),
                       .logprobs = take_new(whole.logprobs, streamed.logprobs),
-                      .finish_reason = whole.finish_reason});
+                      .finish_reason = whole.finish_reason,
+                      .prompt_truncated = streamed.ending && whole.prompt_truncated,
+                      .unknown_tokens = streamed.ending ? whole.unknown_tokens : 0});
   }
   return pieces;
 }
 
 Answer Reply::take_answer() {
-  Answer answer{.prompt_tokens = request_->prompt_tokens, .prompt_truncated = request_->truncated};
+  Answer answer{.prompt_tokens = request_->prompt_tokens};
   for (Draft& draft : drafts_) answer.completions.push_back(std::move(draft.completion));
   return answer;
 }

@@ -28,6 +28,8 @@ class Reply {
 
   // A decoder for a part's answer, if there is a tokenizer.
   std::optional<TextStream> open_text(int part) const;
+  // What an answer's next token adds to its text, for a StopFilter.
+  std::string decode(TextStream& text, Token token) const;
 
   // The next of the prompt's tokens after its first, if the request wants them scored.
   void add_prompt_score(const Choice& choice);

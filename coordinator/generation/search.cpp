@@ -96,7 +96,10 @@ Penalties Search::penalties(std::span<const Token> sequence, int generated) cons
   for (const PhraseBias& bias : checkpoint.biases) {
     if (applies(bias, sequence)) penalties.biases.push_back({bias.tokens.back(), bias.bias});
   }
-  if (generated < part().min_tokens) ban(checkpoint.end_tokens);
+  if (generated < part().min_tokens) {
+    ban(checkpoint.end_tokens);
+    ban(settings().stop_tokens);
+  }
   if (generated == (part().forced_first ? 1 : 0)) ban(checkpoint.banned_first);
 
   if (penalties.repetition != 1 || penalties.presence != 0 || penalties.frequency != 0 ||

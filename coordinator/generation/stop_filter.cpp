@@ -6,6 +6,14 @@
 namespace spillway {
 namespace {
 
+// UTF-8 never uses the bytes from this one on.
+constexpr unsigned char first_hidden_byte = 0xF8;
+
+std::string visible(std::string text) {
+  std::erase_if(text, [](unsigned char byte) { return byte >= first_hidden_byte; });
+  return text;
+}
+
 // The length of the longest end of `text` with which `stop` begins.
 std::size_t overlap(std::string_view text, std::string_view stop) {
   std::size_t length = std::min(text.size(), stop.size());
@@ -14,6 +22,15 @@ std::size_t overlap(std::string_view text, std::string_view stop) {
 }
 
 }  // namespace
+
+// An opening byte, then the id two bits a byte.
+std::string hidden_token(Token token) {
+  std::string bytes = "\xFF";
+  for (int shift = 0; shift < 32; shift += 2) {
+    bytes += static_cast<char>(first_hidden_byte + ((token >> shift) & 3));
+  }
+  return bytes;
+}
 
 std::string StopFilter::push(std::string_view text) {
   if (stopped_) return {};
@@ -27,9 +44,9 @@ std::string StopFilter::push(std::string_view text) {
   stopped_ = match != std::string::npos;
   std::string certain = held_.substr(0, stopped_ ? match : held_.size() - uncertain);
   held_.erase(0, stopped_ ? held_.size() : certain.size());
-  return certain;
+  return visible(std::move(certain));
 }
 
-std::string StopFilter::finish() { return std::exchange(held_, {}); }
+std::string StopFilter::finish() { return visible(std::exchange(held_, {})); }
 
 }  // namespace spillway

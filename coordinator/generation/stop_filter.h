@@ -4,7 +4,13 @@
 #include <string>
 #include <string_view>
 
+#include "base/types.h"
+
 namespace spillway {
+
+// Stands for a special token in stop strings and in the text that is matched against them, so that
+// the token can match although the answer does not show it. StopFilter never passes it on.
+std::string hidden_token(Token token);
 
 // Cuts a stream of text before the first stop string, holding back what may be the start of one.
 class StopFilter {

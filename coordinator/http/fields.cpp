@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/suggest.h"
 
 namespace spillway {
 namespace {
@@ -17,7 +18,7 @@ constexpr std::size_t max_copied_bytes = 64 * mib;
 std::size_t held_bytes(const Request& settings) {
   constexpr std::size_t map_node = 48;
   return sizeof(Request) + settings.source_lang.value_or("").size() +
-         settings.target_lang.value_or("").size() +
+         settings.target_lang.value_or("").size() + settings.chat_template_kwargs.size() +
          (settings.logit_bias ? map_node * settings.logit_bias->size() : 0);
 }
 
@@ -89,12 +90,19 @@ void Fields::allow_only(std::string_view name, const std::vector<Json>& neutral_
 
 void Fields::refuse_others() const {
   for (const auto& [name, value] : object_.get_ref<const Json::object_t&>()) {
-    if (!value.is_null() && !taken(name)) refuse("`{}` is not supported", name);
+    if (value.is_null() || taken(name)) continue;
+    const std::vector<std::string> known(taken_.begin(), taken_.end());
+    refuse("`{}` is not supported{}", name, did_you_mean(name, known));
   }
 }
 
 bool Fields::taken(std::string_view name) const {
   return std::ranges::find(taken_, name) != taken_.end();
+}
+
+Request prompt_settings(Json fields, const Request& defaults) {
+  fields["prompt"] = "";
+  return parse_request(fields, defaults);
 }
 
 std::vector<Request> requests_for(const Json& prompts, const Request& settings,

@@ -44,6 +44,9 @@ class Fields {
   std::vector<std::string_view> taken_;
 };
 
+// As `parse_request`, for the fields that a call's raw prompts share. Refuses those of a chat.
+Request prompt_settings(Json fields, const Request& defaults);
+
 // A request for each of a list of prompts. Refuses a list, by its field's name, that is so long
 // that the copies of `settings` would take far more memory than the body that asked for them.
 std::vector<Request> requests_for(const Json& prompts, const Request& settings,

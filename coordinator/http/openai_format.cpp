@@ -12,29 +12,14 @@ namespace {
 bool is_chat(const OpenAiCall& call) { return call.endpoint == OpenAiEndpoint::chat; }
 
 std::vector<Request> chat_requests(Fields& body, const Request& defaults) {
-  const auto alternatives = body.count("top_logprobs");
-  const bool logprobs = body.flag("logprobs").value_or(false);
-  if (alternatives > 0 && !logprobs) refuse("`top_logprobs` needs `logprobs` to be true");
   Json fields = body.take_request_fields();
-  if (logprobs) fields["logprobs"] = alternatives.value_or(0);
-  if (const auto most = body.count("max_completion_tokens")) fields["max_tokens"] = *most;
-  fields["messages"] = template_messages(body.required("messages"));
-
-  body.allow_only("tools", {Json::array()});
-  body.allow_only("functions", {Json::array()});
-  body.allow_only("tool_choice", {"none", "auto"});
-  body.allow_only("function_call", {"none", "auto"});
-  body.allow_only("response_format", {Json{{"type", "text"}}});
-  body.allow_only("modalities", {Json::array({"text"})});
+  fields["messages"] = body.required("messages");
   body.ignore({"parallel_tool_calls", "prediction"});
   return {parse_request(fields, defaults)};
 }
 
 std::vector<Request> completion_requests(Fields& body, const Request& defaults) {
-  const Request settings = parse_request(body.take_request_fields(), defaults);
-  body.allow_only("best_of", {settings.n.value_or(1)});
-  body.allow_only("suffix", {""});
-
+  const Request settings = prompt_settings(body.take_request_fields(), defaults);
   const Json& prompt = body.required("prompt");
   const bool several = prompt.is_array() && !prompt.empty() && !prompt.front().is_number();
   return requests_for(several ? prompt : Json::array({prompt}), settings, "prompt");
@@ -66,6 +51,7 @@ Json choice_fields(const OpenAiCall& call, const char* name, Json text,
   Json fields = {{"finish_reason", nullptr}, {name, std::move(text)}};
   if (completion.finish_reason) fields["finish_reason"] = name_of(*completion.finish_reason);
   if (call.requests.front().return_token_ids == true) fields["token_ids"] = completion.tokens;
+  report_losses(completion, fields);
   return fields;
 }
 
@@ -107,22 +93,6 @@ OpenAiEndpoint openai_endpoint(std::string_view url) {
   if (url == "/v1/completions") return OpenAiEndpoint::completions;
   if (url == "/v1/chat/completions") return OpenAiEndpoint::chat;
   refuse("the endpoint {} is not supported, only /v1/completions and /v1/chat/completions", url);
-}
-
-Json template_messages(const Json& messages) {
-  if (!messages.is_array()) refuse("`messages` must be a list");
-  Json plain = Json::array();
-  for (const Json& entry : messages) {
-    Fields message(entry, "each of `messages`");
-    const std::string role = message.required_text("role");
-    plain.push_back({{"role", role == "developer" ? "system" : role},
-                     {"content", message.required("content")}});
-    if (const auto name = message.text("name")) plain.back()["name"] = *name;
-    message.allow_only("tool_calls", {Json::array()});
-    message.ignore({"refusal", "annotations"});  // clients send whole answers back
-    message.refuse_others();
-  }
-  return plain;
 }
 
 OpenAiCall parse_openai_call(OpenAiEndpoint endpoint, const Json& body, const Request& defaults) {

@@ -20,9 +20,6 @@ enum class OpenAiEndpoint { completions, chat };
 // Of "/v1/completions" and "/v1/chat/completions"; refuses any other.
 OpenAiEndpoint openai_endpoint(std::string_view url);
 
-// A chat's `messages` with the roles that templates know. Refuses fields that they would drop.
-Json template_messages(const Json& messages);
-
 struct OpenAiCall {
   OpenAiEndpoint endpoint = OpenAiEndpoint::completions;
   std::vector<Request> requests;  // one for each prompt; never empty

@@ -1,6 +1,8 @@
 // text-generation-inference's routes, and SageMaker's /invocations, which takes the same bodies.
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "coordinator/chat_prompt.h"
 #include "coordinator/http/assets.h"
 #include "coordinator/http/fields.h"
 #include "coordinator/http/routes.h"
@@ -22,11 +24,19 @@ Replier streamed_reply(const std::shared_ptr<TgiFormat>& format,
   return {on_piece, on_answers};
 }
 
+// Hugging Face's clients send the same body for every task, but each task reads its own key.
+void add_task_keys(Json& reply) {
+  const Json text = reply.at("generated_text");
+  reply["translation_text"] = text;
+  reply["summary_text"] = text;
+}
+
 Replier whole_reply(const std::shared_ptr<TgiFormat>& format,
-                    const std::shared_ptr<Exchange>& exchange, bool as_list) {
+                    const std::shared_ptr<Exchange>& exchange, bool as_list, bool has_encoder) {
   return {.on_answers = [=](const std::vector<Answer>& answers) {
     Json replies = Json::array();
     for (const Answer& answer : answers) replies.push_back(format->whole(replies.size(), answer));
+    if (as_list && has_encoder) std::for_each(replies.begin(), replies.end(), add_task_keys);
     exchange->reply({.body = json_text(as_list ? replies : replies.front())});
   }};
 }
@@ -38,7 +48,8 @@ void generate(Service& service, const Call& http, const Json& body, TgiRoute rou
   const auto format = std::make_shared<TgiFormat>(call, tokenizer);
   service.generate(call.requests, http.exchange,
                    call.stream ? streamed_reply(format, http.exchange)
-                               : whole_reply(format, http.exchange, route == TgiRoute::either));
+                               : whole_reply(format, http.exchange, route == TgiRoute::either,
+                                             served.model.has_encoder()));
 }
 
 void invoke(Service& service, const Call& call) {
@@ -61,6 +72,7 @@ Json info_json(const Service& service) {
           {"max_input_tokens", served.context_length() - (model.has_encoder() ? 0 : 1)},
           {"max_total_tokens", std::min(model.context * (model.has_encoder() ? 2 : 1),
                                         served.preparer.room().cache_slots)},
+          {"instruct", is_instruct(model, served.tokenizer)},
           {"router", "spillway"},
           {"version", assets::version}};
 }

@@ -1,5 +1,6 @@
 #include "coordinator/http/tgi_format.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -8,22 +9,29 @@
 namespace spillway {
 namespace {
 
-// As in TGI, naming any of the sampling settings turns sampling on, whatever `do_sample` says.
-void choose_sampling(Json& fields, std::optional<bool> do_sample) {
-  if (fields.contains("temperature")) return;
-  if (do_sample.value_or(false) || fields.contains("top_k") || fields.contains("top_p")) {
-    fields["temperature"] = 1;
-  } else if (do_sample) {
-    fields["temperature"] = 0;
+// Hugging Face's translation and summarization tasks nest the generation settings.
+Json flat_parameters(const Json* given) {
+  if (!given) return Json::object();
+  const Json& nested = field(*given, "generate_parameters");
+  if (nested.is_null()) return *given;
+  if (!nested.is_object()) refuse("`generate_parameters` must be a JSON object");
+  Json::object_t flat = nested.get_ref<const Json::object_t&>();
+  for (const auto& [name, value] : given->get_ref<const Json::object_t&>()) {
+    if (name != "generate_parameters" && !value.is_null()) flat.emplace_back(name, value);
   }
+  return flat;
+}
+
+bool read_truncation(const std::string& strategy) {
+  if (strategy == "longest_first" || strategy == "only_first") return true;
+  if (strategy == "do_not_truncate") return false;
+  refuse("`truncation` must be longest_first, only_first or do_not_truncate");
 }
 
 // Returns the request fields that they stand for.
 Json read_parameters(Fields& parameters, TgiCall& call) {
   parameters.allow_only("n", {1});
   parameters.allow_only("best_of", {1});
-  parameters.allow_only("typical_p", {1});
-  parameters.allow_only("watermark", {false});
   parameters.allow_only("echo", {false});
   call.full_text = parameters.flag("return_full_text").value_or(false);
   const bool prefill = parameters.flag("decoder_input_details").value_or(false);
@@ -31,8 +39,10 @@ Json read_parameters(Fields& parameters, TgiCall& call) {
   if (prefill && call.stream) refuse("`decoder_input_details` cannot be streamed");
 
   Json fields = parameters.take_request_fields();
-  choose_sampling(fields, parameters.flag("do_sample"));
-  if (const auto most = parameters.count("max_new_tokens")) fields["max_tokens"] = *most;
+  // TGI's `do_sample` is false by default. A call that says nothing of sampling gets the server's.
+  if (fields.contains("temperature") || fields.contains("top_k") || fields.contains("top_p")) {
+    fields.emplace("do_sample", false);
+  }
   // transformers' names, which SageMaker's clients send to translation models.
   if (const auto code = parameters.text("src_lang")) fields["source_lang"] = *code;
   if (const auto code = parameters.text("tgt_lang")) fields["target_lang"] = *code;
@@ -44,11 +54,17 @@ Json read_parameters(Fields& parameters, TgiCall& call) {
   return fields;
 }
 
+// As in TGI, the special tokens that open a prompt stay, and count.
 void keep_last_tokens(Request& request, int count, const Tokenizer& tokenizer) {
-  const std::vector<Token> tokens = tokenizer.encode(std::get<std::string>(request.prompt));
+  if (count == 0) refuse("`truncate` must be at least 1");
+  std::vector<Token> tokens = tokenizer.encode(std::get<std::string>(request.prompt));
   if (std::ssize(tokens) <= count) return;
   if (!tokenizer.languages().empty()) refuse("`truncate` would cut off the language code");
-  request.prompt = std::vector(tokens.end() - count, tokens.end());
+  const std::vector<Token> frame = tokenizer.encode("");
+  const int opening =
+      std::min<int>(std::ranges::mismatch(tokens, frame).in1 - tokens.begin(), count);
+  tokens.erase(tokens.begin() + opening, tokens.end() - (count - opening));
+  request.prompt = std::move(tokens);
 }
 
 }  // namespace
@@ -64,11 +80,12 @@ TgiCall parse_tgi_call(const Json& json, TgiRoute route, const Request& defaults
     refuse("`inputs` may be a list only on / and /invocations, without `stream`");
   }
   const Json texts = text_list(inputs, "inputs");
-  const Json none = Json::object();
-  const Json* given = body.take("parameters");
-  Fields parameters(given ? *given : none, "`parameters`");
+  const Json given = flat_parameters(body.take("parameters"));
+  Fields parameters(given, "`parameters`");
   const auto kept_tokens = parameters.count("truncate");
-  const Request settings = parse_request(read_parameters(parameters, call), defaults);
+  const auto truncation = parameters.text("truncation");
+  Request settings = prompt_settings(read_parameters(parameters, call), defaults);
+  if (truncation) settings.truncate = read_truncation(*truncation);
   body.ignore({"model", "options"});  // both address Hugging Face's own hosting
   body.refuse_others();
 
@@ -85,6 +102,7 @@ TgiFormat::TgiFormat(TgiCall call, const Tokenizer& tokenizer)
 
 Json TgiFormat::whole(std::size_t input, const Answer& answer) const {
   Json reply = {{"generated_text", generated_text(input, answer)}};
+  report_losses(answer.completions.front(), reply);
   if (!call_.details) return reply;
   Json details = summary(answer);
   details.update(Json{{"prefill", Json::array()}, {"tokens", Json::array()}});
@@ -117,13 +135,12 @@ std::vector<std::string> TgiFormat::events(const Completion& piece) {
 std::string TgiFormat::last_event(const Answer& answer) {
   Json event = next_event(unsent_text_);
   event["generated_text"] = generated_text(0, answer);
+  report_losses(answer.completions.front(), event);
   if (call_.details) event["details"] = summary(answer);
   return json_text(event);
 }
 
-bool TgiFormat::is_special(Token token) const {
-  return tokenizer_.decode({&token, 1}) != tokenizer_.decode({&token, 1}, false);
-}
+bool TgiFormat::is_special(Token token) const { return !tokenizer_.special_text(token).empty(); }
 
 Json TgiFormat::token_json(const TokenLogprob& token) const {
   return {{"id", token.token},

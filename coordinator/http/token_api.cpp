@@ -1,22 +1,26 @@
 // /tokenize and /detokenize, in vLLM's shape.
+#include <fmt/ranges.h>
+
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "coordinator/chat_prompt.h"
 #include "coordinator/http/fields.h"
-#include "coordinator/http/openai_format.h"
 #include "coordinator/http/routes.h"
 #include "coordinator/http/service.h"
 
 namespace spillway {
 namespace {
 
-Json tokenize(const Served& served, const Json& json) {
+// As JSON text, which takes a fraction of the memory that JSON values would.
+std::string tokenize(const Served& served, const Json& json) {
   const Tokenizer& tokenizer = served.required_tokenizer();
   Fields body(json, "the body");
   std::vector<Token> tokens;
   if (const Json* messages = body.take("messages")) {
-    body.allow_only("add_generation_prompt", {true});
-    tokens = tokenizer.encode_chat(template_messages(*messages));
+    Json fields = body.take_request_fields();
+    fields["messages"] = *messages;
+    tokens = encode_chat(tokenizer, parse_request(fields, served.defaults));
   } else {
     tokens = tokenizer.encode(
         body.required_text("prompt"),
@@ -26,7 +30,8 @@ Json tokenize(const Served& served, const Json& json) {
   }
   body.ignore({"model"});
   body.refuse_others();
-  return {{"count", tokens.size()}, {"max_model_len", served.context_length()}, {"tokens", tokens}};
+  return fmt::format(R"({{"count":{},"max_model_len":{},"tokens":[{}]}})", tokens.size(),
+                     served.context_length(), fmt::join(tokens, ","));
 }
 
 Json detokenize(const Served& served, const Json& json) {
@@ -51,7 +56,7 @@ Json detokenize(const Served& served, const Json& json) {
 
 void add_token_routes(Routes& routes, const Service& service) {
   routes.push_back({"POST", "/tokenize", [&](const Call& call) {
-                      call.reply(tokenize(service.served(), call.json()));
+                      call.exchange->reply({.body = tokenize(service.served(), call.json())});
                     }});
   routes.push_back({"POST", "/detokenize", [&](const Call& call) {
                       call.reply(detokenize(service.served(), call.json()));

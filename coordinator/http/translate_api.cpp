@@ -40,6 +40,7 @@ Json translation_json(const std::vector<Answer>& answers, bool as_list) {
   }
   Json reply = {{"translatedText", as_list ? texts : texts.front()}};
   if (cut) reply["finish_reason"] = name_of(FinishReason::length);
+  for (const Answer& answer : answers) report_losses(answer.completions.front(), reply);
   return reply;
 }
 
@@ -52,7 +53,7 @@ void translate(Service& service, const Access& access, const Call& call) {
   body.allow_only("format", {"text"});
   body.allow_only("alternatives", {0, "0"});
   body.allow_only("n", {1});
-  Request settings = parse_request(body.take_request_fields(), served.defaults);
+  Request settings = prompt_settings(body.take_request_fields(), served.defaults);
   settings.n = 1;
   settings.source_lang = body.required_text("source");
   settings.target_lang = body.required_text("target");

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/size.h"
+#include "coordinator/chat_prompt.h"
 
 namespace spillway {
 namespace {
@@ -89,8 +90,7 @@ void read_requests(const RowFormat& format, Request defaults, ParsedRow& row) {
   }
   if (row.source.blank()) return;
   if (kind == Kind::text || kind == Kind::text_to_json) {
-    defaults.prompt = row.source.text;
-    row.requests.push_back(std::move(defaults));
+    row.requests.push_back(request_for_text(row.source.text, std::move(defaults)));
     return;
   }
   const Json fields = parse_object(row.source.text);
@@ -120,7 +120,7 @@ Json completion_json(const Request& request, const Answer& answer, const Complet
   output["text"] = completion.text;
   output["finish_reason"] = name_of(completion.finish_reason.value_or(FinishReason::stop));
   output["usage"] = usage_json(answer.prompt_tokens.size(), completion.tokens.size());
-  if (answer.prompt_truncated) output["prompt_truncated"] = true;
+  report_losses(completion, output);
   if (request.logprobs) output["logprobs"] = logprobs_json(completion.logprobs);
   if (request.return_token_ids.value_or(false)) {
     output["prompt_token_ids"] = answer.prompt_tokens;
@@ -158,7 +158,7 @@ std::string object_line(const RowFormat& format, const ParsedRow& row,
 
 std::string openai_line(const RowFormat& format, const ParsedRow& row,
                         std::span<const Answer> answers) {
-  const std::string id = fmt::format("{:016x}", row.source.hash());
+  const std::string id = fmt::format("{:016x}", row.source.hash() ^ format.id_salt);
   const int status = row.error ? http_status(*row.error) : 200;
   std::string body;
   Json error;
@@ -186,7 +186,7 @@ ParsedRow RowFormat::parse(Row source) const {
   try {
     read_requests(*this, std::move(unseeded), row);
   } catch (const Refusal& refusal) {
-    row.error = {RequestError::Kind::invalid, refusal.what()};
+    row.error = error_of(refusal);
   }
   for (std::int64_t place = 0; place < std::ssize(row.requests); ++place) {
     auto& seed = row.requests[place].seed;
@@ -203,8 +203,9 @@ FinishedRow RowFormat::finish(const ParsedRow& row, std::span<const Answer> answ
     answers = {};
   }
   for (const Answer& answer : answers) {
-    finished.truncated |= answer.prompt_truncated;
     for (const Completion& completion : answer.completions) {
+      finished.truncated |= completion.prompt_truncated;
+      finished.unknown_tokens += completion.unknown_tokens;
       finished.cut |= completion.finish_reason == FinishReason::length;
     }
   }

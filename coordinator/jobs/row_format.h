@@ -46,9 +46,10 @@ struct RowFormat {
   Request defaults;
   std::string output_key = "output";
   std::string error_key = "error";
-  std::string only_url;      // empty if OpenAI's lines may have any
-  std::string model;         // for OpenAI's bodies
-  std::int64_t created = 0;  // likewise
+  std::string only_url;       // empty if OpenAI's lines may have any
+  std::string model;          // for OpenAI's bodies
+  std::int64_t created = 0;   // likewise
+  std::uint64_t id_salt = 0;  // makes OpenAI's ids differ between jobs with the same rows
 
   // A bad row comes back with `error` set.
   ParsedRow parse(Row source) const;

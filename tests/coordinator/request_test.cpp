@@ -36,7 +36,7 @@ Request prompt_of(int tokens) { return {.prompt = std::vector<Token>(tokens, 5)}
 
 TEST(Request, AWrongTypeOrRangeIsRefusedByName) {
   for (const std::string& name : request_fields()) {
-    EXPECT_THAT([&] { parse_request({{name, {{"a", {1}}}}}); },
+    EXPECT_THAT([&] { parse_request({{name, Json::array({Json::array()})}}); },
                 ThrowsMessage<Refusal>(HasSubstr("`" + name)));
   }
   for (const char* fields :
@@ -52,6 +52,17 @@ TEST(Request, FieldsBeatDefaultsAndNullLeavesThem) {
   const Request parsed = request(R"({"top_k": 5.0, "n": null})", {.top_k = 9, .n = 3});
   EXPECT_EQ(parsed.top_k, 5);
   EXPECT_EQ(parsed.n, 3);
+}
+
+TEST(Request, TemplateOptionsAreMergedOverThoseInherited) {
+  const Request flags = request(R"({"chat_template_kwargs": {"a": 1, "enable_thinking": false},
+                                    "continue_final_message": true})");
+  EXPECT_FALSE(flags.add_generation_prompt);
+  const Request row =
+      request(R"({"reasoning_effort": "low", "add_generation_prompt": true})", flags);
+  EXPECT_EQ(row.chat_template_kwargs, R"({"a":1,"enable_thinking":true,"reasoning_effort":"low"})");
+  EXPECT_FALSE(row.continue_final_message);
+  EXPECT_NO_THROW(request(R"({"prompt": "raw"})", flags));
 }
 
 TEST(Request, SamplingAndBeamsCancelTheOneThatWasInherited) {
@@ -78,7 +89,7 @@ TEST(Request, CheckpointSettingsThatAreNotImplementedAreRefusedUnlessTheyDoNothi
   EXPECT_NO_THROW(interpreter(decoder, R"({"typical_p": 0.5, "guidance_scale": 1.0})"));
 }
 
-TEST(Request, OnlyTheContextAndTheCacheLimitAnAnswer) {
+TEST(Request, OnlyTheContextLimitsAnAnswer) {
   const auto limit = [](const Interpreter& from, const Request& asked) {
     return from.prepare(asked).parts.at(0).max_tokens;
   };

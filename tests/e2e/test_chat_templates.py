@@ -186,7 +186,6 @@ def test_random_expressions_evaluate_or_fail_as_in_jinja():
         ("{% for a in range(99999) %}" * 2 + "{% endfor %}" * 2, "more work"),
         ("{% set x = [s] %}" + "{% set x = [x, x] %}" * 60 + "{{ x }}", "more work"),
         ("{% set x = 1 %}" + "{% set x = [x] %}" * 100, "nests deeper than 80"),
-        ("{% set ns = namespace() %}{% set ns.x = ns %}", "cannot be put inside"),
         ("{{ 9223372036854775807 + 1 }}", "past 64 bits"),
     ],
     ids=lambda text: text[:30],

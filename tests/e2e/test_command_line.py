@@ -42,11 +42,16 @@ def test_mpi_is_not_started_without_a_launcher(tiny_model):
     "words, cause",
     [
         ([], "name a command"),
-        (["rnu", "model"], "the nearest is run"),
+        (["rnu", "model"], "did you mean 'run'?"),
         (["run"], "MODEL is required"),
         (["run", "model", "two", "words"], "unexpected 'words'"),
-        (["run", "model", "--max-tokns=3"], "the nearest is --max-tokens"),
-        (["batch", "model", "--inptu", "a", "--output", "b"], "the nearest is --input"),
+        (["run", "model", "--max-tokns=3"], "did you mean '--max-tokens'?"),
+        (["batch", "model", "--inptu", "a", "--output", "b"], "did you mean '--input'?"),
+        (["run", "model", "--lora", "x"], "there is no option --lora; see"),
+        (["serve", "model", "--chat"], "there is no option --chat; see"),
+        (["run", "model", "--raw", "--chat"], "excludes"),
+        (["run", "model", "--raw", "--system", "x"], "excludes"),
+        (["run", "model", "--system", "\udcff"], "UTF-8"),
         (["--threads", 2, "run", "model"], "--threads must follow a command"),
         (["run", "model", "--threads", 0], "--threads"),
         (["run", "model", "--dtype", "int8"], "bfloat16"),
@@ -96,7 +101,7 @@ def test_a_fault_on_one_rank_names_it(tiny_model, tmp_path, fault):
 def test_run_prints_the_text_that_batch_gives(tiny_model, tmp_path, ranks, beams):
     model, flags = tiny_model("llama"), (*SHORT, "--num-beams", beams, "--dtype", "float32")
     (row,) = batch(model, [{"prompt": "The train is late."}], tmp_path, *flags)
-    done = spillway("run", model, *flags, ranks=ranks, stdin="The train is late.\n")
+    done = spillway("run", model, "--raw", *flags, ranks=ranks, stdin="The train is late.\n")
     assert row["text"] and done.stdout == row["text"].replace("\r", "\n") + "\n"
 
 
@@ -117,7 +122,7 @@ def test_standard_input_as_people_save_it_is_the_clean_prompt(tiny_model):
     assert "no prompt" in spillway("run", model, status=2).stderr
 
 
-def test_the_chat_template_is_applied_only_when_asked(tiny_model):
+def test_a_base_model_gets_its_chat_template_only_when_asked(tiny_model):
     model = tiny_model("qwen2")
     chat = answer(model, "--chat", 'Say "hi"')
     messages = json.dumps([{"role": "user", "content": 'Say "hi"'}])

@@ -163,7 +163,7 @@ def test_chat_equals_transformers(server, reference, tgi):
         ("tools", [{"type": "function", "function": {"name": "f"}}]),
         ("tool_choice", "required"),
         ("response_format", {"type": "json_object"}),
-        ("reasoning_effort", "high"),
+        ("reasoning_effort", "enormous"),
         ("temprature", 1),
         ("top_logprobs", 2),
         ("max_tokens", "ten"),
@@ -218,6 +218,50 @@ def test_text_generation_inference_client(server, reference, tgi):
         tgi.text_generation(PROMPT, watermark=True)
     assert tgi.get_endpoint_info()["max_total_tokens"] == 256
     assert tgi.health_check()
+
+
+@pytest.mark.parametrize(
+    "parameters, samples",
+    [
+        (dict(do_sample=False, temperature=1.0), False),
+        (dict(temperature=1.0, top_k=0, top_p=1.0), False),
+        (dict(do_sample=False, temperature=1.5), True),
+        (dict(do_sample=False, top_k=100), True),
+        (dict(top_p=0.99), True),
+    ],
+)
+def test_tgi_samples_only_if_a_setting_reshapes_the_distribution(tgi, parameters, samples):
+    text = tgi.text_generation(PROMPT, max_new_tokens=20, seed=1, **parameters)
+    assert (text != tgi.text_generation(PROMPT, max_new_tokens=20)) == samples
+
+
+def test_tgi_truncation_keeps_bos_as_the_tokenizer_does(tiny_model, tmp_path):
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_file(str(tiny_model("llama") / "tokenizer.json"))
+    with serve(tiny_model("llama"), tmp_path, ranks=1) as server:
+        client = InferenceClient(base_url=server.url, api_key="none", provider="hf-inference")
+        for count in (2, 5, 500):
+            tokenizer.enable_truncation(count, direction="left")
+            reply = client.text_generation(
+                PROMPT, max_new_tokens=1, truncate=count, details=True, decoder_input_details=True
+            )
+            assert [token.id for token in reply.details.prefill] == tokenizer.encode(PROMPT).ids
+
+
+def test_the_translation_and_summarization_clients_get_the_text(tiny_model, tmp_path):
+    with serve(tiny_model("t5"), tmp_path, "--max-tokens", 8, ranks=1) as server:
+        client = InferenceClient(base_url=server.url, api_key="none", provider="hf-inference")
+        text = server.complete("Hi Sam.")
+        assert text and client.translation("Hi Sam.").translation_text == text
+        assert client.summarization("Hi Sam.").summary_text == text
+        summary = client.summarization(
+            "Hi Sam. " * 300,
+            truncation="longest_first",
+            clean_up_tokenization_spaces=True,
+            generate_parameters={"max_new_tokens": 2},
+        )
+        assert summary["prompt_truncated"] and summary.summary_text
 
 
 def test_each_generate_route_has_its_own_shape(server):

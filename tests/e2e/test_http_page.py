@@ -60,6 +60,7 @@ def test_the_page_shows_the_cluster_and_keeps_text_as_text(browser, tiny_model, 
         assert text(browser, "state") == "ready" and text(browser, "model") == str(model)
         assert text(browser, "ranks").count("ready") == 2
 
+        assert not browser.find_element("id", "chat").is_selected()
         answer = try_prompt(browser, MARKUP)
         assert answer.startswith(MARKUP) and answer == server.complete(MARKUP, max_tokens=64)
         assert not browser.execute_script(
@@ -71,6 +72,15 @@ def test_the_page_shows_the_cluster_and_keeps_text_as_text(browser, tiny_model, 
         assert all("401" in entry["message"] for entry in browser.get_log("browser"))
         if path := os.environ.get("SPILLWAY_SCREENSHOT"):
             browser.save_screenshot(path)
+
+
+def test_the_page_starts_in_chat_mode_for_an_instruct_model(browser, tiny_model, tmp_path):
+    with serve(tiny_model("llama"), tmp_path, ranks=1) as server:
+        browser.get(server.url)
+        wait_for(lambda: picture(browser))
+        chat = [{"role": "user", "content": "Hello"}]
+        reply = server.openai.chat.completions.create(model="any", messages=chat, max_tokens=64)
+        assert try_prompt(browser, "Hello") == reply.choices[0].message.content
 
 
 def test_the_page_translates_and_another_origin_cannot(browser, tiny_model, tmp_path):

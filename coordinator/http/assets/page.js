@@ -70,6 +70,7 @@ async function showModel() {
     $(id).replaceChildren(new Option("", ""), ...choices);
     $(id).parentElement.hidden = languages.length === 0;
   }
+  $("chat").checked = languages.length === 0 && (await (await call("info")).json()).instruct;
   if (languages.length > 0) {
     $("chat-choice").hidden = true;
     $("max-tokens").value = "";
@@ -105,7 +106,7 @@ async function* events(reply) {
     const whole = (unread + piece.value).split("\n\n");
     unread = whole.pop();
     for (const event of whole) {
-      if (event !== "data: [DONE]") yield JSON.parse(event.slice("data: ".length));
+      if (event.startsWith("data: {")) yield JSON.parse(event.slice("data: ".length));
     }
   }
 }
@@ -126,17 +127,19 @@ async function ask(signal) {
   const path = $("chat").checked ? "v1/chat/completions" : "v1/completions";
   const start = performance.now();
   const reply = await call(path, { method: "POST", body: requestBody(), signal });
-  let cut = false;
+  const losses = [];
   for await (const { error, choices, usage } of events(reply)) {
     if (error) throw new Error(error.message);
     for (const choice of choices.filter(({ index }) => index === 0)) {
       $("answer").append(choice.text ?? choice.delta.content);
-      cut = choice.finish_reason === "length";
+      if (choice.finish_reason === "length") losses.push("cut at the limit");
+      if (choice.prompt_truncated) losses.push("the prompt was cut");
+      if (choice.unknown_tokens) losses.push(`${choice.unknown_tokens} unknown tokens left out`);
     }
     if (!usage) continue;
     const seconds = ((performance.now() - start) / 1000).toFixed(1);
-    $("usage").textContent =
-      `${usage.completion_tokens} tokens in ${seconds} s` + (cut ? ", cut at the limit" : "");
+    const speed = `${usage.completion_tokens} tokens in ${seconds} s`;
+    $("usage").textContent = [speed, ...losses].join(", ");
   }
 }
 
