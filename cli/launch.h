@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/placement.h"
 #include "coordinator/engine.h"
+#include "model/hub.h"
 
 // The stages that `run`, `batch` and `serve` share. Every rank calls them, in this order.
 namespace spillway {
@@ -16,8 +17,10 @@ struct OpenModel {
   std::unique_ptr<Tokenizer> tokenizer;  // on rank 0, if the checkpoint has one
 };
 
-// Finds or downloads the model and checks its files on every rank.
-OpenModel open_model(Transport& transport, const std::string& name);
+// Finds or downloads the model, checks its files on every rank, and refuses if the ranks' differ.
+// Rank 0 resolves a Hub name to a commit for all; only it calls `recorded`.
+OpenModel open_model(Transport& transport, const std::string& name,
+                     const RecordedCommit& recorded = {});
 
 // (Then `place_model`.)
 

@@ -53,6 +53,10 @@ Module Module::layer(int index, const std::string& class_name) const {
   return layer;
 }
 
+void Module::spare(std::string_view name) const {
+  architecture_->spare_modules.push_back(path_of(name));
+}
+
 WeightId Module::weight(std::string_view name, Weight weight) const {
   weight.names = {path_of(name)};
   model().weights.push_back(std::move(weight));

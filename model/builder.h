@@ -15,6 +15,7 @@ namespace spillway {
 struct Architecture {
   Model model;
   std::vector<std::vector<WeightId>> ties;
+  std::vector<std::string> spare_modules;  // whose tensors the config says to leave unused
   int layers = 0;
 };
 
@@ -40,6 +41,9 @@ class Module {
   Module child(std::string_view name, std::string_view class_name) const;
   // A child that is one transformer layer.
   Module layer(int index, const std::string& class_name) const;
+
+  // A child that is not run, although the checkpoint may hold its tensors.
+  void spare(std::string_view name) const;
 
   WeightId weight(std::string_view name, Weight weight) const;
   void buffer(std::string_view name, std::int64_t count) const;

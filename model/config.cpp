@@ -1,14 +1,16 @@
 #include "model/config.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/python_json.h"
 
 namespace spillway {
 
 Config::Config(std::string_view text, std::string origin)
-    : values_(std::make_shared<Json>(parse_json(text, origin))), origin_(std::move(origin)) {
+    : values_(std::make_shared<Json>(parse_python_json(text, origin))), origin_(std::move(origin)) {
   if (!values_->is_object()) refuse("{} is not a JSON object", origin_);
 }
 
@@ -33,7 +35,10 @@ int Config::integer(const char* key, int fallback, int least, int most) const {
 double Config::number(const char* key, std::optional<double> fallback) const {
   const Json* value = find(key);
   if (!value && fallback) return *fallback;
-  if (!value || !value->is_number() || value->get<double>() < 0) reject(key, "a number, 0 or more");
+  if (!value || !value->is_number() || !std::isfinite(value->get<double>()) ||
+      value->get<double>() < 0) {
+    reject(key, "a number, 0 or more");
+  }
   return value->get<double>();
 }
 
@@ -60,12 +65,12 @@ std::vector<std::string> Config::texts(const char* key) const {
 
 Config Config::section(const char* key) const {
   const Json* value = find(key);
-  return {value ? value->dump() : "{}", fmt::format("{} in {}", key, origin_)};
+  return {value ? python_json_text(*value) : "{}", fmt::format("{} in {}", key, origin_)};
 }
 
 std::string Config::show(const char* key) const {
   const Json* value = find(key);
-  return value ? fmt::format("{:.200}", value->dump()) : "not set";
+  return value ? fmt::format("{:.200}", python_json_text(*value)) : "not set";
 }
 
 void Config::reject(const char* key, std::string_view reason) const {

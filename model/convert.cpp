@@ -1,13 +1,12 @@
 #include "model/convert.h"
 
-#include <fcntl.h>
-
 #include <nlohmann/json.hpp>
 
 #include "base/disk.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "base/json.h"
+#include "base/path_lock.h"
+#include "base/python_json.h"
 #include "model/checkpoint/checkpoint.h"
 #include "model/checkpoint/shard_writer.h"
 
@@ -19,15 +18,20 @@ namespace fs = std::filesystem;
 // Files are written to a hidden folder inside the output, which may be a mount point of its own.
 class Draft {
  public:
-  explicit Draft(const fs::path& output) : output_(make_folder(output), O_RDONLY | O_DIRECTORY) {
-    if (!try_lock(output_)) refuse("another conversion is writing to {}", output.string());
-    for (const auto& entry : fs::directory_iterator(output)) {
-      if (entry.path() != folder() && entry.path().filename() != "lost+found") {
+  explicit Draft(const fs::path& output)
+      : output_(make_folder(output)),
+        lock_(output / lock_name,
+              fmt::format("another conversion is writing to {}", output.string())),
+        folder_(temporary_name(output / draft_name)) {
+    for (const fs::path& entry : entries_of(output)) {
+      const std::string name = entry.filename();
+      if (name.starts_with(draft_name)) {
+        fs::remove_all(entry);  // left by a conversion that was killed
+      } else if (name != lock_name && name != "lost+found") {
         refuse("{} is not empty; name a new folder", output.string());
       }
     }
-    fs::remove_all(folder());  // left by a conversion that was killed
-    make_folder(folder());
+    make_folder(folder_);
   }
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
@@ -36,18 +40,24 @@ class Draft {
     fs::remove_all(folder(), ignored);
   }
 
-  fs::path folder() const { return output_.path() / ".spillway-draft"; }
+  const fs::path& folder() const { return folder_; }
 
   void publish(const Json& config) const {
-    for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(folder()), {})) {
-      fs::rename(file, output_.path() / file.filename());
-    }
-    output_.sync();
-    write_file_atomically(output_.path() / "config.json", config.dump(2) + "\n");
-    output_.sync();
+    lock_.check();
+    for (const fs::path& file : entries_of(folder_))
+      rename_durably(file, output_ / file.filename());
+    write_file_atomically(output_ / "config.json", python_json_text(config, 2) + "\n");
+    sync_folder(fs::canonical(output_).parent_path());
   }
 
  private:
+  static constexpr std::string_view lock_name = ".spillway-lock";
+  static constexpr std::string_view draft_name = ".spillway-draft";
+
+  static std::vector<fs::path> entries_of(const fs::path& folder) {
+    return {fs::directory_iterator(folder), fs::directory_iterator()};
+  }
+
   static fs::path make_folder(const fs::path& path) {
     std::error_code error;
     fs::create_directories(path, error);
@@ -55,7 +65,9 @@ class Draft {
     return path;
   }
 
-  File output_;
+  fs::path output_;
+  PathLock lock_;
+  fs::path folder_;
 };
 
 std::vector<Shard> divide_into_shards(const Model& model, const Conversion& conversion) {
@@ -112,7 +124,7 @@ void copy_companions(const fs::path& from, const fs::path& to) {
 
 void convert_model(const Model& model, const Conversion& conversion) {
   if (conversion.max_shard_size <= 0) refuse("the size of a shard must be above 0");
-  Json config = read_json(model.folder / "config.json");
+  Json config = read_python_json(model.folder / "config.json");
   if (conversion.type) {
     config["dtype"] = config["torch_dtype"] = name_of(*conversion.type);  // transformers 5, and 4
   }

@@ -36,6 +36,7 @@ Architecture declare(std::string_view config_json, std::string origin) {
 }
 
 Architecture declare_folder(const fs::path& folder) {
+  if (fs::exists(folder / adapter_config_name)) refuse_adapter(folder.string());
   const fs::path path = folder / "config.json";
   if (!fs::exists(path)) refuse("{} is not a model: it has no config.json", folder.string());
   Architecture architecture = declare(read_file(path), path.string());

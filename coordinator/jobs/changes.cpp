@@ -2,19 +2,24 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <xxhash.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "model/checkpoint/checkpoint.h"
+#include "coordinator/jobs/output.h"
 #include "model/fingerprint.h"
+#include "model/hub.h"
+#include "model/identity.h"
 
 namespace spillway {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* weights_setting = "the contents of the model's weight files";
+// The model's name follows. It is never compared: another commit may have the same contents.
+constexpr const char* commit_setting = "the Hub commit of ";
 
 void add_request_flags(const std::string& defaults_json, JobSettings& settings) {
   const Json defaults = parse_json(defaults_json, "the request defaults");
@@ -27,18 +32,30 @@ void add_request_flags(const std::string& defaults_json, JobSettings& settings) 
   }
 }
 
-void add_configs_and_tokenizer(const fs::path& folder, JobSettings& settings) {
-  for (const fs::path& path : fs::directory_iterator(folder)) {
-    const std::string name = path.filename();
-    if (!is_companion_file(name) || !fs::is_regular_file(path)) continue;
-    const std::string contents = read_file(path);
-    settings["the model's " + name] = std::to_string(XXH3_64bits(contents.data(), contents.size()));
+void add_identity(const Model& model, JobSettings& settings) {
+  settings[weights_setting] = fingerprint_weights(model) + " " + digest_weights(model);
+  for (const auto& [name, digest] : digest_companion_files(model.folder)) {
+    settings["the model's " + name] = digest;
+  }
+  if (const std::string commit = commit_of(model.folder); !commit.empty()) {
+    settings[commit_setting + model.name] = commit;
   }
 }
 
 std::string value_of(const JobSettings& settings, const std::string& name) {
   const auto found = settings.find(name);
   return found == settings.end() ? "unset" : found->second;
+}
+
+// Release 0.1.0 saved only the weights' fingerprint, and nothing of tekken.json. If that much is
+// unchanged, the rest is taken from the model as it is now, and saved with the next run.
+JobSettings upgraded(JobSettings before, const JobSettings& now) {
+  const std::string fingerprint = value_of(before, weights_setting);
+  if (!value_of(now, weights_setting).starts_with(fingerprint + " ")) return before;
+  for (const char* name : {weights_setting, "the model's tekken.json"}) {
+    if (now.contains(name)) before[name] = now.at(name);
+  }
+  return before;
 }
 
 std::optional<std::string> changed_input(const JobRecord& before, const JobRecord& now,
@@ -58,7 +75,7 @@ std::optional<std::string> changed_input(const JobRecord& before, const JobRecor
     corrected_hash += row.hash() - finished->input_hash;
   }
   if (corrected_hash != now.input_hash) return "the input changed, in rows that have yet to run";
-  if (!retrying) return "the input changed in rows that failed, which --retry-failed would run";
+  if (!retrying) return "the input changed in rows that failed";
   return std::nullopt;
 }
 
@@ -67,24 +84,36 @@ std::optional<std::string> changed_input(const JobRecord& before, const JobRecor
 JobSettings settings_of(const JobSpec& spec, const RowFormat& format, const Model& model) {
   const bool text_rows =
       format.kind == RowFormat::Kind::text || format.kind == RowFormat::Kind::text_to_json;
-  JobSettings settings{{"the contents of the model's weight files", fingerprint_weights(model)},
-                       {"the input's format", text_rows ? "text" : "JSON Lines"},
+  JobSettings settings{{"the input's format", text_rows ? "text" : "JSON Lines"},
                        {"the field that errors go in", format.error_key},
                        {"--max-context (or the model's own)", std::to_string(model.context)},
                        {"--output-key", format.output_key}};
   if (spec.defaults.truncate) settings["--truncate"] = "set";
   if (!spec.defaults.split_sentences) settings["--no-sentence-split"] = "set";
   add_request_flags(spec.defaults_json, settings);
-  add_configs_and_tokenizer(model.folder, settings);
+  if (!is_stream(spec.output)) add_identity(model, settings);  // a stream is never resumed
   return settings;
 }
 
-std::vector<std::string> changed_settings(const JobSettings& before, const JobSettings& now,
+std::string recorded_commit(const JobSettings& settings, const std::string& model) {
+  const auto found = settings.find(commit_setting + model);
+  return found == settings.end() ? "" : found->second;
+}
+
+std::string recorded_commit(const fs::path& output, const std::string& model) {
+  if (is_stream(output) || !fs::is_regular_file(Job::state_path(output))) return {};
+  const auto record = JobState(Job::state_path(output)).record();
+  return record ? recorded_commit(record->settings, model) : "";
+}
+
+std::vector<std::string> changed_settings(const JobSettings& saved, const JobSettings& now,
                                           bool retrying) {
+  const JobSettings before = upgraded(saved, now);
   JobSettings either = before;
   either.insert(now.begin(), now.end());
   std::vector<std::string> changes;
   for (const auto& [name, ignored] : either) {
+    if (name.starts_with(commit_setting)) continue;
     const std::string was = value_of(before, name);
     const std::string is = value_of(now, name);
     if (was == is || (retrying && name == "--truncate" && was == "unset")) continue;
@@ -97,11 +126,20 @@ std::vector<std::string> changed_settings(const JobSettings& before, const JobSe
 
 void refuse_changes(const JobSpec& spec, const JobRecord& before, const JobRecord& now,
                     const Input& input, const JobState& state) {
-  auto changes = changed_settings(before.settings, now.settings, spec.retry_failed);
-  if (auto change = changed_input(before, now, input, state, spec.retry_failed)) {
-    changes.push_back(std::move(*change));
-  }
+  const auto list_changes = [&](bool retrying) {
+    auto changes = changed_settings(before.settings, now.settings, retrying);
+    if (auto change = changed_input(before, now, input, state, retrying)) {
+      changes.push_back(std::move(*change));
+    }
+    return changes;
+  };
+  const std::vector<std::string> changes = list_changes(spec.retry_failed);
   if (changes.empty()) return;
+  if (list_changes(true).empty()) {
+    refuse(
+        "cannot resume the job that writes {}: {}. Add --retry-failed to run the failed rows again",
+        spec.output.string(), fmt::join(changes, "; "));
+  }
   refuse(
       "cannot resume the job that writes {}: {}. Run it as it was begun, choose another output, or "
       "start again with --overwrite",

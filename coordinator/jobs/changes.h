@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -12,8 +13,13 @@ namespace spillway {
 
 JobSettings settings_of(const JobSpec& spec, const RowFormat& format, const Model& model);
 
+// The Hub commit that the name `model` stood for when these settings were saved; or empty.
+std::string recorded_commit(const JobSettings& settings, const std::string& model);
+// The same, for the job that writes `output`, if there is one.
+std::string recorded_commit(const std::filesystem::path& output, const std::string& model);
+
 // A phrase for each difference.
-std::vector<std::string> changed_settings(const JobSettings& before, const JobSettings& now,
+std::vector<std::string> changed_settings(const JobSettings& saved, const JobSettings& now,
                                           bool retrying = false);
 
 // Names what differs between the job as it was begun and as it is asked for now. A retry may

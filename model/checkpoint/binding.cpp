@@ -39,10 +39,44 @@ constexpr std::string_view unused_in_t5 =
 
 // Masks, position tables and the like, which older versions of transformers saved.
 bool is_leftover(std::string_view name) {
-  constexpr std::array endings{
-      "._extra_state", ".attn.bias",     ".attn.masked_bias",       ".inv_freq",
-      ".version",      "._float_tensor", ".embed_positions.weights"};
+  constexpr std::array endings{"._extra_state",     ".attn.bias",
+                               ".attn.masked_bias", "inv_freq",
+                               ".cos_cached",       ".sin_cached",
+                               ".position_ids",     ".version",
+                               "._float_tensor",    ".embed_positions.weights"};
   return std::ranges::any_of(endings, [&](const char* ending) { return name.ends_with(ending); });
+}
+
+// Towers for other media, and heads for other tasks. Generating text from text uses none of them.
+bool is_in_spare_module(const std::string& name) {
+  constexpr std::array<std::string_view, 24> modules{"audio_encoder",
+                                                     "audio_tower",
+                                                     "classification_head",
+                                                     "classification_heads",
+                                                     "classifier",
+                                                     "image_newline",
+                                                     "medusa_head",
+                                                     "mm_projector",
+                                                     "mtp",
+                                                     "mtp_layers",
+                                                     "multi_modal_projector",
+                                                     "multiple_choice_head",
+                                                     "qa_outputs",
+                                                     "resampler",
+                                                     "score",
+                                                     "v_head",
+                                                     "value_head",
+                                                     "vision_embed_tokens",
+                                                     "vision_encoder",
+                                                     "vision_model",
+                                                     "vision_resampler",
+                                                     "vision_tower",
+                                                     "visual",
+                                                     "vpm"};
+  const std::string path = "." + name + ".";
+  return std::ranges::any_of(modules, [&](std::string_view module) {
+    return path.find(fmt::format(".{}.", module)) != std::string::npos;
+  });
 }
 
 class Binder {
@@ -59,23 +93,25 @@ class Binder {
       if (weight.persistent) bind(weight);
     }
     report_missing();
+    const std::vector<std::string> skipped = report_unused();
     if (!problems_.empty()) {
       refuse("the checkpoint in {} cannot be loaded:\n  {}", model_.folder.string(),
              abridge(problems_, 40, "\n  "));
     }
-    report_unused();
+    if (!skipped.empty()) {
+      note("skipped entries that generation does not use: {}", abridge(skipped, 3, ", "));
+    }
   }
 
  private:
   // A checkpoint of the bare model, without its head, leaves out the prefix.
-  std::array<std::string, 2> spellings(const Weight& weight) const {
-    const std::string& name = weight.names.front();
+  std::array<std::string, 2> spellings(const std::string& name) const {
     const std::string prefix = model_.base_prefix + ".";
     return {name, name.starts_with(prefix) ? name.substr(prefix.size()) : name};
   }
 
   void bind(Weight& weight) {
-    for (const std::string& name : spellings(weight)) {
+    for (const std::string& name : spellings(weight.names.front())) {
       const auto found = checkpoint_.entries.find(name);
       if (found == checkpoint_.entries.end()) continue;
       accounted_for_.insert(name);
@@ -105,7 +141,7 @@ class Binder {
   void report_missing() {
     const auto present = [&](WeightId id) {
       const Weight& weight = model_.weights[id];
-      const auto [full, bare] = spellings(weight);
+      const auto [full, bare] = spellings(weight.names.front());
       return weight.compute || accounted_for_.contains(full) || accounted_for_.contains(bare);
     };
     std::set<WeightId> excused;  // by a tied name that is present, or already reported
@@ -122,20 +158,30 @@ class Binder {
     }
   }
 
-  void report_unused() const {
+  bool is_spare(const std::string& name) const {
+    for (const std::string& module : architecture_.spare_modules) {
+      for (const std::string& spelling : spellings(module + ".")) {
+        if (name.starts_with(spelling)) return true;
+      }
+    }
+    const bool is_second_spelling = accounted_for_.contains(model_.base_prefix + "." + name);
+    return is_second_spelling || is_leftover(name) || is_in_spare_module(name);
+  }
+
+  // Returns the entries that may be skipped. Any other tensor was part of the trained model, which
+  // would answer differently without it.
+  std::vector<std::string> report_unused() {
     std::vector<std::string> skipped;
     std::vector<std::string> unexpected;
     for (const auto& [name, found] : checkpoint_.entries) {
       if (accounted_for_.contains(name) || name == unused_in_t5) continue;
-      (found.entry.type && !is_leftover(name) ? unexpected : skipped).push_back(name);
-    }
-    if (!skipped.empty()) {
-      note("skipped entries that are not weights: {}", abridge(skipped, 3, ", "));
+      (found.entry.type && !is_spare(name) ? unexpected : skipped).push_back(name);
     }
     if (!unexpected.empty()) {
-      warn("the checkpoint holds tensors for which its config has no place: {}",
-           abridge(unexpected, 3, ", "));
+      problems_.push_back("it holds tensors for which config.json has no place: " +
+                          abridge(unexpected, 3, ", "));
     }
+    return skipped;
   }
 
   const Architecture& architecture_;

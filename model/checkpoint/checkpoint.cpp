@@ -71,7 +71,7 @@ void add_file(Checkpoint& checkpoint, const fs::path& path,
 }  // namespace
 
 bool is_companion_file(std::string_view name) {
-  constexpr std::array<std::string_view, 11> names{"added_tokens.json",
+  constexpr std::array<std::string_view, 12> names{"added_tokens.json",
                                                    "chat_template.jinja",
                                                    "chat_template.json",
                                                    "config.json",
@@ -79,12 +79,20 @@ bool is_companion_file(std::string_view name) {
                                                    "merges.txt",
                                                    "special_tokens_map.json",
                                                    "target_vocab.json",
+                                                   "tekken.json",
                                                    "tokenizer.json",
                                                    "tokenizer_config.json",
                                                    "vocab.json"};
   const bool is_sentencepiece = name.ends_with(".model") || name.ends_with(".spm");
   return std::ranges::count(names, name) > 0 ||
          (is_sentencepiece && name.find('/') == std::string_view::npos);
+}
+
+void refuse_adapter(const std::string& model) {
+  refuse(
+      "{} holds a PEFT adapter ({}), which Spillway does not apply; merge it into the weights with "
+      "PEFT's merge_and_unload(), and save the result to a new folder",
+      model, adapter_config_name);
 }
 
 bool stays_inside(const fs::path& name) {

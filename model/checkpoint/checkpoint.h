@@ -21,6 +21,10 @@ constexpr bool is_index(std::string_view name) { return name.ends_with(".index.j
 // Whether a file at the top of a model's folder is one of its configs or part of its tokenizer.
 bool is_companion_file(std::string_view name);
 
+// PEFT's. transformers applies an adapter that lies beside a model; Spillway cannot.
+constexpr std::string_view adapter_config_name = "adapter_config.json";
+[[noreturn]] void refuse_adapter(const std::string& model);
+
 // Whether a name given by an index or a server stays inside the folder that it is joined to.
 bool stays_inside(const std::filesystem::path& name);
 

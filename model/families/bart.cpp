@@ -56,6 +56,7 @@ WeightId declare_stack(const Config& config, const Variant& variant, const Modul
                        bool decoder, int vocabulary) {
   const std::string class_name = variant.name + (decoder ? "Decoder" : "Encoder");
   const char* heads_key = decoder ? "decoder_attention_heads" : "encoder_attention_heads";
+  if (!decoder && config.has("num_attention_heads")) heads_key = "num_attention_heads";  // an alias
   const int heads = config.count(heads_key, 16);
   const int width = body.model().width;
   const FairseqLayer shape{

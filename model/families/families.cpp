@@ -24,9 +24,11 @@ Declare find_family(const Config& config) {
 }
 
 void refuse_other_arithmetic(const Config& config, const Model& model) {
-  for (const char* key : {"quantization_config", "per_layer_config", "transformers_weights"}) {
+  for (const char* key :
+       {"quantization_config", "compression_config", "per_layer_config", "transformers_weights"}) {
     if (config.has(key)) config.not_implemented(key);
   }
+  if (config.number("num_kv_shared_layers", 0) > 0) config.not_implemented("num_kv_shared_layers");
   if (config.flag("add_cross_attention", false)) config.not_implemented("add_cross_attention");
   if (!config.flag("is_causal", true)) config.not_implemented("is_causal");
   if (config.flag("is_encoder_decoder", model.has_encoder()) != model.has_encoder()) {

@@ -41,7 +41,9 @@ void declare_opt(const Config& config, const Module& root) {
     shape.feed_forward(layer);
   }
 
-  if (!shape.norm_after && !config.flag("_remove_final_layer_norm", false)) {
+  if (config.flag("_remove_final_layer_norm", false)) {
+    decoder.spare("final_layer_norm");
+  } else if (!shape.norm_after) {
     decoder.run("final_layer_norm", Normalize{decoder.layer_norm("final_layer_norm", width)});
   }
   if (token_width != width) {

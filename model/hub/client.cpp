@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/case_conv.hpp>
+#include <boost/algorithm/string/erase.hpp>
 #include <boost/algorithm/string/trim.hpp>
+#include <cstdlib>
 #include <exception>
 
 #include "base/error.h"
@@ -54,6 +56,20 @@ struct Transfer {
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &code);
     return code;
   }
+
+  // The Hub says when an exhausted quota is renewed as `RateLimit: "api";r=0;t=55`.
+  std::chrono::seconds retry_after() const {
+    constexpr std::string_view exhausted = ";r=0;t=";
+    if (const auto limit = reply.headers.find("ratelimit"); limit != reply.headers.end()) {
+      const std::string text = boost::erase_all_copy(limit->second, " ");
+      if (const auto at = text.find(exhausted); at != std::string::npos) {
+        return std::chrono::seconds(std::strtol(text.c_str() + at + exhausted.size(), nullptr, 10));
+      }
+    }
+    curl_off_t seconds = 0;
+    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
+    return std::chrono::seconds(seconds);
+  }
 };
 
 }  // namespace
@@ -96,18 +112,20 @@ HubClient::HubClient(const HubSettings& settings)
 
 HubClient::~HubClient() = default;
 
-HubClient::Reply HubClient::head(const std::string& path) { return request(path, 0, nullptr); }
+HubClient::Reply HubClient::head(const std::string& path) { return request(path, {}, nullptr); }
 
-HubClient::Reply HubClient::get(const std::string& path, Bytes offset, const Sink& sink) {
-  return request(path, offset, &sink);
+HubClient::Reply HubClient::get(const std::string& path, Range range, const Sink& sink) {
+  return request(path, range, &sink);
 }
 
-HubClient::Reply HubClient::request(const std::string& path, Bytes offset, const Sink* sink) {
+HubClient::Reply HubClient::request(const std::string& path, Range range, const Sink* sink) {
   CURL* curl = handles_->curl.get();
-  Transfer transfer{curl, sink, offset};
+  Transfer transfer{curl, sink, range.offset};
+  std::string bytes = fmt::format("{}-", range.offset);
+  if (range.size > 0) bytes += std::to_string(range.offset + range.size - 1);
   curl_easy_setopt(curl, CURLOPT_URL, (endpoint_ + path).c_str());
   curl_easy_setopt(curl, sink ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
-  curl_easy_setopt(curl, CURLOPT_RANGE, offset > 0 ? fmt::format("{}-", offset).c_str() : nullptr);
+  curl_easy_setopt(curl, CURLOPT_RANGE, bytes == "0-" ? nullptr : bytes.c_str());
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
   const CURLcode result = curl_easy_perform(curl);
@@ -117,6 +135,7 @@ HubClient::Reply HubClient::request(const std::string& path, Bytes offset, const
   reply.status = transfer.status();
   if (reply.status >= 400) {
     reply.failure = fmt::format("HTTP {}", reply.status);
+    reply.retry_after = transfer.retry_after();
   } else if (result != CURLE_OK && !transfer.has_enough) {
     reply.failure = curl_easy_strerror(result);
   }

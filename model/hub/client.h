@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <map>
 #include <memory>
@@ -18,9 +19,17 @@ class HubClient {
     long status = 0;
     std::string failure;                         // empty on success
     std::map<std::string, std::string> headers;  // by lower-case name
+    std::chrono::seconds retry_after{0};         // as the server asks
 
     // Whether the same request might succeed a moment later.
-    bool may_pass() const { return status < 400 || status == 429 || status >= 500; }
+    bool may_pass() const {
+      return status < 400 || status == 408 || status == 429 || status >= 500;
+    }
+    bool is_denied() const { return status == 401 || status == 403; }
+  };
+  struct Range {
+    Bytes offset = 0;
+    Bytes size = 0;  // 0 for all the rest
   };
   // Takes part of a file's body, and the offset of that part.
   using Sink = std::function<void(Bytes offset, std::string_view bytes)>;
@@ -32,13 +41,13 @@ class HubClient {
 
   // Stops at the redirect to a large file's storage, where the Hub has said all that it knows.
   Reply head(const std::string& path);
-  // Asks for the body from `offset` on. A server is free to start from 0 instead.
-  Reply get(const std::string& path, Bytes offset, const Sink& sink);
+  // Asks for part of the body. A server is free to send all of it instead.
+  Reply get(const std::string& path, Range range, const Sink& sink);
 
   static std::string escape(std::string_view segment);
 
  private:
-  Reply request(const std::string& path, Bytes offset, const Sink* sink);
+  Reply request(const std::string& path, Range range, const Sink* sink);
 
   struct Handles;
   std::string endpoint_;

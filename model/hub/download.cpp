@@ -1,12 +1,17 @@
 #include "model/hub/download.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <charconv>
 #include <chrono>
+#include <optional>
 #include <thread>
 
 #include "base/disk.h"
 #include "base/error.h"
+#include "base/log.h"
+#include "base/path_lock.h"
 #include "model/hub/draft.h"
 #include "model/progress.h"
 
@@ -16,26 +21,61 @@ namespace {
 namespace fs = std::filesystem;
 using Reply = HubClient::Reply;
 
-constexpr int max_attempts = 5;
+using namespace std::chrono_literals;
+
+constexpr int max_retries = 5;
+constexpr std::chrono::seconds max_backoff = 8s;
+constexpr std::chrono::seconds max_retry_after = 1h;
+// The Hub's storage sends no response above 50 GB, so a larger file is asked for in ranges.
+constexpr Bytes max_response_size = 50'000'000'000;
+constexpr Bytes range_size = 8 * gib;
 constexpr std::size_t sha256_digits = 64;
 
 [[noreturn]] void give_up(const HubClient& client, const RemoteFile& remote, const Reply& reply) {
-  const bool denied = reply.status == 401 || reply.status == 403;
-  refuse(
-      "cannot download {} from {}: {}; {}", remote.name, client.endpoint(), reply.failure,
-      denied ? "if the model is gated, accept its terms and set HF_TOKEN" : "run again to resume");
+  refuse("cannot download {} from {}: {}; {}", remote.name, client.endpoint(), reply.failure,
+         reply.is_denied() ? "if the model is gated, accept its terms and set HF_TOKEN"
+                           : "run again to resume");
+}
+
+// False if `target` has appeared meanwhile.
+bool wait_for_turn(std::optional<PathLock>& turn, const fs::path& path, const fs::path& target) {
+  constexpr std::string_view busy = "another process is downloading this file";
+  constexpr int polls_between_claims = 50;
+  for (int polls = 0; !fs::exists(target); std::this_thread::sleep_for(200ms)) {
+    if (polls++ % polls_between_claims != 0) continue;
+    try {
+      turn.emplace(path, busy);
+      return !fs::exists(target);
+    } catch (const Refusal& refusal) {
+      if (!std::string_view(refusal.what()).starts_with(busy)) throw;
+    }
+  }
+  return false;
 }
 
 }  // namespace
 
-Reply persist(const std::function<Reply()>& request, const Bytes& done) {
+Reply persist(const std::function<Reply()>& request, const Bytes& done,
+              const std::function<bool(const Reply&)>& is_worth_retrying) {
   Bytes furthest = done;
-  for (int attempt = 1;; ++attempt) {
+  for (int retries = 0;;) {
     Reply reply = request();
-    if (done > furthest) attempt = 0;
-    furthest = std::max(furthest, done);
-    if (reply.failure.empty() || !reply.may_pass() || attempt == max_attempts) return reply;
-    std::this_thread::sleep_for(std::chrono::milliseconds(100 << attempt));
+    if (reply.failure.empty() || !reply.may_pass()) return reply;
+    if (done > furthest) {
+      furthest = done;
+      retries = 0;
+      continue;
+    }
+    if (reply.retry_after > max_retry_after) {
+      reply.failure += fmt::format(", and asks for a wait of {} s", reply.retry_after.count());
+      return reply;
+    }
+    if (retries == max_retries || (is_worth_retrying && !is_worth_retrying(reply))) return reply;
+    const auto backoff = std::min(std::chrono::seconds(1 << retries++), max_backoff);
+    // The server rounds its wait to whole seconds.
+    const auto wait = reply.retry_after > 0s ? reply.retry_after + 1s : backoff;
+    note("the Hub gave: {}; trying again in {} s", reply.failure, wait.count());
+    std::this_thread::sleep_for(wait);
   }
 }
 
@@ -63,7 +103,14 @@ RemoteFile look_up_file(HubClient& client, std::string name, std::string path) {
   return remote;
 }
 
-void download_file(HubClient& client, const RemoteFile& remote, const fs::path& target) {
+void download_file(HubClient& client, const RemoteFile& remote, const fs::path& target,
+                   const fs::path& locks) {
+  // huggingface_hub heeds only this lock, which some shared file systems grant to every caller.
+  const File guard(locks / (remote.etag + ".lock"), O_RDWR | O_CREAT);
+  lock(guard);
+  std::optional<PathLock> turn;
+  if (!wait_for_turn(turn, locks / (remote.etag + ".owner"), target)) return;
+
   DownloadDraft draft(target, remote.size);
   Bytes done = draft.size();
   require_free_space(target.parent_path(), remote.size - done);
@@ -80,9 +127,13 @@ void download_file(HubClient& client, const RemoteFile& remote, const fs::path& 
     progress.show(done);
   };
   const auto fetch_rest = [&] {
-    if (done == remote.size) return Reply{};
-    Reply reply = client.get(remote.path, done, store);
-    if (reply.failure.empty() && done < remote.size) reply.failure = "the file ended early";
+    Reply reply;
+    while (reply.failure.empty() && done < remote.size) {
+      const bool in_ranges = remote.size > max_response_size;
+      const Bytes end = in_ranges ? std::min(done + range_size, remote.size) : remote.size;
+      reply = client.get(remote.path, {done, in_ranges ? end - done : 0}, store);
+      if (reply.failure.empty() && done < end) reply.failure = "the file ended early";
+    }
     return reply;
   };
   if (const Reply reply = persist(fetch_rest, done); !reply.failure.empty()) {
@@ -93,6 +144,7 @@ void download_file(HubClient& client, const RemoteFile& remote, const fs::path& 
     refuse("{} is damaged: its SHA-256 is not the one that {} gives; run again to fetch it afresh",
            remote.name, client.endpoint());
   }
+  turn->check();
   draft.publish();
 }
 

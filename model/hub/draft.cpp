@@ -18,11 +18,23 @@ void check(int openssl_result) {
   if (openssl_result != 1) fail("OpenSSL cannot compute a SHA-256");
 }
 
+fs::path take_over_or_name(const fs::path& target) {
+  fs::path own = temporary_name(target).replace_extension(".incomplete");
+  const std::string prefix = target.filename().string() + ".";
+  for (const fs::path& file : fs::directory_iterator(target.parent_path())) {
+    if (!file.filename().string().starts_with(prefix) || file.extension() != ".incomplete")
+      continue;
+    fs::rename(file, own);
+    break;
+  }
+  return own;
+}
+
 }  // namespace
 
 DownloadDraft::DownloadDraft(fs::path target, Bytes whole)
     : target_(std::move(target)),
-      file_(target_.string() + ".incomplete", O_RDWR | O_CREAT),
+      file_(take_over_or_name(target_), O_RDWR | O_CREAT),
       digest_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
   check(EVP_DigestInit_ex(digest_.get(), EVP_sha256(), nullptr));
   if (file_.size() > whole) clear();
@@ -54,10 +66,7 @@ std::string DownloadDraft::sha256() {
   return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
-void DownloadDraft::publish() const {
-  file_.sync();
-  fs::rename(file_.path(), target_);
-}
+void DownloadDraft::publish() const { rename_durably(file_.path(), target_); }
 
 void DownloadDraft::discard() const { fs::remove(file_.path()); }
 

@@ -11,10 +11,12 @@ struct evp_md_ctx_st;
 
 namespace spillway {
 
-// A download until it is whole: TARGET.incomplete, which a later run takes up, and its SHA-256.
+// A download until it is whole, and its SHA-256. The file is TARGET.*.incomplete, under a name that
+// no other process uses.
 class DownloadDraft {
  public:
-  // Keeps what an earlier run wrote, unless that is longer than the `whole`.
+  // Takes over what an earlier run wrote, unless that is longer than the `whole`. The caller must
+  // hold the target's lock.
   DownloadDraft(std::filesystem::path target, Bytes whole);
 
   Bytes size() const { return size_; }

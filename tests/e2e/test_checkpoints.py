@@ -192,11 +192,34 @@ def test_entries_that_are_not_weights_are_skipped_unexecuted(tiny_model, tmp_pat
     assert plan(folder)["module_sizes"] == plan(source)["module_sizes"]
 
 
-def test_tensors_that_the_config_leaves_out_get_a_warning(tiny_model, tmp_path):
-    source = tiny_model("llama-odd")
-    folder = resave(source, tmp_path / "m", read_tensors(source), config={"mlp_bias": False})
-    remarks = load(folder)[1]
-    assert "warning" in remarks and "model.layers.0.mlp.down_proj.bias" in remarks
+@pytest.mark.parametrize(
+    "name, change, tensor",
+    [
+        ("llama", {"num_hidden_layers": 2}, "model.layers.2."),
+        ("t5", {"num_decoder_layers": 1}, "decoder.block.1."),
+        ("llama-odd", {"mlp_bias": False}, "model.layers.0.mlp.down_proj.bias"),
+    ],
+)
+def test_tensors_that_the_config_leaves_out_are_refused(tiny_model, tmp_path, name, change, tensor):
+    source = tiny_model(name)
+    message = refusal(resave(source, tmp_path / "m", read_tensors(source), config=change))
+    assert "has no place" in message and tensor in message
+
+
+def test_vision_towers_and_multi_token_heads_are_skipped(tiny_model, tmp_path):
+    source = tiny_model("qwen2")
+    modules = ["model.vision_tower.layers.0", "visual", "mtp.fc", "model.layers.3.eh_proj"]
+    tensors = read_tensors(source) | {f"{name}.weight": torch.ones(2, 2) for name in modules}
+    folder = resave(source, tmp_path / "m", tensors, config={"num_nextn_predict_layers": 1})
+    assert generate(folder) == generate(source)
+
+
+def test_an_adapter_beside_a_model_is_refused(tiny_model, tmp_path):
+    folder = resave(tiny_model("gpt2"), tmp_path / "m", read_tensors(tiny_model("gpt2")))
+    (folder / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    assert "adapter_config.json" in refusal(folder)
+    done = spillway("convert", folder, "--output", tmp_path / "out", status=2)
+    assert "adapter_config.json" in done.stderr and not (tmp_path / "out").exists()
 
 
 def test_all_problems_are_reported_together(tiny_model, tmp_path):

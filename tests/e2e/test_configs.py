@@ -1,9 +1,12 @@
 """Each setting that changes the arithmetic changes the tokens, and to transformers' own."""
 
 import functools
+import json
 
 import pytest
-from checkpoints import generate, read_tensors, reference, resave
+import transformers
+from checkpoints import generate, read_tensors, reference, resave, run_arguments
+from harness import spillway
 
 PROMPT = list(range(20, 380, 6))
 
@@ -28,11 +31,11 @@ CHANGES = [
     ("mistral", {"sliding_window": None}),
     ("qwen2-window", {"layer_types": ["sliding_attention", "full_attention", "full_attention"]}),
     ("gpt2", {"scale_attn_weights": False}),
-    ("opt", {"enable_bias": False}),
     ("opt", {"_remove_final_layer_norm": True}),
     ("t5", {"relative_attention_max_distance": 48}),
     ("flan-t5", {"dense_act_fn": "silu"}),
     ("bart", {"scale_embedding": True}),
+    ("bart", {"num_attention_heads": 2}),
 ]
 
 
@@ -46,3 +49,49 @@ def test_a_setting_has_transformers_meaning(tiny_model, tmp_path, name, change):
     source = tiny_model(name)
     folder = resave(source, tmp_path / "m", read_tensors(source), config=change)
     assert generate(folder, prompt=PROMPT) == reference(folder, PROMPT) != unchanged(source)
+
+
+def test_opt_runs_without_biases(tiny_model, tmp_path):
+    source = tiny_model("opt")
+    tensors = {n: t for n, t in read_tensors(source).items() if "norm" in n or "bias" not in n}
+    folder = resave(source, tmp_path / "m", tensors, config={"enable_bias": False})
+    assert generate(folder, prompt=PROMPT) == reference(folder, PROMPT) != unchanged(source)
+
+
+def dual_chunk(chunk, local, trained):
+    settings = dict(chunk_size=chunk, local_size=local, original_max_position_embeddings=trained)
+    return {"dual_chunk_attention_config": settings}
+
+
+@pytest.mark.parametrize(
+    "change", [dual_chunk(48, 8, 64), dual_chunk(64, 8, 48), {"attention_chunk_size": 48}], ids=str
+)
+def test_the_context_ends_where_chunked_attention_would_differ(tiny_model, tmp_path, change):
+    source = tiny_model("qwen2")
+    folder = resave(source, tmp_path / "m", read_tensors(source), config=change)
+    assert generate(folder) == generate(source)
+    assert " 48" in spillway("run", folder, *run_arguments(PROMPT), status=2).stderr
+
+
+def test_infinities_that_transformers_wrote_load_and_survive_conversion(tiny_model, tmp_path):
+    source, converted = tiny_model("gpt2"), tmp_path / "converted"
+    folder = resave(source, tmp_path / "m", read_tensors(source))
+    config = transformers.AutoConfig.from_pretrained(folder)
+    config.limits, config.remark = [float("-inf"), float("inf")], 'a "NaN" \\ Infinity'
+    config.save_pretrained(folder)
+    generation = transformers.GenerationConfig.from_pretrained(folder)
+    generation.sequence_bias = [[unchanged(source)[:1], float("-inf")]]
+    generation._from_model_config = False
+    generation.save_pretrained(folder)
+    assert generate(folder, prompt=PROMPT) == reference(folder, PROMPT) != unchanged(source)
+
+    spillway("convert", folder, "--output", converted, "--dtype", "float32")
+    kept = json.loads((converted / "config.json").read_text())
+    assert (kept["limits"], kept["remark"]) == (config.limits, config.remark)
+    assert generate(converted, prompt=PROMPT) == reference(folder, PROMPT)
+
+
+def test_nan_where_the_arithmetic_needs_a_number_is_refused_by_name(tiny_model, tmp_path):
+    source, change = tiny_model("llama"), {"rope_parameters": {"rope_theta": float("nan")}}
+    folder = resave(source, tmp_path / "m", read_tensors(source), config=change)
+    assert "rope_theta is NaN" in spillway("plan", folder, status=2).stderr

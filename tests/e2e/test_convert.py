@@ -7,6 +7,7 @@ import subprocess
 import pytest
 import torch
 from checkpoints import assert_same_tensors, read_tensors, resave
+from file_systems import file_system
 from harness import command, peak_memory, spillway
 from tiny_models import TINY_MODELS, load_reference
 
@@ -81,6 +82,20 @@ def test_a_killed_conversion_looks_like_no_model_and_can_be_repeated(tiny_model,
     spillway("convert", folder, "--output", output)
     assert len(read_tensors(output)["transformer.wte.weight"]) == 300_000
     assert not list(output.glob(".*"))
+
+
+@pytest.mark.parametrize("flock", ["grants", "fails"])
+def test_of_conversions_into_one_folder_only_one_writes(tiny_model, tmp_path, flock):
+    folder, output = sparse_model(tiny_model("gpt2"), tmp_path / "m", 100_000), tmp_path / "out"
+    environment = os.environ | file_system(tmp_path, FLOCK=flock)
+    dtypes = ["float32", "bfloat16", "float16"]
+    commands = [command("convert", folder, "--output", output, "--dtype", name) for name in dtypes]
+    runs = [subprocess.Popen(words, env=environment) for words in commands]
+    statuses = [run.wait() for run in runs]
+    assert sorted(statuses) == [0, 2, 2]
+    dtype = dtypes[statuses.index(0)]
+    assert json.loads((output / "config.json").read_text())["dtype"] == dtype
+    assert {tensor.dtype for tensor in read_tensors(output).values()} == {getattr(torch, dtype)}
 
 
 def test_memory_does_not_grow_with_a_tensor(tiny_model, tmp_path):

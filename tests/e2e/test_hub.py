@@ -1,119 +1,16 @@
-"""Hub names, against a stand-in on loopback that answers as the Hub does."""
+"""Hub names, against a stand-in for the Hub."""
 
-import hashlib
 import json
 import os
+import shutil
 import subprocess
-import threading
-from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
 
 import huggingface_hub
 import pytest
-from checkpoints import assert_same_tensors, read_tensors, resave
+from checkpoints import assert_same_tensors, read_tensors, resave, run_arguments
+from file_systems import file_system
 from harness import command, spillway
-
-NAME = "some-one/tiny.model"
-TOKEN = "hf_made_up"
-
-
-class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-    def reply(self, status, body=b"", cut=None, **headers):
-        self.send_response(status)
-        for name, value in {"Content_Length": len(body), **headers}.items():
-            self.send_header(name.replace("_", "-"), str(value))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body[:cut])
-
-    def do_GET(self):
-        hub, path = self.server.hub, unquote(self.path)
-        authorization = self.headers["Authorization"]
-        if self.server is hub.storage:
-            hub.storage_authorizations.add(authorization)
-            return self.send_file(path[1:])
-        if hub.private and authorization != f"Bearer {TOKEN}":
-            return self.reply(401)
-        if hub.busy_for > 0:
-            hub.busy_for -= 1
-            return self.reply(429)
-        if "/old-name/" in path:
-            return self.reply(307, Location=self.path.replace("old-name", NAME))
-        if path.startswith(f"/api/models/{NAME}/revision/"):
-            siblings = [{"rfilename": name} for name in hub.files]
-            return self.reply(200, json.dumps({"sha": hub.commit, "siblings": siblings}).encode())
-        name = path.split("/", 5)[-1]
-        if not path.startswith(f"/{NAME}/resolve/") or name not in hub.files:
-            return self.reply(404)
-        etag = f'"{hub.etag or hashlib.sha256(hub.files[name]).hexdigest()}"'
-        if not name.endswith((".safetensors", ".bin")):
-            return self.send_file(name, ETag=etag, X_Repo_Commit=hub.commit)
-        location = f"http://localhost:{hub.storage.server_port}/{name}"
-        linked = dict(X_Linked_Etag=etag, X_Linked_Size=len(hub.files[name]), ETag='"pointer"')
-        return self.reply(302, Location=location, X_Repo_Commit=hub.commit, **linked)
-
-    do_HEAD = do_GET
-
-    def send_file(self, name, **headers):
-        hub = self.server.hub
-        wanted = self.headers["Range"] if hub.honours_ranges else None
-        start = int(wanted.removeprefix("bytes=").rstrip("-")) if wanted else 0
-        body, cut = hub.files[name][start:], None
-        if self.command == "GET":
-            if hub.faults and name.endswith(".safetensors"):
-                status, cut = hub.faults.pop(0)
-                if status != 200:
-                    return self.reply(status)
-            if hub.damages and name.endswith(".safetensors"):
-                body = body[:-1] + bytes([body[-1] ^ 1])
-            hub.sent[name] += len(body[:cut])
-        if start:
-            headers["Content_Range"] = f"bytes {start}-{start + len(body) - 1}/{start + len(body)}"
-        self.reply(206 if start else 200, body, cut, **headers)
-
-
-class Hub:
-    def __init__(self, folder):
-        self.folder, self.cache = folder, folder / "home" / "hub"
-        self.files, self.commit, self.etag = {}, "a" * 40, None
-        self.private, self.honours_ranges, self.busy_for = False, True, 0
-        self.damages = False  # the last bit of the weights
-        self.faults = []  # for the next downloads of weights: a status, and the bytes to send
-        self.sent, self.storage_authorizations = Counter(), set()
-        self.front, self.storage = (ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in "12")
-        for server in (self.front, self.storage):
-            server.hub = self
-            threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        self.endpoint = f"http://127.0.0.1:{self.front.server_port}"
-        self.outputs = 0
-
-    def stop(self):
-        for server in (self.front, self.storage):
-            server.shutdown()
-            server.server_close()
-
-    def publish(self, model):
-        self.files = {file.name: file.read_bytes() for file in model.iterdir()}
-
-    def environment(self, **more):
-        inherited = [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]
-        ours = dict(HF_HOME=str(self.cache.parent), HF_ENDPOINT=self.endpoint, no_proxy="*")
-        return dict.fromkeys(inherited, "") | ours | more
-
-    def fetch(self, name=NAME, status=0, **variables):
-        """The model's tensors, or the refusal."""
-        self.outputs += 1
-        output = self.folder / f"out-{self.outputs}"
-        environment = self.environment(**variables)
-        done = spillway("convert", name, "--output", output, env=environment, status=status)
-        return done.stderr if status else read_tensors(output)
-
-    def sent_once(self):
-        return all(count == len(self.files[name]) for name, count in self.sent.items())
+from mock_hub import NAME, TOKEN, Hub
 
 
 @pytest.fixture
@@ -154,6 +51,9 @@ def test_spillway_finds_what_huggingface_hub_downloaded(hub):
     options = dict(cache_dir=hub.cache, endpoint=hub.endpoint, token=False)
     for name in hub.files:
         huggingface_hub.hf_hub_download(NAME, name, **options)
+    assert "chat_template.jinja" in hub.fetch(status=2, HF_HUB_OFFLINE="1")
+    with pytest.raises(huggingface_hub.errors.EntryNotFoundError):  # which it records
+        huggingface_hub.hf_hub_download(NAME, "chat_template.jinja", **options)
     assert_same_tensors(hub.fetch(HF_HUB_OFFLINE="1"), hub.tensors)
     hub.commit = "b" * 40  # a new commit of the same files needs only new links
     assert_same_tensors(hub.fetch(), hub.tensors)
@@ -212,9 +112,101 @@ def test_a_named_cache_needs_no_home_folder(hub):
     assert_same_tensors(hub.fetch(HF_HUB_CACHE=str(hub.cache), **homeless), hub.tensors)
 
 
-def test_a_busy_hub_is_asked_again(hub):
-    hub.busy_for = 2
+@pytest.mark.parametrize("home", ["~/hf", "$ROOT/hf", "${ROOT}/hf"])
+def test_the_caches_path_is_expanded_as_huggingface_hub_does(hub, tmp_path, home):
+    hub.fetch(HOME=str(tmp_path), ROOT=str(tmp_path), HF_HOME=home)
+    assert list((tmp_path / "hf" / "hub").glob("models--*/snapshots/*/config.json"))
+
+
+@pytest.mark.parametrize(
+    "status, headers, min_wait",
+    [(408, {}, 1), (429, {"Retry_After": 2}, 2), (429, {"RateLimit": '"api";r=0;t=2'}, 2)],
+)
+def test_a_busy_hub_is_asked_again_after_the_wait_that_it_names(hub, status, headers, min_wait):
+    hub.busy = [(status, headers)]
     assert_same_tensors(hub.fetch(), hub.tensors)
+    assert hub.request_times[1] - hub.request_times[0] >= min_wait
+
+
+def test_a_wait_of_a_day_is_refused_with_its_length(hub):
+    hub.busy = [(429, {"Retry_After": 86400})]
+    assert "a wait of 86400 s" in hub.fetch(status=2)
+
+
+def snapshot_of(hub):
+    [snapshot] = hub.cache.glob("models--*/snapshots/*")
+    return snapshot
+
+
+@pytest.mark.parametrize("file", ["generation_config.json", "chat_template.jinja"])
+def test_a_snapshot_that_never_fetched_a_default_is_refused_offline(hub, file):
+    hub.files["chat_template.jinja"] = b"{{ messages[0].content }}"
+    hub.fetch()
+    (snapshot_of(hub) / file).unlink()
+    assert f"neither holds {file}" in hub.fetch(status=2, HF_HUB_OFFLINE="1")
+    hub.private = True
+    assert f"neither holds {file}" in hub.fetch(status=2)
+    hub.private = False
+    hub.fetch()
+    assert (snapshot_of(hub) / file).exists()
+
+
+def test_files_that_a_model_never_had_are_recorded_as_absent(hub):
+    del hub.files["generation_config.json"]
+    hub.fetch()
+    assert_same_tensors(hub.fetch(HF_HUB_OFFLINE="1"), hub.tensors)
+    found = huggingface_hub.try_to_load_from_cache(NAME, "generation_config.json", hub.cache)
+    assert found is huggingface_hub._CACHED_NO_EXIST
+
+
+def test_the_file_list_that_hf_download_keeps_tells_what_is_absent(hub):
+    hub.fetch()
+    repository = snapshot_of(hub).parents[1]
+    shutil.rmtree(repository / ".no_exist")
+    (repository / "trees").mkdir()
+    files = {name: {"size": len(data), "blob_id": "0"} for name, data in hub.files.items()}
+    tree = json.dumps({"format_version": 1, "files": files})
+    (repository / "trees" / f"{hub.commit}.json").write_text(tree)
+    assert_same_tensors(hub.fetch(HF_HUB_OFFLINE="1"), hub.tensors)
+
+
+def test_a_cached_gated_model_runs_without_an_optional_file_or_its_newest_commit(hub):
+    hub.fetch()
+    (snapshot_of(hub) / "vocab.json").unlink()
+    hub.gated = True
+    assert_same_tensors(hub.fetch(), hub.tensors)
+    hub.commit = "b" * 40
+    assert_same_tensors(hub.fetch(), hub.tensors)
+    (snapshot_of(hub) / "generation_config.json").unlink()
+    assert "HF_TOKEN" in hub.fetch(status=2)
+
+
+def test_a_read_only_cache_serves_what_it_holds(hub, tmp_path):
+    hub.fetch()
+    (snapshot_of(hub) / "vocab.json").unlink()
+    read_only = file_system(tmp_path, READ_ONLY=hub.cache)
+    assert_same_tensors(hub.fetch(**read_only), hub.tensors)
+    hub.commit = "b" * 40
+    done = spillway("run", NAME, *run_arguments(), env=hub.environment(**read_only))
+    assert "the cache is read-only" in done.stderr
+
+
+def test_a_file_over_50_gb_is_asked_for_in_bounded_ranges(hub, tmp_path):
+    hub.announced_size, hub.faults = 60 * 10**9, [(200, 1000), (403, 0)]
+    hub.fetch(status=2, **file_system(tmp_path, ENDLESS_SPACE=1))
+    assert hub.ranges == [f"bytes={start}-{start + (8 << 30) - 1}" for start in (0, 1000)]
+
+
+def test_tekken_json_is_downloaded_and_converted(hub):
+    hub.files["tekken.json"] = b"{}"
+    hub.fetch()
+    assert (hub.folder / "out-1" / "tekken.json").read_bytes() == b"{}"
+
+
+def test_a_repository_with_an_adapter_is_refused_before_any_download(hub):
+    hub.files["adapter_config.json"] = b"{}"
+    assert "PEFT adapter" in hub.fetch(status=2)
+    assert not hub.sent
 
 
 def test_a_server_that_ignores_ranges_still_gives_the_right_file(hub):
@@ -222,8 +214,9 @@ def test_a_server_that_ignores_ranges_still_gives_the_right_file(hub):
     assert_same_tensors(hub.fetch(), hub.tensors)
 
 
-def test_processes_that_share_a_cache_download_each_file_once(hub, tmp_path):
-    environment = os.environ | hub.environment()
+@pytest.mark.parametrize("flock", ["works", "grants", "fails"])
+def test_processes_that_share_a_cache_download_each_file_once(hub, tmp_path, flock):
+    environment = os.environ | hub.environment(**file_system(tmp_path, FLOCK=flock))
     commands = [command("convert", NAME, "--output", tmp_path / name) for name in "abc"]
     runs = [subprocess.Popen(words, env=environment) for words in commands]
     assert [run.wait() for run in runs] == [0, 0, 0]

@@ -3,7 +3,10 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <cstdlib>
+
 #include "base/file.h"
+#include "model/identity.h"
 
 namespace spillway {
 namespace {
@@ -16,6 +19,7 @@ class StoredWeights : public testing::Test {
   static constexpr Bytes matrix_bytes = mib;
 
   StoredWeights() {
+    ::setenv("XDG_CACHE_HOME", cache.c_str(), 1);
     write_file(file, contents);
     model.weights = {{.names = {"norm"},
                       .columns = vector_bytes / 4,
@@ -25,7 +29,10 @@ class StoredWeights : public testing::Test {
                       .columns = 64,
                       .stored = Stored{file, header + vector_bytes, DType::float32, 64}}};
   }
-  ~StoredWeights() override { std::filesystem::remove(file); }
+  ~StoredWeights() override {
+    std::filesystem::remove(file);
+    std::filesystem::remove_all(cache);
+  }
 
   std::string hash_with_change_at(Bytes offset) const {
     std::string changed = contents;
@@ -36,6 +43,7 @@ class StoredWeights : public testing::Test {
 
   const std::string contents = std::string(header + vector_bytes + matrix_bytes, 'w');
   const std::filesystem::path file = testing::TempDir() + std::to_string(::getpid()) + ".weights";
+  const std::filesystem::path cache = file.string() + ".cache";
   Model model;
 };
 
@@ -50,6 +58,22 @@ TEST_F(StoredWeights, AreKnownByEveryByteOfAVectorAndBothEndsOfAMatrix) {
 
 TEST_F(StoredWeights, KeepTheHashThatJobStateHolds) {
   EXPECT_EQ(fingerprint_weights(model), "16215615505086887989");
+}
+
+TEST_F(StoredWeights, HaveADigestThatNoticesAnyByteWhateverTheirMtime) {
+  const std::string digest = digest_weights(model);
+  const auto mtime = std::filesystem::last_write_time(file);
+  for (Bytes offset = header; offset < std::ssize(contents); offset += 99'991) {
+    hash_with_change_at(offset);
+    std::filesystem::last_write_time(file, mtime);
+    EXPECT_NE(digest_weights(model), digest) << offset;
+  }
+  hash_with_change_at(0);
+  EXPECT_EQ(digest_weights(model), digest);
+}
+
+TEST_F(StoredWeights, KeepTheDigestThatJobStateHolds) {
+  EXPECT_EQ(digest_weights(model), "DIGEST");
 }
 
 }  // namespace
