@@ -11,7 +11,15 @@ from bench.store import REPOSITORY
 from bench.timing import Timing, time_command
 
 BINARY = Path(os.environ.get("SPILLWAY_BINARY", REPOSITORY / "build" / "spillway"))
-MPIRUN = ("mpirun", "--allow-run-as-root", "--oversubscribe")
+# Open MPI 4 asks for a remote shell even on one host, which may have no ssh.
+MPIRUN = (
+    "mpirun",
+    "--allow-run-as-root",
+    "--oversubscribe",
+    "--mca",
+    "plm_rsh_agent",
+    "/bin/false",
+)
 
 Row = dict[str, Any]
 

@@ -53,6 +53,8 @@ void restart_for_gpus(const Command& command, const std::vector<const char*>& wo
   for (std::size_t index = 1; index < words.size(); ++index) {
     ::setenv(argument_variable(index).c_str(), as_seen_from_a_rank(words[index]).c_str(), 1);
   }
+  // Open MPI 4 will not start without a remote shell, although one host never calls it.
+  ::setenv("OMPI_MCA_plm_rsh_agent", "/bin/false", 1);
   const std::string ranks = std::to_string(gpus);
   const std::string hosts = "localhost:" + ranks;  // not the other nodes of an allocation
   const std::string program = std::filesystem::read_symlink("/proc/self/exe");

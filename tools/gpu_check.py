@@ -24,6 +24,7 @@ class Check:
 def checks(simulated: bool) -> list[Check]:
     kernels = ["gpu_test", "--gtest_filter=Gpu*"]
     mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "3"]
+    mpirun += ["--mca", "plm_rsh_agent", "/bin/false"]  # the host may have no ssh
     # The simulation would hold the largest payload four times over.
     link = [*mpirun, "gpu_test", f"--gtest_filter=Link.*{'-*Gibibytes' if simulated else ''}"]
     sanitizer = ["compute-sanitizer", "--target-processes", "all", "--error-exitcode", "1"]

@@ -14,6 +14,5 @@ export GPU_CHECK_LIBRARIES PATH=$PWD/bin:$PATH SPILLWAY_BINARY=$PWD/bin/spillway
 export PYTHONPATH=$PWD/python${PYTHONPATH:+:$PYTHONPATH} PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 export CUDA_DEVICE_MAX_CONNECTIONS=32 # for gpu_test, as Spillway sets it for itself
 export OPAL_PKGLIBDIR=$PWD/openmpi/components OPAL_PKGDATADIR=$PWD/openmpi/data
-export OMPI_MCA_plm=isolated # otherwise mpirun demands an ssh, even for one host
 export PMIX_MCA_pcompress_base_silence_warning=1 # one host has no use for compression
 exec "$python" tools/gpu_check.py "$@"

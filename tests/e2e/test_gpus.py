@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import random
+import shutil
 import subprocess
 from unittest import mock
 
@@ -276,6 +277,13 @@ def test_a_restart_for_simulated_gpus_keeps_arguments_and_open_files(tmp_path):
     )
     rows = read_jsonl(tmp_path / "out.jsonl")
     assert [row[":"]["token_ids"] for row in rows] == expected("qwen3")
+
+
+def test_a_restart_for_simulated_gpus_needs_no_ssh(tmp_path):
+    (tmp_path / "mpirun").write_text(f'#!/bin/sh\nexec {shutil.which("mpirun")} "$@"\n')
+    (tmp_path / "mpirun").chmod(0o755)
+    ranks = plan(bare_model("qwen3"), env=simulated(2, PATH=str(tmp_path)))["ranks"]
+    assert [rank["gpu"] for rank in ranks] == [0, 1]
 
 
 @pytest.mark.parametrize(

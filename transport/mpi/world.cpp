@@ -5,7 +5,6 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
-#include <filesystem>
 #include <thread>
 
 #include "transport/mpi/launcher.h"
@@ -18,12 +17,9 @@ namespace {
 void prefer_settings() {
   // Polling must not hand the core to a compute thread for a whole time slice.
   setenv("OMPI_MCA_mpi_yield_when_idle", "0", 0);
-  // Merely loading the drivers for fabrics that this host lacks takes 0.2 s.
-  std::error_code unreadable;
-  if (!std::filesystem::exists("/dev/infiniband", unreadable) &&
-      !std::filesystem::exists("/sys/class/cxi", unreadable)) {
-    setenv("OMPI_MCA_pml", "ob1", 0);
-  }
+  // Left to choose, a host with InfiniBand takes another PML than one without, and the run ends.
+  // Every host has ob1, which picks a way to reach each peer, and it starts 0.2 s sooner.
+  setenv("OMPI_MCA_pml", "ob1", 0);
 }
 
 struct Introduction {
