@@ -177,14 +177,33 @@ def test_the_entry_point_passes_on_its_input_and_the_status(installed, tiny_mode
     assert (done.returncode, len(done.stdout.splitlines())) == (3, 2), done.stderr
 
 
-def test_the_mpijobs_command_runs(installed, tiny_model, tmp_path):
+def mpijob_launcher():
     job = yaml.safe_load((DEPLOY / "mpijob.yaml").read_text())
+    assert job["spec"]["runPolicy"]["backoffLimit"] == 0, "the operator retries every status"
     (launcher,) = job["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]["containers"]
+    return launcher
+
+
+def test_the_mpijob_finishes_although_a_row_fails(installed, tiny_model, tmp_path):
+    launcher = mpijob_launcher()
     (tmp_path / "data").mkdir()
     (tmp_path / "data" / "model").symlink_to(tiny_model("llama"))
-    write_jsonl(tmp_path / "data" / "in.jsonl", PROMPTS)
+    write_jsonl(tmp_path / "data" / "in.jsonl", [*PROMPTS, {}])
     words = [*launcher["command"], "--host", "localhost:2"]
     words += [word.removeprefix("/") for word in launcher["args"]]
     env = {**os.environ, "PATH": path_with(installed / "bin")}
     subprocess.run(words, cwd=tmp_path, env=env, check=True, timeout=300)
-    assert len(read_jsonl(tmp_path / "data" / "out.jsonl")) == len(PROMPTS)
+    rows = read_jsonl(tmp_path / "data" / "out.jsonl")
+    assert ["error" in row for row in rows] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("statuses", "outcome"), [([3], 0), ([2], 2), ([137, 75, 1, 0], 0), ([1] * 7, 1)]
+)
+def test_the_mpijob_retries_only_what_may_go_better(tmp_path, statuses, outcome):
+    (tmp_path / "left").write_text("".join(f"{status}\n" for status in [*statuses, 99]))
+    script(tmp_path / "mpirun", "read -r status <left; sed -i 1d left; exit $status")
+    script(tmp_path / "sleep", "")
+    env = {**os.environ, "PATH": path_with(tmp_path)}
+    done = subprocess.run(mpijob_launcher()["command"], cwd=tmp_path, env=env, timeout=60)
+    assert (done.returncode, (tmp_path / "left").read_text()) == (outcome, "99\n")
