@@ -73,7 +73,10 @@ std::vector<fs::path> cgroup_folders(const fs::path& root, const std::string& co
 }
 
 std::optional<MemoryLimit> cgroup_limit(const fs::path& root, const fs::path& folder) {
-  Bytes limit = unlimited;
+  // In version 1 this is the only trace of a limit on an ancestor that a container cannot see.
+  Bytes limit = std::min(
+      unlimited,
+      named_number(folder / "memory.stat", "hierarchical_memory_limit").value_or(unlimited));
   for (const char* file : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
     limit = std::min(limit, first_number(folder / file).value_or(unlimited));
   }
