@@ -1,4 +1,7 @@
+#include <malloc.h>
+
 #include "base/log.h"
+#include "base/types.h"
 #include "cli/commands.h"
 #include "cli/drain.h"
 #include "cli/gpu_ranks.h"
@@ -6,6 +9,13 @@
 
 namespace spillway {
 namespace {
+
+// Left alone, glibc keeps what each thread has freed, and the process outgrows its budget.
+void return_freed_memory() {
+  mallopt(M_MMAP_THRESHOLD, mib);
+  mallopt(M_TRIM_THRESHOLD, 4 * mib);
+  mallopt(M_ARENA_MAX, 2);
+}
 
 ExitStatus execute(const PrintText& request, Transport& transport) {
   if (transport.rank() == 0) print_result(request.text);
@@ -29,6 +39,7 @@ int run_rank(const std::vector<const char*>& words) {
 int main(int count, char** words) {
   using namespace spillway;
   listen_for_drain();
+  return_freed_memory();
   set_cuda_defaults();
   int status = 0;
   const auto failure = failure_of([&] { status = run_rank(command_line(count, words)); });
