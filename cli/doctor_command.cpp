@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/size.h"
 #include "cli/commands.h"
 #include "cli/link_check.h"
@@ -126,6 +127,9 @@ ExitStatus execute(const DoctorOptions& options, Transport& transport) {
   Examination resources;
   describe_resources(resources, survey, transport.rank());
   speeds.text.insert(0, resources.text);
+  if (transport.rank() == 0 && survey.cluster.was_busy) {
+    note("other programs were in the way, so some of these speeds are too low, and were not kept");
+  }
   const std::vector<Examination> all = from_all_ranks(transport, speeds);
   on_rank_0(transport, [&] { print_verdict(transport, all); });
   return ExitStatus::done;

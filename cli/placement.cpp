@@ -10,6 +10,7 @@
 #include "cli/survey.h"
 #include "model/hub.h"
 #include "planner/budget.h"
+#include "planner/report/advice.h"
 #include "planner/request_room.h"
 
 namespace spillway {
@@ -59,6 +60,16 @@ int balanced_rows(const Cluster& cluster, Precision precision) {
 
 using ModelOpener = Model (*)(const std::string& name);
 
+Report fresh_report(const Model& model, std::optional<Draft>& draft, Cluster cluster,
+                    Workload workload, const PlanRules& rules) {
+  const auto make = [&](const Cluster& machines, const Workload& work) {
+    return draft ? make_plan_with_draft(model, *draft, machines, work, rules)
+                 : make_plan(model, machines, work, rules);
+  };
+  Plan plan = plan_with_request_room(model, cluster, workload, make);
+  return make_report(model, cluster, workload, std::move(plan));
+}
+
 // The user's options, with the files that they name read. Only rank 0 need have those.
 class Wishes {
  public:
@@ -92,21 +103,28 @@ class Wishes {
     return wanted;
   }
 
-  Explanation plan(const Model& model, Cluster cluster, Workload workload, Precision precision) {
+  Explanation plan(const Model& model, const Cluster& cluster, const Workload& workload,
+                   Precision precision) {
     PlanRules rules{.precision = precision,
                     .speculate = options_.speculate != "off",
                     .no_split = options_.no_split,
                     .dealing = named_map(options_.device_map)};
     if (device_map_) rules.places = read_device_map(*device_map_, model, cluster);
-    const auto make = [&](const Cluster& machines, const Workload& work) {
-      return draft_ ? make_plan_with_draft(model, *draft_, machines, work, rules)
-                    : make_plan(model, machines, work, rules);
+    const auto replan = [&model, workload, draft = draft_](const Cluster& changed,
+                                                           const PlanRules& next) {
+      std::optional<Draft> its_own = draft;
+      return fresh_report(model, its_own, changed, workload, next);
     };
-    Plan plan = saved_plan_ ? open_saved_plan(model, cluster)
-                            : plan_with_request_room(model, cluster, workload, make);
-    plan.balanced_rows = balanced_rows(cluster, precision);
-    plan.speculate = plan.speculate && rules.speculate;
-    return {make_report(model, cluster, workload, rules, std::move(plan)), draft_phrase()};
+    Report report = saved_plan_ ? saved_report(model, cluster, workload)
+                                : fresh_report(model, draft_, cluster, workload, rules);
+    report.plan.balanced_rows = balanced_rows(cluster, precision);
+    report.plan.speculate = report.plan.speculate && rules.speculate;
+    return {std::move(report),
+            draft_phrase(),
+            {.rules = std::move(rules),
+             .replan = replan,
+             .fixed_threads = options_.threads > 0,
+             .saved_plan = saved_plan_.has_value()}};
   }
 
   std::optional<Draft> take_draft() { return std::move(draft_); }
@@ -132,6 +150,11 @@ class Wishes {
     warn("this saved plan leaves no room for the tokenizer, which takes up to {} more; plan again",
          format_size(charged.node_of(0).coordinator));
     return plan;
+  }
+
+  Report saved_report(const Model& model, Cluster cluster, const Workload& workload) const {
+    Plan plan = open_saved_plan(model, cluster);
+    return make_report(model, cluster, workload, std::move(plan));
   }
 
   std::string draft_phrase() const {
@@ -162,17 +185,38 @@ Bytes bytes_in_place(const Model& model, Precision precision) {
   return bytes;
 }
 
+Bytes weight_bytes(const Model& model, Precision precision) {
+  Bytes bytes = 0;
+  for (const Weight& weight : model.weights) bytes += weight.bytes(precision);
+  return bytes;
+}
+
 // Where paged weights would be read from. Nothing if the model is too small for the speed to
 // matter, or if paging is forbidden.
 fs::path disk_to_time(const Model& model, Precision precision, const Survey& survey, Rank rank) {
   constexpr Bytes worth_timing = 64 * mib;
-  Bytes bytes = 0;
-  for (const Weight& weight : model.weights) bytes += weight.bytes(precision);
-  if (bytes < worth_timing || survey.cluster.node_of(rank).disk == 0) return {};
+  if (weight_bytes(model, precision) < worth_timing || survey.cluster.node_of(rank).disk == 0)
+    return {};
   const Weight& largest = *std::ranges::max_element(model.weights, {}, &Weight::count);
   const bool in_place =
       pages_in_place(largest, precision) && fs::file_size(largest.stored->file) >= worth_timing;
   return in_place ? largest.stored->file : survey.offload_folder;
+}
+
+// The ranks with their speeds and disk budgets in this precision.
+Cluster measured_cluster(Transport& transport, const Model& model, Survey survey,
+                         Precision precision) {
+  // Weights that are paged straight from the checkpoint take no room in the offload folder.
+  const Bytes in_place = bytes_in_place(model, precision);
+  for (Rank rank = 0; rank < transport.size(); ++rank) {
+    const RankFindings& found = survey.findings[rank];
+    survey.cluster.nodes[survey.cluster.ranks[rank].node].disk =
+        found.disk_budget.value_or(found.disk_room + in_place);
+  }
+  measure_ranks(transport, survey, precision,
+                disk_to_time(model, precision, survey, transport.rank()), SpeedCache(),
+                weight_bytes(model, precision));
+  return std::move(survey.cluster);
 }
 
 struct Planned {
@@ -181,38 +225,47 @@ struct Planned {
   std::optional<Draft> draft;
 };
 
+// Only `plan` waits for other precisions to be measured.
+enum class Purpose { run, explain };
+
 Planned plan_for_these_ranks(Transport& transport, const Model& model,
                              const PlacementOptions& options, const Workload& workload,
-                             ModelOpener open_draft) {
+                             Purpose purpose) {
   Survey survey = survey_ranks(transport, options);
   std::optional<Wishes> wishes;
   Precision precision;
   on_rank_0(transport, [&] {
-    precision = wishes.emplace(options, open_draft).precision(model, survey.prefers_bfloat16());
+    wishes.emplace(options, purpose == Purpose::run ? model_to_run : model_to_plan);
+    precision = wishes->precision(model, survey.prefers_bfloat16());
   });
   precision = from_rank_0(transport, precision);
-
-  // Weights that are paged straight from the checkpoint take no room in the offload folder.
-  const Bytes in_place = bytes_in_place(model, precision);
-  for (Rank rank = 0; rank < transport.size(); ++rank) {
-    const RankFindings& found = survey.findings[rank];
-    survey.cluster.nodes[survey.cluster.ranks[rank].node].disk =
-        found.disk_budget.value_or(found.disk_room + in_place);
-  }
-  const SpeedCache cache;
-  measure_ranks(transport, survey, precision,
-                disk_to_time(model, precision, survey, transport.rank()), cache);
-  measure_links(transport, survey.cluster, cache);
+  Cluster cluster = measured_cluster(transport, model, survey, precision);
+  measure_links(transport, cluster, SpeedCache());
 
   Planned planned{.offload_folder = survey.offload_folder};
   on_rank_0(transport, [&] {
-    planned.explanation.emplace(wishes->plan(model, survey.cluster, workload, precision));
+    planned.explanation.emplace(wishes->plan(model, cluster, workload, precision));
     planned.draft = wishes->take_draft();
   });
+  if (purpose == Purpose::run) return planned;
+  for (const Precision other : smaller_precisions(precision)) {
+    Cluster measured = measured_cluster(transport, model, survey, other);
+    if (!planned.explanation) continue;
+    measured.local = cluster.local;
+    measured.network = cluster.network;
+    if (measured.was_busy) planned.explanation->report.cluster.was_busy = true;
+    planned.explanation->replanning.precisions.push_back({other, std::move(measured)});
+  }
   return planned;
 }
 
 }  // namespace
+
+Report Explanation::advised_report() const {
+  Report advised = report;
+  advised.advice = advise(report, replanning);
+  return advised;
+}
 
 Model model_to_plan(const std::string& name) {
   const fs::path folder = locate_model(name, Fetch::config_only);
@@ -230,15 +283,20 @@ Model model_to_plan(const std::string& name) {
 Placement place_model(Transport& transport, const Model& model, const PlacementOptions& options,
                       const Workload& workload) {
   auto [explanation, offload_folder, draft] =
-      plan_for_these_ranks(transport, model, options, workload, model_to_run);
+      plan_for_these_ranks(transport, model, options, workload, Purpose::run);
   const Plan plan = from_rank_0(transport, explanation ? explanation->report.plan : Plan());
   if (!explanation) return {plan, offload_folder};
   const Report& report = explanation->report;
+  const std::shared_future<Report> advised =
+      std::async(std::launch::deferred, &Explanation::advised_report, *explanation);
+  const auto shown = [&](std::string (*show)(const Report&)) {
+    return std::async(std::launch::deferred, [show, advised] { return show(advised.get()); });
+  };
   return {.plan = report.plan,
           .offload_folder = offload_folder,
           .summary = summary_line(report) + (draft ? "; " + explanation->draft : ""),
-          .json = report_json(report),
-          .picture = report_picture(report),
+          .json = shown(report_json),
+          .picture = shown(report_picture),
           .predicted_requests_per_second = report.assessment.requests_per_second,
           .draft = std::move(draft)};
 }
@@ -247,7 +305,7 @@ std::optional<Explanation> explain_placement(Transport& transport, const Model& 
                                              const PlacementOptions& options,
                                              const Workload& workload, const fs::path& described) {
   if (described.empty())
-    return plan_for_these_ranks(transport, model, options, workload, model_to_plan).explanation;
+    return plan_for_these_ranks(transport, model, options, workload, Purpose::explain).explanation;
   std::optional<Explanation> explanation;
   on_rank_0(transport, [&] {
     Cluster cluster = describe_cluster(read_json(described));
@@ -259,6 +317,9 @@ std::optional<Explanation> explain_placement(Transport& transport, const Model& 
     const Precision precision =
         wishes.precision(model, std::ssize(cluster.gpu_ranks()) == cluster.size());
     explanation.emplace(wishes.plan(model, cluster, workload, precision));
+    for (const Precision other : smaller_precisions(precision)) {
+      explanation->replanning.precisions.push_back({other, cluster});
+    }
   });
   return explanation;
 }

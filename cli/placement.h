@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <future>
 #include <optional>
 #include <string>
 
@@ -8,6 +9,7 @@
 #include "model/model.h"
 #include "planner/draft.h"
 #include "planner/plan.h"
+#include "planner/report/advice.h"
 #include "planner/report/report.h"
 #include "planner/workload.h"
 #include "transport/transport.h"
@@ -19,8 +21,10 @@ struct Placement {
   std::filesystem::path offload_folder;  // this rank's
   // On rank 0 only:
   std::string summary;  // one line, for the start of a run
-  std::string json;     // as `plan --json` prints it
-  std::string picture;  // the HTML fragment, styles included, that `plan --html` wraps in a page
+  // What `plan --json` prints, and the HTML fragment that `plan --html` wraps in a page. They are
+  // made when first read, since their advice takes a plan for each change.
+  std::shared_future<std::string> json;
+  std::shared_future<std::string> picture;
   double predicted_requests_per_second = 0;
   std::optional<Draft> draft;
 };
@@ -37,6 +41,9 @@ Model model_to_plan(const std::string& name);
 struct Explanation {
   Report report;
   std::string draft;  // what a draft model takes, which the report leaves out; empty without one
+  Replanning replanning;
+
+  Report advised_report() const;
 };
 
 // The same plan explained, on rank 0 only. It is for the ranks of the `described` cluster, if

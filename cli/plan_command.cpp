@@ -53,7 +53,8 @@ ExitStatus execute(const PlanOptions& options, Transport& transport) {
   const auto explanation =
       explain_placement(transport, model, options.placement, workload, options.cluster);
   on_rank_0(transport, [&] {
-    const auto& [report, draft] = *explanation;
+    const Report report = explanation->advised_report();
+    const std::string& draft = explanation->draft;
     if (!options.html.empty()) write_file(options.html, report_page(report));
     print_result(options.json ? report_json(report) : report_text(report));
     if (draft.empty()) return;

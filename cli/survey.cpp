@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -10,6 +11,7 @@
 #include "cli/link_check.h"
 #include "cli/sharing.h"
 #include "planner/budget.h"
+#include "planner/probe/contention.h"
 #include "planner/probe/cores.h"
 #include "planner/probe/disk.h"
 #include "planner/probe/offload_folder.h"
@@ -18,7 +20,10 @@
 namespace spillway {
 namespace {
 
-using Numbers = SpeedCache::Numbers;
+using Measurement = SpeedCache::Measurement;
+
+constexpr Bytes min_probe_memory = 2 * mib;
+constexpr Bytes max_probe_memory = 256 * mib;
 
 std::vector<Rank> ranks_on_own_host(const Transport& transport) {
   std::vector<Rank> ranks;
@@ -49,33 +54,66 @@ void warn_of_overreach(const Survey& survey, const Budget& budget) {
   }
 }
 
-Numbers measure_device(const Transport& transport, const Survey& survey, Precision precision,
-                       const SpeedCache& cache) {
+// While all the ranks of this host work.
+int threads_per_core(const Transport& transport, const Survey& survey) {
+  const RankFindings& own = survey.findings[transport.rank()];
+  const std::set<int> cores(own.cores.begin(), own.cores.end());
+  std::int64_t threads = 0;
+  for (const Rank rank : ranks_on_own_host(transport)) {
+    const auto is_own = [&](int core) { return cores.contains(core); };
+    if (std::ranges::any_of(survey.findings[rank].cores, is_own)) {
+      threads += survey.cluster.ranks[rank].threads;
+    }
+  }
+  return std::max<int>(1, divide_up(threads, std::max<std::int64_t>(1, std::ssize(cores))));
+}
+
+Measurement measure_device(const Transport& transport, const Survey& survey, Precision precision,
+                           Bytes weights, const SpeedCache& cache) {
   const Rank rank = transport.rank();
   const RankDevice& device = survey.cluster.ranks[rank];
   const std::int64_t neighbours = std::ssize(ranks_on_own_host(transport));
   const std::optional<Gpu>& gpu = survey.findings[rank].gpu;
   const Bytes share = gpu ? device.gpu_memory / 2 : survey.cluster.node_of(rank).cpu / neighbours;
-  const Bytes memory = std::bit_floor<std::uint64_t>(std::clamp(share, 2 * mib, 256 * mib));
-  const std::string what = fmt::format("{} {}{} {} {} {}x{} threads {} MiB", transport.host(rank),
-                                       gpu ? gpu->name + " " : "", survey.findings[rank].kernels,
-                                       name_of(precision.type), name_of(precision.quantization),
-                                       neighbours, device.threads, memory / mib);
-  return cache.remember(what, 3, [&] {
-    const ComputeSpeed speed = measure_compute(device.gpu, device.threads, precision, memory);
-    return Numbers{speed.flops, speed.bytes_per_second, speed.upload};
+  const Bytes memory = std::bit_floor<std::uint64_t>(
+      std::clamp(std::min(share, 4 * weights), min_probe_memory, max_probe_memory));
+  const auto what = [&](Bytes bytes) {
+    return fmt::format("{} {}{} {} {} {}x{} threads {} MiB", transport.host(rank),
+                       gpu ? gpu->name + " " : "", survey.findings[rank].kernels,
+                       name_of(precision.type), name_of(precision.quantization), neighbours,
+                       device.threads, bytes / mib);
+  };
+  // A budget does not change the machine, and a larger sample flatters its caches less.
+  for (Bytes larger = max_probe_memory; larger > memory; larger /= 2) {
+    if (auto known = cache.find(what(larger), 3)) return {std::move(*known)};
+  }
+  return cache.remember(what(memory), 3, [&] {
+    ComputeSpeed speed;
+    const bool busy = ran_on_busy_cpu(threads_per_core(transport, survey), [&] {
+      speed = measure_compute(device.gpu, device.threads, precision, memory);
+    });
+    return Measurement{{speed.flops, speed.bytes_per_second, speed.upload}, busy};
   });
 }
 
 // Nothing unless this is the first rank of its host. A disk that cannot be timed may still not be
 // needed, so that is only a warning.
-std::optional<double> measure_own_disk(const Transport& transport,
-                                       const std::filesystem::path& disk, const SpeedCache& cache) {
-  if (disk.empty() || ranks_on_own_host(transport).front() != transport.rank()) return std::nullopt;
+std::optional<Measurement> measure_own_disk(const Transport& transport, const Survey& survey,
+                                            const std::filesystem::path& disk, bool cpu_was_busy,
+                                            const SpeedCache& cache) {
+  const Rank rank = transport.rank();
+  if (disk.empty() || ranks_on_own_host(transport).front() != rank) return std::nullopt;
+  const Node& node = survey.cluster.node_of(rank);
+  const Bytes read_size = disk_read_size(node.cpu);
   const std::string what =
-      fmt::format("{} disk {}", transport.host(transport.rank()), file_system_of(disk));
+      fmt::format("{} disk {} {} KiB", transport.host(rank), file_system_of(disk), read_size / kib);
   try {
-    return cache.remember(what, 1, [&] { return Numbers{measure_disk(disk)}; })[0];
+    return cache.remember(what, 1, [&] {
+      DiskSpeed speed;
+      const bool busy = ran_on_busy_cpu(divide_up(disk_readers, node.cores),
+                                        [&] { speed = measure_disk(disk, read_size); });
+      return Measurement{{speed.bytes_per_second}, cpu_was_busy || busy || speed.busy};
+    });
   } catch (const std::runtime_error& error) {
     warn("the disk's speed is a guess: {}", error.what());
     return std::nullopt;
@@ -119,18 +157,22 @@ Survey survey_ranks(Transport& transport, const PlacementOptions& options) {
 }
 
 void measure_ranks(Transport& transport, Survey& survey, Precision precision,
-                   const std::filesystem::path& disk, const SpeedCache& cache) {
-  Numbers own;
-  together(transport, [&] { own = measure_device(transport, survey, precision, cache); });
+                   const std::filesystem::path& disk, const SpeedCache& cache, Bytes weights) {
+  Measurement own;
+  together(transport, [&] { own = measure_device(transport, survey, precision, weights, cache); });
   const auto devices = from_all_ranks(transport, own);
-  const auto disks = from_all_ranks(transport, measure_own_disk(transport, disk, cache));
+  const auto disks =
+      from_all_ranks(transport, measure_own_disk(transport, survey, disk, own.busy, cache));
 
   Cluster& cluster = survey.cluster;
   for (Rank rank = 0; rank < cluster.size(); ++rank) {
-    cluster.ranks[rank].flops = devices[rank][0];
-    cluster.ranks[rank].memory_speed = devices[rank][1];
-    cluster.ranks[rank].upload_speed = devices[rank][2];
-    if (disks[rank]) cluster.nodes[cluster.node_of(rank).host].disk_speed = *disks[rank];
+    cluster.ranks[rank].flops = devices[rank].numbers[0];
+    cluster.ranks[rank].memory_speed = devices[rank].numbers[1];
+    cluster.ranks[rank].upload_speed = devices[rank].numbers[2];
+    if (devices[rank].busy) cluster.was_busy = true;
+    if (!disks[rank]) continue;
+    cluster.nodes[cluster.node_of(rank).host].disk_speed = disks[rank]->numbers[0];
+    if (disks[rank]->busy) cluster.was_busy = true;
   }
   for (Node& node : cluster.nodes) node.disk_speed = cluster.nodes[node.host].disk_speed;
 }
@@ -144,8 +186,14 @@ void measure_links(Transport& transport, Cluster& cluster, const SpeedCache& cac
     const std::string what = fmt::format("{} link to {}", transport.host(0), transport.host(peer));
     const auto known =
         from_rank_0(transport, transport.rank() == 0 ? cache.find(what, 2) : std::nullopt);
-    *link = known ? Link{(*known)[0], (*known)[1]} : check_link(transport, 0, peer).link;
-    if (!known && transport.rank() == 0) cache.keep(what, {link->speed, link->latency});
+    if (known) {
+      *link = {(*known)[0], (*known)[1]};
+      continue;
+    }
+    const bool busy = ran_on_busy_cpu(1, [&] { *link = check_link(transport, 0, peer).link; });
+    if (transport.rank() == 0) {
+      cache.keep(what, {{link->speed, link->latency}, busy || cluster.was_busy});
+    }
   }
 }
 

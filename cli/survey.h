@@ -26,9 +26,10 @@ struct Survey {
 Survey survey_ranks(Transport& transport, const PlacementOptions& options);
 
 // Fills in the speeds of devices and, for ranks that name a file or folder to read, of disks. The
-// ranks of a host measure at the same time, as they will work.
+// ranks of a host measure at the same time, as they will work. A model with few bytes of `weights`
+// is served by a smaller and quicker sample.
 void measure_ranks(Transport& transport, Survey& survey, Precision precision,
-                   const std::filesystem::path& disk, const SpeedCache& cache);
+                   const std::filesystem::path& disk, const SpeedCache& cache, Bytes weights = gib);
 
 // Fills in the speeds of links, from one within rank 0's host and one that leaves it. Only rank 0
 // learns them.

@@ -16,6 +16,9 @@ namespace {
 
 constexpr int max_ranks = 16384;
 
+// More cores than this read memory no faster.
+int cores_reading_memory(int cores) { return std::min(cores, 16); }
+
 // One object of a cluster file. A misspelt key would silently leave a default, so it is refused.
 class Fields {
  public:
@@ -88,7 +91,7 @@ std::vector<RankDevice> describe_devices(const Fields& node, int cores) {
   return {{.threads = cores,
            .most_threads = cores,
            .flops = node.number("cpu_tflops", 0.1 * cores) * 1e12,
-           .memory_speed = node.speed("cpu_memory_speed", std::min(cores, 16) * 8e9)}};
+           .memory_speed = node.speed("cpu_memory_speed", cores_reading_memory(cores) * 8e9)}};
 }
 
 void add_nodes(Cluster& cluster, const Json& entry, int number) {
@@ -101,7 +104,9 @@ void add_nodes(Cluster& cluster, const Json& entry, int number) {
             .disk = fields.size("disk", 0),
             .cpu_source = "the cluster file",
             .cores = fields.count("cores", 16),
-            .disk_speed = fields.speed("disk_speed", Node().disk_speed)};
+            .disk_speed = fields.speed("disk_speed", Node().disk_speed),
+            .fixed_flops = entry.contains("cpu_tflops"),
+            .fixed_memory_speed = entry.contains("cpu_memory_speed")};
   const std::vector<RankDevice> devices = describe_devices(fields, node.cores);
   for (int copy = 0; copy < count; ++copy) {
     node.name = name.is_string() ? name.get<std::string>() : name.dump();
@@ -158,6 +163,20 @@ Cluster describe_cluster(const Json& description) {
                      fields.number("network_latency", cluster.network.latency)};
   cluster.local.speed = fields.speed("local_speed", cluster.local.speed);
   return cluster;
+}
+
+void double_cores(Cluster& cluster) {
+  for (RankDevice& device : cluster.ranks) {
+    if (device.is_gpu()) continue;
+    const Node& node = cluster.nodes[device.node];
+    device.threads *= 2;
+    device.most_threads *= 2;
+    if (!node.fixed_flops) device.flops *= 2;
+    if (node.fixed_memory_speed) continue;
+    device.memory_speed = device.memory_speed / cores_reading_memory(node.cores) *
+                          cores_reading_memory(2 * node.cores);
+  }
+  for (Node& node : cluster.nodes) node.cores *= 2;
 }
 
 Cluster part_of(const Cluster& cluster, std::span<const Rank> ranks) {

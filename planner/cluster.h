@@ -21,6 +21,9 @@ struct Node {
   int cores = 1;
   double disk_speed = 2e9;
   Bytes coordinator = 0;  // of `cpu`, on rank 0's node: the tokenizer, requests and replies
+  // A cluster file gave these, so they do not follow the number of cores.
+  bool fixed_flops = false;
+  bool fixed_memory_speed = false;
 };
 
 // What one rank computes with.
@@ -52,6 +55,7 @@ struct Cluster {
   std::vector<RankDevice> ranks;
   Link local{5e9, 50e-6};  // between ranks of one host
   Link network{1.25e9, 150e-6};
+  bool was_busy = false;  // other programs were in the way while its speeds were measured
 
   int size() const { return static_cast<int>(ranks.size()); }
   const Node& node_of(Rank rank) const { return nodes[ranks[rank].node]; }
@@ -65,6 +69,9 @@ struct Cluster {
 
 // Reads a --cluster file. Speeds that it leaves out are those of common hardware.
 Cluster describe_cluster(const Json& description);
+
+// Gives every node twice its cores, as doubling "cores" in a cluster file would.
+void double_cores(Cluster& cluster);
 
 // The cluster as seen by these ranks alone, with their share of each node's budgets and disk.
 Cluster part_of(const Cluster& cluster, std::span<const Rank> ranks);

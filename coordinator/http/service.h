@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,8 +23,8 @@ struct Served {
   const RequestPreparer& preparer;
   Request defaults;
   std::string defaults_json;
-  std::string plan_json;
-  std::string plan_picture;
+  std::shared_future<std::string> plan_json;
+  std::shared_future<std::string> plan_picture;
 
   // The context length that both the model and the plan hold; with an encoder, that of a source.
   int context_length() const;

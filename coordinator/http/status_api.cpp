@@ -97,10 +97,11 @@ void add_status_routes(Routes& routes, const Service& service, const BatchQueue&
   add("/metrics", [&](const Call& call) {
     reply_text(call, "text/plain; version=0.0.4", service.metrics().text(service.stats()));
   });
-  add("/plan",
-      [&](const Call& call) { reply_text(call, "application/json", service.served().plan_json); });
+  add("/plan", [&](const Call& call) {
+    reply_text(call, "application/json", service.served().plan_json.get());
+  });
   add("/plan/picture",
-      [&](const Call& call) { reply_text(call, html, service.served().plan_picture); });
+      [&](const Call& call) { reply_text(call, html, service.served().plan_picture.get()); });
 }
 
 }  // namespace spillway

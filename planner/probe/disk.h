@@ -10,8 +10,18 @@ namespace spillway {
 // The same for two paths of this host on one file system.
 std::string file_system_of(const std::filesystem::path& path);
 
-// Bytes a second, past the page cache: of a large file, or of a scratch file in a folder. Takes
-// well under a second.
-double measure_disk(const std::filesystem::path& file_or_folder);
+constexpr int disk_readers = 3;
+
+struct DiskSpeed {
+  double bytes_per_second = 0;
+  bool busy = false;  // other programs used the disk meanwhile
+};
+
+// The size of the reads that `measure_disk` can make within this much memory.
+Bytes disk_read_size(Bytes memory);
+
+// Reads a large file, or a scratch file in a folder, past the page cache. Takes well under a
+// second.
+DiskSpeed measure_disk(const std::filesystem::path& file_or_folder, Bytes read_size);
 
 }  // namespace spillway

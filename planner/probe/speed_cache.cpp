@@ -46,21 +46,22 @@ std::optional<SpeedCache::Numbers> SpeedCache::find(const std::string& what,
   }
 }
 
-void SpeedCache::keep(const std::string& what, const Numbers& numbers) const {
+void SpeedCache::keep(const std::string& what, const Measurement& measurement) const {
+  if (measurement.busy) return;
   try {
     const fs::path file = file_of(what);
     fs::create_directories(file.parent_path());
-    write_file_atomically(file, fmt::format("{}\n", fmt::join(numbers, " ")));
+    write_file_atomically(file, fmt::format("{}\n", fmt::join(measurement.numbers, " ")));
   } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it is measured again
   }
 }
 
-SpeedCache::Numbers SpeedCache::remember(const std::string& what, std::size_t count,
-                                         const std::function<Numbers()>& measure) const {
-  if (auto known = find(what, count)) return std::move(*known);
-  Numbers numbers = measure();
-  keep(what, numbers);
-  return numbers;
+SpeedCache::Measurement SpeedCache::remember(const std::string& what, std::size_t count,
+                                             const std::function<Measurement()>& measure) const {
+  if (auto known = find(what, count)) return {std::move(*known)};
+  Measurement measurement = measure();
+  keep(what, measurement);
+  return measurement;
 }
 
 }  // namespace spillway

@@ -1,10 +1,8 @@
 #include "planner/report/assessment.h"
 
 #include <algorithm>
-#include <functional>
 #include <set>
 
-#include "base/error.h"
 #include "planner/caches.h"
 
 namespace spillway {
@@ -66,56 +64,6 @@ Bottleneck find_bottleneck(const Assessment& assessment) {
   return worst;
 }
 
-struct Change {
-  const char* description;
-  bool needs_new_plan;
-  std::function<void(Cluster&, PlanRules&)> apply;
-};
-
-std::vector<Change> possible_changes(const Cluster& cluster, const PlanRules& rules,
-                                     bool short_of_memory) {
-  const auto doubling = [](auto Node::* field) {
-    return [field](Cluster& changed, PlanRules&) {
-      for (Node& node : changed.nodes) node.*field *= 2;
-    };
-  };
-  const auto doubling_each = [](auto RankDevice::*... fields) {
-    return [=](Cluster& changed, PlanRules&) {
-      for (RankDevice& device : changed.ranks) ((device.*fields *= 2), ...);
-    };
-  };
-  const bool gpus = !cluster.gpu_ranks().empty();
-  std::vector<Change> changes = {
-      {"disks that read twice as fast", false, doubling(&Node::disk_speed)},
-      {gpus ? "GPUs that are twice as fast" : "twice the cores", false,
-       doubling_each(&RankDevice::flops, &RankDevice::memory_speed)},
-      {"twice the speed from host memory to GPU", false, doubling_each(&RankDevice::upload_speed)},
-      {"a network that is twice as fast", false, [](Cluster& changed, PlanRules&) {
-         changed.network = {changed.network.speed * 2, changed.network.latency / 2};
-       }}};
-  if (short_of_memory) {
-    changes.push_back({"twice the cpu memory", true, doubling(&Node::cpu)});
-    if (gpus)
-      changes.push_back({"twice the GPU memory", true, doubling_each(&RankDevice::gpu_memory)});
-    if (rules.no_split.empty() && rules.places.empty()) {
-      changes.push_back({"--no-split Linear", true,
-                         [](Cluster&, PlanRules& changed) { changed.no_split = {"Linear"}; }});
-    }
-    if (rules.precision.type == DType::float32) {
-      changes.push_back({"--dtype bfloat16", true, [](Cluster&, PlanRules& changed) {
-                           changed.precision.type = DType::bfloat16;
-                         }});
-    }
-  }
-  if (rules.dealing || !rules.places.empty()) {
-    changes.push_back({"--device-map auto", true, [](Cluster&, PlanRules& changed) {
-                         changed.dealing.reset();
-                         changed.places.clear();
-                       }});
-  }
-  return changes;
-}
-
 }  // namespace
 
 Assessment assess(const Model& model, const Cluster& cluster, const Workload& workload,
@@ -159,29 +107,6 @@ Assessment assess(const Model& model, const Cluster& cluster, const Workload& wo
   assessment.tokens_per_second = assessment.requests_per_second * workload.answer_tokens;
   assessment.bottleneck = find_bottleneck(assessment);
   return assessment;
-}
-
-std::optional<Advice> advise(const Model& model, const Cluster& cluster, const Workload& workload,
-                             const PlanRules& rules, const Plan& plan) {
-  const Assessment now = assess(model, cluster, workload, plan);
-  const bool short_of_memory =
-      now.concurrency < workload.requests ||
-      std::ranges::any_of(plan.ranks, [](const RankPlan& rank) { return rank.ring_pages > 0; });
-  Advice best;
-  for (const Change& change : possible_changes(cluster, rules, short_of_memory)) {
-    Cluster changed = cluster;
-    PlanRules quick = rules;
-    quick.effort = 0;
-    change.apply(changed, quick);
-    try {
-      const Plan next = change.needs_new_plan ? make_plan(model, changed, workload, quick) : plan;
-      const double speedup = now.seconds / assess(model, changed, workload, next).seconds;
-      if (speedup > best.speedup) best = {change.description, speedup};
-    } catch (const Refusal&) {
-      continue;  // first guesses alone did not fit
-    }
-  }
-  return best.speedup >= 1.05 ? std::optional(best) : std::nullopt;
 }
 
 }  // namespace spillway

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "planner/planner.h"
@@ -38,14 +37,5 @@ struct Assessment {
 
 Assessment assess(const Model& model, const Cluster& cluster, const Workload& workload,
                   const Plan& plan);
-
-struct Advice {
-  std::string change;
-  double speedup = 1;
-};
-
-// Of doubling each resource and dropping each option, what would gain most, if any gains.
-std::optional<Advice> advise(const Model& model, const Cluster& cluster, const Workload& workload,
-                             const PlanRules& rules, const Plan& plan);
 
 }  // namespace spillway

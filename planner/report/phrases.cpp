@@ -88,6 +88,11 @@ std::string device_phrase(const Report& report, Rank rank) {
       plan.gpu >= 0 ? fmt::format("GPU {}", plan.gpu) : count_of(plan.threads, "thread"));
 }
 
+std::string prediction_phrase(const Report& report) {
+  return report.cluster.was_busy ? "predicted, from speeds measured on a busy machine"
+                                 : "predicted, not measured";
+}
+
 std::string bottleneck_phrase(const Report& report) {
   static const std::map<std::string_view, std::string_view> activities = {
       {"compute", "arithmetic"},
@@ -101,9 +106,15 @@ std::string bottleneck_phrase(const Report& report) {
 }
 
 std::string advice_phrase(const Report& report) {
-  if (!report.advice) return "no single change would gain 5%";
-  return fmt::format("{} would make it {:.1f} times as fast", report.advice->change,
-                     report.advice->speedup);
+  if (report.advice.empty()) return "none of those that were planned would gain 5%";
+  const Advice& best = report.advice.front();
+  std::string phrase =
+      fmt::format("{} would make it {:.1f} times as fast", best.change, best.speedup);
+  if (!best.lossy) return phrase;
+  phrase += ", with less accuracy";
+  const auto lossless = std::ranges::find(report.advice, false, &Advice::lossy);
+  if (lossless == report.advice.end()) return phrase;
+  return fmt::format("{}; {}, {:.1f} times", phrase, lossless->change, lossless->speedup);
 }
 
 std::string stage_phrase(const Model& model, const Stage& stage) {

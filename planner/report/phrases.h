@@ -21,7 +21,8 @@ std::string workload_phrase(const Report& report);
 std::string pipeline_phrase(const Pipeline& pipeline);
 std::string device_phrase(const Report& report, Rank rank);
 std::string blocks_phrase(const Report& report, Rank rank);
-std::string idle_phrase(const Report& report);  // empty if every rank works
+std::string idle_phrase(const Report& report);        // empty if every rank works
+std::string prediction_phrase(const Report& report);  // the heading of the predicted figures
 std::string bottleneck_phrase(const Report& report);
 std::string advice_phrase(const Report& report);
 

@@ -156,7 +156,7 @@ std::string card(const Report& report, Rank rank) {
                       segment("others", (shared_use(report, rank, tier) - use.on(tier)) / whole),
                   fmt::format("{} of {}", format_size(use.on(tier)), format_size(budget)));
   }
-  html += R"(<p class="soft">time spent on</p>)";
+  html += R"(<p class="soft">predicted time spent on</p>)";
   for (const auto& [name, seconds] : resources) {
     const double share = busy.*seconds / report.assessment.seconds;
     if (share >= 0.005)
@@ -168,11 +168,12 @@ std::string card(const Report& report, Rank rank) {
 }  // namespace
 
 std::string report_picture(const Report& report) {
-  std::string html = fmt::format(R"({}<div class="plan"><p class="soft">{}. Planned for {}.</p>{})"
-                                 "<p><b>Bottleneck:</b> {}.</p><p><b>Best change:</b> {}.</p>{}",
-                                 style, escaped(model_phrase(report)), workload_phrase(report),
-                                 figures(report.assessment), bottleneck_phrase(report),
-                                 advice_phrase(report), legend(report));
+  std::string html = fmt::format(
+      R"({}<div class="plan"><p class="soft">{}. Planned for {}.</p>)"
+      R"(<p class="soft">All speeds and times are {}.</p>{})"
+      "<p><b>Predicted bottleneck:</b> {}.</p><p><b>Predicted best change:</b> {}.</p>{}",
+      style, escaped(model_phrase(report)), workload_phrase(report), prediction_phrase(report),
+      figures(report.assessment), bottleneck_phrase(report), advice_phrase(report), legend(report));
   const Lanes lanes(report);
   for (int index = 0; index < std::ssize(report.plan.pipelines); ++index) {
     const Pipeline& pipeline = report.plan.pipelines[index];

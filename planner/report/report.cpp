@@ -42,7 +42,7 @@ std::string rank_text(const Report& report, Rank rank) {
     const double percent = 100 * assessed.busy.*seconds / report.assessment.seconds;
     if (percent >= 0.5) shares.push_back(fmt::format("{} {:.0f}%", name, percent));
   }
-  if (!shares.empty()) text += fmt::format("  busy   {}\n", fmt::join(shares, ", "));
+  if (!shares.empty()) text += fmt::format("  busy   {} (predicted)\n", fmt::join(shares, ", "));
   return text;
 }
 
@@ -57,14 +57,13 @@ std::string budget_sources(const Cluster& cluster) {
 }  // namespace
 
 Report make_report(const Model& model, const Cluster& cluster, const Workload& workload,
-                   const PlanRules& rules, Plan plan) {
+                   Plan plan) {
   Report report{model, cluster, within_limits(workload, model), std::move(plan)};
   report.assessment = assess(model, cluster, report.workload, report.plan);
   if (!report.assessment.shortfalls.empty()) {
     refuse("the plan does not fit this cluster:{}",
            describe(report.assessment.shortfalls, cluster));
   }
-  report.advice = advise(model, cluster, report.workload, rules, report.plan);
   return report;
 }
 
@@ -86,12 +85,13 @@ std::string summary_line(const Report& report) {
 
   const std::int64_t idle = std::ssize(ranks_in(report, std::nullopt));
   const std::int64_t copies = std::ssize(report.plan.pipelines);
-  return fmt::format("{} in {} on {}{}{}: {}; predicted {} tokens/s", report.model.name,
+  return fmt::format("{} in {} on {}{}{}: {}; predicted {} tokens/s{}", report.model.name,
                      precision_phrase(report.plan),
                      idle > 0 ? fmt::format("{} of ", report.cluster.size() - idle) : "",
                      count_of(report.cluster.size(), "rank"),
                      copies > 1 ? fmt::format(" as {} replicas", copies) : "",
-                     fmt::join(parts, ", "), format_rate(report.assessment.tokens_per_second));
+                     fmt::join(parts, ", "), format_rate(report.assessment.tokens_per_second),
+                     report.cluster.was_busy ? ", from speeds measured on a busy machine" : "");
 }
 
 std::string report_text(const Report& report) {
@@ -106,11 +106,12 @@ std::string report_text(const Report& report) {
   }
   if (const std::string idle = idle_phrase(report); !idle.empty()) text += "\n" + idle + "\n";
   return text + fmt::format(
-                    "\nthroughput  {} tokens/s, {} requests/s, {} at once\n"
+                    "\n{}:\n"
+                    "throughput  {} tokens/s, {} requests/s, {} at once\n"
                     "latency     first token in {}, then one every {}; all done in {}\n"
                     "bottleneck  {}\n"
                     "best change {}\n",
-                    format_rate(predicted.tokens_per_second),
+                    prediction_phrase(report), format_rate(predicted.tokens_per_second),
                     format_rate(predicted.requests_per_second), predicted.concurrency,
                     format_seconds(predicted.first_token), format_seconds(predicted.next_token),
                     format_seconds(predicted.seconds), bottleneck_phrase(report),

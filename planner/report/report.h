@@ -1,7 +1,7 @@
 #pragma once
 
-#include <optional>
 #include <string>
+#include <vector>
 
 #include "base/json.h"
 #include "planner/report/assessment.h"
@@ -11,18 +11,23 @@ namespace spillway {
 
 constexpr int plan_version = 1;  // of what `report_json` writes
 
+struct Advice {
+  std::string change;
+  double speedup = 1;  // predicted
+  bool lossy = false;  // it lowers the precision, and so may change answers
+};
+
 struct Report {
   const Model& model;
   Cluster cluster;
   Workload workload;
   Plan plan;
   Assessment assessment;
-  std::optional<Advice> advice;
+  std::vector<Advice> advice;  // best first, once `advise` has been asked
 };
 
 // Refuses a plan that exceeds a budget.
-Report make_report(const Model& model, const Cluster& cluster, const Workload& workload,
-                   const PlanRules& rules, Plan plan);
+Report make_report(const Model& model, const Cluster& cluster, const Workload& workload, Plan plan);
 
 std::string summary_line(const Report& report);
 std::string report_text(const Report& report);

@@ -62,6 +62,10 @@ int needed_cache_slots(const Report& report, const Pipeline& pipeline) {
 
 Json predicted_json(const Report& report) {
   const Assessment& predicted = report.assessment;
+  Json changes = Json::array();
+  for (const auto& [change, speedup, lossy] : report.advice) {
+    changes.push_back({{"change", change}, {"speedup", speedup}, {"lossy", lossy}});
+  }
   return {{"seconds", predicted.seconds},
           {"requests_per_second", predicted.requests_per_second},
           {"tokens_per_second", predicted.tokens_per_second},
@@ -70,9 +74,9 @@ Json predicted_json(const Report& report) {
           {"concurrency", predicted.concurrency},
           {"bottleneck",
            {{"rank", predicted.bottleneck.rank}, {"resource", predicted.bottleneck.resource}}},
-          {"best_change", report.advice ? Json{{"change", report.advice->change},
-                                               {"speedup", report.advice->speedup}}
-                                        : Json()}};
+          {"best_change", changes.empty() ? Json() : changes.front()},
+          {"changes", changes},
+          {"machine_was_busy", report.cluster.was_busy}};
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 """Budgets, saved plans, cores, `plan` and `doctor`, through the real program."""
 
+import contextlib
 import json
 import os
 import re
@@ -158,6 +159,72 @@ def test_threads_follow_the_allowed_cores(tiny_model):
         threads, message = working_threads(*launcher)
         assert threads == 1
         assert f"bound to one of {len(CORES)} cores" in message
+
+
+def test_advice_equals_the_plan_for_that_change(tmp_path):
+    transformers.Qwen2Config(
+        vocab_size=152064,
+        hidden_size=5120,
+        intermediate_size=27648,
+        num_hidden_layers=64,
+        num_attention_heads=40,
+        num_key_value_heads=8,
+        dtype="bfloat16",
+    ).save_pretrained(tmp_path)
+
+    def predicted(*options, **changed):
+        nodes = {"nodes": [{"count": 4, "cpu": "32GiB", "cores": 32} | changed]}
+        cluster = write_json(tmp_path / "cluster.json", nodes)
+        return plan(tmp_path, "--cluster", cluster, "--requests", 1, *options)["predicted"]
+
+    now = predicted()
+    advice = {entry["change"]: entry["speedup"] for entry in now["changes"]}
+    assert now["best_change"]["change"] == "--quantize int4"
+    for change, then in {
+        "--quantize int4": predicted("--quantize", "int4"),
+        "twice the memory bandwidth": predicted(cpu_memory_speed="256GB"),
+    }.items():
+        assert advice[change] == pytest.approx(now["seconds"] / then["seconds"])
+    assert "twice the cores" not in advice
+
+
+def test_advice_for_these_ranks_uses_the_speeds_of_each_precision(medium, tmp_path):
+    def predicted(*options):
+        env = {"XDG_CACHE_HOME": str(tmp_path)}
+        fixed = "--dtype", "float32", "--threads", 1, "--max-memory", "cpu=1GiB,disk=0"
+        return plan(medium, *fixed, *options, env=env)["predicted"]
+
+    # Speeds that no machine would give, so that they must be the ones that were read.
+    kernels = re.search(r"CPU kernels: (\S+)", spillway("--version").stdout)[1]
+    (speeds := tmp_path / "spillway" / "speeds-1").mkdir(parents=True)
+    for number, precision in enumerate(
+        ["bfloat16 none", "float32 none", "float32 int4", "float32 int8"]
+    ):
+        name = f"{os.uname().nodename} {kernels} {precision} 1x1 threads 256 MiB"
+        (speeds / name).write_text(f"{10 ** (6 + number)} {10 ** (6 + number)} 0\n")
+    now, then = predicted(), predicted("--quantize", "int8")
+    assert now["best_change"]["change"] == "--quantize int8"
+    assert now["best_change"]["speedup"] == pytest.approx(now["seconds"] / then["seconds"])
+
+
+@contextlib.contextmanager
+def busy_core(core):
+    spin = ["taskset", "-c", str(core), "sh", "-c", "echo; while :; do :; done"]
+    with contextlib.ExitStack() as stack:
+        for _ in range(3):
+            hog = stack.enter_context(subprocess.Popen(spin, stdout=subprocess.PIPE))
+            stack.callback(hog.kill)
+            hog.stdout.readline()
+        yield
+
+
+def test_speeds_from_a_busy_machine_are_labelled_and_not_kept(tiny_model, tmp_path):
+    words = ["taskset", "-c", str(CORES[0]), *command("plan", tiny_model("gpt2"))]
+    env = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    with busy_core(CORES[0]):
+        text = subprocess.run(words, env=env, capture_output=True, text=True, check=True).stdout
+    assert "predicted, from speeds measured on a busy machine" in text
+    assert not list(tmp_path.glob("spillway/speeds-*/*"))
 
 
 def test_doctor_checks_every_rank_and_link(tmp_path):

@@ -111,7 +111,7 @@ TEST(DeviceMap, RandomPlansFeedBackAsMapsAndAsSavedPlans) {
     for (RankDevice& device : cluster.ranks) device.gpu_memory += device.is_gpu() ? 64 * mib : 0;
     rules.effort /= 40;
     const Report report =
-        make_report(model, cluster, workload, rules, make_plan(model, cluster, workload, rules));
+        make_report(model, cluster, workload, make_plan(model, cluster, workload, rules));
     for (Rank rank = 0; rank < cluster.size(); ++rank) {
       for (const Tier tier : {Tier::gpu, Tier::cpu, Tier::disk}) {
         EXPECT_EQ(report.assessment.ranks[rank].memory.on(tier),
@@ -121,7 +121,7 @@ TEST(DeviceMap, RandomPlansFeedBackAsMapsAndAsSavedPlans) {
     }
     const Json saved = Json::parse(report_json(report));
     const Plan read = read_saved_plan(saved, model, cluster);
-    EXPECT_EQ(Json::parse(report_json(make_report(model, cluster, workload, rules, read))), saved);
+    EXPECT_EQ(Json::parse(report_json(make_report(model, cluster, workload, read))), saved);
 
     rules.places = read_device_map(saved["device_map"], model, cluster);
     EXPECT_THAT(
@@ -134,11 +134,11 @@ TEST(SavedPlan, IsRefusedForAnotherModelOrClusterOrWhenEditedBadly) {
   const Model model = llama(4);
   const Cluster cluster = cpu_nodes({model_bytes(model) / 2}, gib);
   const Json saved = Json::parse(
-      report_json(make_report(model, cluster, few, {}, make_plan(model, cluster, few, {}))));
+      report_json(make_report(model, cluster, few, make_plan(model, cluster, few, {}))));
   EXPECT_THAT([&] { read_saved_plan(saved, llama(5), cluster); }, refuses_with("another model"));
   EXPECT_THAT([&] { read_saved_plan(saved, model, two_gpus()); }, refuses_with("another cluster"));
   const Cluster smaller = cpu_nodes({model_bytes(model) / 4}, gib);
-  EXPECT_THAT([&] { make_report(model, smaller, few, {}, read_saved_plan(saved, model, smaller)); },
+  EXPECT_THAT([&] { make_report(model, smaller, few, read_saved_plan(saved, model, smaller)); },
               refuses_with("short of cpu memory"));
   for (const char* field : {"/version", "/dtype", "/stages/0/rank", "/stages/0/end_block",
                             "/stages", "/pipelines/0/step_tokens", "/ranks/0/ring_pages",
@@ -154,11 +154,11 @@ TEST(SavedPlan, IsRefusedForAnotherModelOrClusterOrWhenEditedBadly) {
 TEST(SavedPlan, GivesUpSpareCacheWhenThereIsLessMemoryButKeepsWhatItNeeds) {
   const Model model = llama(4, 1024);
   const Cluster before = cpu_nodes({model_bytes(model) * 5 / 4}, 0);
-  const Report made = make_report(model, before, few, {}, make_plan(model, before, few, {}));
+  const Report made = make_report(model, before, few, make_plan(model, before, few, {}));
   Json saved = Json::parse(report_json(made));
   const Cluster after = cpu_nodes({made.assessment.ranks[0].memory.on(Tier::cpu) - mib}, 0);
   const auto load = [&] {
-    return make_report(model, after, few, {}, read_saved_plan(saved, model, after)).plan;
+    return make_report(model, after, few, read_saved_plan(saved, model, after)).plan;
   };
   const Plan plan = load();
   EXPECT_THAT(faults_of(plan, model, after, few, {}), testing::IsEmpty());
@@ -170,17 +170,18 @@ TEST(SavedPlan, GivesUpSpareCacheWhenThereIsLessMemoryButKeepsWhatItNeeds) {
   EXPECT_THAT(load, refuses_with("short of cpu memory"));
 }
 
-TEST(Report, NamesTheBottleneckAndTheChangeThatHelpsMost) {
+TEST(Report, NamesTheBottleneckAndSaysThatItIsPredicted) {
   Model model = llama(16, 2048);
   model.name = "<b>&";
   const Cluster cluster = cpu_nodes({model_bytes(model) * 6 / 10}, 100 * gib);
-  const Report report = make_report(model, cluster, few, {}, make_plan(model, cluster, few, {}));
+  const Report report = make_report(model, cluster, few, make_plan(model, cluster, few, {}));
   EXPECT_THAT(report_text(report),
               testing::AllOf(HasSubstr("embedding, layers 0-15, norm, head"),
                              HasSubstr("reading the disk on rank 0"),
-                             testing::ContainsRegex("twice the cpu memory|bfloat16")));
+                             HasSubstr("predicted, not measured:\nthroughput")));
   EXPECT_THAT(report_page(report),
-              testing::AllOf(HasSubstr("&lt;b&gt;&amp;"), testing::Not(HasSubstr("<b>&"))));
+              testing::AllOf(HasSubstr("are predicted"), HasSubstr("&lt;b&gt;&amp;"),
+                             testing::Not(HasSubstr("<b>&"))));
 }
 
 TEST(Budget, KeysComeInAnyOrderAndSpelling) {

@@ -65,6 +65,19 @@ TEST_F(Probe, FindsAVersion1LimitThatAContainerSeesAtItsRoot) {
   EXPECT_EQ(core_quota(root), std::nullopt);
 }
 
+TEST_F(Probe, FindsAVersion1LimitOnAnAncestorThatAContainerCannotSee) {
+  write("proc/self/cgroup", "4:memory:/ecs/task/container\n");
+  write("proc/self/mountinfo",
+        "1 2 0:1 /ecs/task/container /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory\n");
+  const std::string no_limit = "9223372036854771712";
+  write("sys/fs/cgroup/memory/memory.limit_in_bytes", no_limit);
+  write("sys/fs/cgroup/memory/memory.stat", "hierarchical_memory_limit " + no_limit);
+  EXPECT_EQ(memory_limits(root).size(), 1);
+  write("sys/fs/cgroup/memory/memory.stat",
+        "rss 0\nhierarchical_memory_limit 4294967296\ntotal_rss 1073741824\n");
+  EXPECT_EQ(tightest().room, 3 * gib);
+}
+
 TEST_F(Probe, WithoutCgroupsTakesSlurmsWordOrTheHostsAvailableMemory) {
   EXPECT_EQ(tightest().room, 32 * gib);
   ::setenv("SLURM_MEM_PER_CPU", "1024", 1);
@@ -75,18 +88,31 @@ TEST_F(Probe, WithoutCgroupsTakesSlurmsWordOrTheHostsAvailableMemory) {
 
 TEST_F(Probe, MeasuresOnceUntilRefreshed) {
   double calls = 0;
-  const auto measure = [&] { return SpeedCache::Numbers{++calls}; };
-  EXPECT_EQ(SpeedCache().remember("a/b", 1, measure)[0], 1);
-  EXPECT_EQ(SpeedCache().remember("a/b", 1, measure)[0], 1);
-  EXPECT_EQ(SpeedCache(true).remember("a/b", 1, measure)[0], 2);
-  EXPECT_EQ(SpeedCache().remember("a/b", 1, measure)[0], 2);
+  const auto measure = [&] { return SpeedCache::Measurement{{++calls}}; };
+  EXPECT_EQ(SpeedCache().remember("a/b", 1, measure).numbers[0], 1);
+  EXPECT_EQ(SpeedCache().remember("a/b", 1, measure).numbers[0], 1);
+  EXPECT_EQ(SpeedCache(true).remember("a/b", 1, measure).numbers[0], 2);
+  EXPECT_EQ(SpeedCache().remember("a/b", 1, measure).numbers[0], 2);
   const SpeedCache::Numbers of_a_processor{2, 3, 0};
-  SpeedCache().keep("cpu", of_a_processor);
+  SpeedCache().keep("cpu", {of_a_processor});
   EXPECT_EQ(SpeedCache().find("cpu", 3), of_a_processor);
-  SpeedCache().keep("cpu", {2, 0, 0});
+  SpeedCache().keep("cpu", {{2, 0, 0}});
   EXPECT_EQ(SpeedCache().find("cpu", 3), std::nullopt);
   ::setenv("XDG_CACHE_HOME", (root / "proc/meminfo").c_str(), 1);
-  EXPECT_EQ(SpeedCache().remember("a/b", 1, measure)[0], 3);
+  EXPECT_EQ(SpeedCache().remember("a/b", 1, measure).numbers[0], 3);
+}
+
+TEST_F(Probe, AMeasurementFromABusyMachineIsUsedButNotKept) {
+  const auto measure = [] { return SpeedCache::Measurement{.numbers = {7}, .busy = true}; };
+  EXPECT_EQ(SpeedCache().remember("cpu", 1, measure).numbers[0], 7);
+  EXPECT_EQ(SpeedCache().find("cpu", 1), std::nullopt);
+}
+
+TEST_F(Probe, TimesADiskWithinTheMemoryThatItIsGiven) {
+  write("weights", std::string(mib, 'w'));
+  const Bytes read_size = disk_read_size(mib);
+  EXPECT_LE(disk_readers * read_size, mib);
+  EXPECT_GT(measure_disk(root / "weights", read_size).bytes_per_second, 0);
 }
 
 TEST_F(Probe, TheDefaultOffloadFolderIsPrivateAndNeverInMemory) {
