@@ -25,7 +25,8 @@ FrontDoorOptions front_door_options(const ServeOptions& options) {
                            ? StateFolder::default_for(options.model, options.port)
                            : options.state_dir,
           .max_concurrency =
-              options.max_concurrency > 0 ? options.max_concurrency : default_max_concurrency};
+              options.max_concurrency > 0 ? options.max_concurrency : default_max_concurrency,
+          .sagemaker = options.sagemaker};
 }
 
 void limit_context(Model& model, int max_context) {
