@@ -328,7 +328,7 @@ void split_line(std::string_view line, std::vector<std::string_view>& sentences)
 
 }  // namespace
 
-std::vector<std::string_view> split_sentences(std::string_view text, std::string_view) {
+std::vector<std::string_view> split_sentences(std::string_view text) {
   require_utf8(text, "the text");
   std::vector<std::string_view> sentences;
   for (std::size_t at = 0; at < text.size();) {

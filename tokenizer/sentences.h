@@ -10,6 +10,6 @@ namespace spillway {
 //
 // A doubtful boundary is no boundary, because half a sentence translates worse than two together.
 // The rules are the same for every language, since a request need not name one.
-std::vector<std::string_view> split_sentences(std::string_view text, std::string_view = {});
+std::vector<std::string_view> split_sentences(std::string_view text);
 
 }  // namespace spillway
