@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/python_json.h"
 #include "coordinator/jobs/output.h"
 #include "model/fingerprint.h"
 #include "model/hub.h"
@@ -18,6 +19,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* weights_setting = "the contents of the model's weight files";
+constexpr const char* context_setting = "--max-context (or the model's own)";
+constexpr const char* chunks_setting = "the model's chunked attention";
 // The model's name follows. It is never compared: another commit may have the same contents.
 constexpr const char* commit_setting = "the Hub commit of ";
 
@@ -37,6 +40,10 @@ void add_identity(const Model& model, JobSettings& settings) {
   for (const auto& [name, digest] : digest_companion_files(model.folder)) {
     settings["the model's " + name] = digest;
   }
+  const Json config = read_python_json(model.folder / "config.json");
+  for (const char* key : {"attention_chunk_size", "dual_chunk_attention_config"}) {
+    if (!field(config, key).is_null()) settings[chunks_setting] = "set";
+  }
   if (const std::string commit = commit_of(model.folder); !commit.empty()) {
     settings[commit_setting + model.name] = commit;
   }
@@ -47,14 +54,16 @@ std::string value_of(const JobSettings& settings, const std::string& name) {
   return found == settings.end() ? "unset" : found->second;
 }
 
-// Release 0.1.0 saved only the weights' fingerprint, and nothing of tekken.json. If that much is
-// unchanged, the rest is taken from the model as it is now, and saved with the next run.
+// Release 0.1.0 saved only the weights' fingerprint, knew nothing of tekken.json, and did not end
+// the context at chunked attention. If what it saved is unchanged, the rest is taken from the model
+// as it is now, and saved with the next run.
 JobSettings upgraded(JobSettings before, const JobSettings& now) {
   const std::string fingerprint = value_of(before, weights_setting);
   if (!value_of(now, weights_setting).starts_with(fingerprint + " ")) return before;
-  for (const char* name : {weights_setting, "the model's tekken.json"}) {
+  for (const char* name : {weights_setting, "the model's tekken.json", chunks_setting}) {
     if (now.contains(name)) before[name] = now.at(name);
   }
+  if (now.contains(chunks_setting)) before[context_setting] = now.at(context_setting);
   return before;
 }
 
@@ -86,10 +95,12 @@ JobSettings settings_of(const JobSpec& spec, const RowFormat& format, const Mode
       format.kind == RowFormat::Kind::text || format.kind == RowFormat::Kind::text_to_json;
   JobSettings settings{{"the input's format", text_rows ? "text" : "JSON Lines"},
                        {"the field that errors go in", format.error_key},
-                       {"--max-context (or the model's own)", std::to_string(model.context)},
+                       {context_setting, std::to_string(model.context)},
                        {"--output-key", format.output_key}};
   if (spec.defaults.truncate) settings["--truncate"] = "set";
   if (!spec.defaults.split_sentences) settings["--no-sentence-split"] = "set";
+  if (text_rows && spec.defaults.chat == true) settings["--chat"] = "set";
+  if (spec.defaults.system) settings["--system"] = json_text(*spec.defaults.system);
   add_request_flags(spec.defaults_json, settings);
   if (!is_stream(spec.output)) add_identity(model, settings);  // a stream is never resumed
   return settings;

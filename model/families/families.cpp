@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <map>
 #include <ranges>
 
@@ -42,6 +43,20 @@ void refuse_other_arithmetic(const Config& config, const Model& model) {
   }
 }
 
+// Chunked attention and Qwen's dual chunk attention equal plain attention up to this length.
+int plain_attention_context(const Config& config) {
+  const int context = config.size("attention_chunk_size", Config::max_size);
+  if (!config.has("dual_chunk_attention_config")) return context;
+  const Config dual = config.section("dual_chunk_attention_config");
+  const int chunk = dual.size("chunk_size", 8192);
+  const int key_period =
+      chunk - dual.integer("local_size", std::min(1024, chunk - 1), 0, chunk - 1);
+  // Query positions are clamped past the chunk, distances are changed from the third period of
+  // keys on, and scores are scaled past the trained context.
+  const int trained = dual.integer("original_max_position_embeddings", 0, 0);
+  return std::min({context, chunk, 2 * key_period, trained > 0 ? trained : chunk});
+}
+
 }  // namespace
 
 Architecture declare_architecture(const Config& config) {
@@ -49,6 +64,8 @@ Architecture declare_architecture(const Config& config) {
   find_family(config)(config, Module(architecture));
   architecture.model.family = config.text("model_type", "");
   refuse_other_arithmetic(config, architecture.model);
+  int& context = architecture.model.context;
+  context = std::min(context, plain_attention_context(config));
   return architecture;
 }
 

@@ -47,20 +47,6 @@ std::vector<int> layer_windows(const Config& config, const Variant& variant) {
   return windows;
 }
 
-// Chunked attention and Qwen's dual chunk attention equal plain attention up to this length.
-int plain_attention_context(const Config& config) {
-  const int context = config.size("attention_chunk_size", Config::max_size);
-  if (!config.has("dual_chunk_attention_config")) return context;
-  const Config dual = config.section("dual_chunk_attention_config");
-  const int chunk = dual.size("chunk_size", 8192);
-  const int key_period =
-      chunk - dual.integer("local_size", std::min(1024, chunk - 1), 0, chunk - 1);
-  // Query positions are clamped past the chunk, distances are changed from the third period of
-  // keys on, and scores are scaled past the trained context.
-  const int trained = dual.integer("original_max_position_embeddings", 0, 0);
-  return std::min({context, chunk, 2 * key_period, trained > 0 ? trained : chunk});
-}
-
 // All that the layers' attention has in common: everything but weights and windows.
 Attention attention_shape(const Config& config, const Variant& variant, Model& model) {
   const int heads = config.count("num_attention_heads", 32);
@@ -72,7 +58,7 @@ Attention attention_shape(const Config& config, const Variant& variant, Model& m
 
   const auto [rope, context] =
       configure_rope(config, head_size, config.size("max_position_embeddings", variant.positions));
-  model.context = std::min(context, plain_attention_context(config));
+  model.context = context;
   return {.heads = heads,
           .kv_heads = kv_heads,
           .head_size = head_size,

@@ -12,6 +12,8 @@ from file_systems import file_system
 from harness import command, spillway
 from mock_hub import NAME, TOKEN, Hub
 
+from bench.server import wait_for
+
 
 @pytest.fixture
 def hub(tiny_model, tmp_path):
@@ -77,6 +79,17 @@ def test_a_broken_download_resumes_within_a_run_and_across_runs(hub):
     assert "nor in the cache" in hub.fetch(status=2, HF_HUB_OFFLINE="1")
     assert_same_tensors(hub.fetch(), hub.tensors)
     assert hub.sent_once()
+
+
+def test_a_killed_download_is_taken_over_by_the_next_run(hub, tmp_path):
+    hub.faults = [(200, 1000), (503, 0), (503, 0), (503, 0)]
+    words = command("convert", NAME, "--output", tmp_path / "out")
+    with subprocess.Popen(words, env=os.environ | hub.environment()) as run:
+        wait_for(lambda: len(hub.faults) < 3)
+        run.kill()
+    hub.faults = []
+    assert_same_tensors(hub.fetch(), hub.tensors)
+    assert hub.sent_once() and not list(hub.cache.rglob("*.incomplete"))
 
 
 @pytest.mark.parametrize("where", ["on its way", "between runs"])

@@ -11,7 +11,7 @@ import pytest
 from checkpoints import generate, read_tensors, resave, run_arguments, token_ids
 from file_systems import file_system
 from gates import ROWS_BEFORE_INPUT_GATE
-from harness import SPILLWAY, command, read_jsonl, spillway, write_jsonl
+from harness import SPILLWAY, command, read_jsonl, spillway, write_json, write_jsonl
 from mock_hub import NAME, Hub
 from serving import serve
 
@@ -95,11 +95,15 @@ def test_a_job_notices_one_changed_row_and_resumes_on_a_copy(model, tmp_path):
 
 
 def test_a_job_of_the_first_release_gains_the_whole_digest_when_it_resumes(model, tmp_path):
+    config = json.loads((model / "config.json").read_text())
+    write_json(model / "config.json", config | {"attention_chunk_size": 48})
     run_job(model, tmp_path)
     forget_rows(tmp_path)
     with contextlib.closing(sqlite3.connect(tmp_path / "out.jsonl.job")) as job, job:
         sample = "substr(value, 1, instr(value, ' ') - 1)"
         job.execute(f"UPDATE settings SET value = {sample} WHERE name LIKE '%weight files'")
+        job.execute("UPDATE settings SET value = '1010000' WHERE name LIKE '--max-context%'")
+        job.execute("DELETE FROM settings WHERE name LIKE '%chunked attention'")
     run_job(model, tmp_path)
     zero_one_row(model)
     assert "weight files changed" in run_job(model, tmp_path, status=2).stderr

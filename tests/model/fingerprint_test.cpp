@@ -73,7 +73,7 @@ TEST_F(StoredWeights, HaveADigestThatNoticesAnyByteWhateverTheirMtime) {
 }
 
 TEST_F(StoredWeights, KeepTheDigestThatJobStateHolds) {
-  EXPECT_EQ(digest_weights(model), "DIGEST");
+  EXPECT_EQ(digest_weights(model), "62104955c5e03390e122f79d9b7ae41b");
 }
 
 }  // namespace
