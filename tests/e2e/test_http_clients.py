@@ -250,7 +250,8 @@ def test_tgi_truncation_keeps_bos_as_the_tokenizer_does(tiny_model, tmp_path):
 
 
 def test_the_translation_and_summarization_clients_get_the_text(tiny_model, tmp_path):
-    with serve(tiny_model("t5"), tmp_path, "--max-tokens", 8, ranks=1) as server:
+    limits = ("--max-tokens", 8, "--max-context", 64)
+    with serve(tiny_model("t5"), tmp_path, *limits, ranks=1) as server:
         client = InferenceClient(base_url=server.url, api_key="none", provider="hf-inference")
         text = server.complete("Hi Sam.")
         assert text and client.translation("Hi Sam.").translation_text == text

@@ -167,6 +167,7 @@ def test_an_answer_stops_at_a_special_token(tokenizer, server, beams):
         assert answer(bias, stop="<|im_end|>never this") == whole
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # OpenAI's own /v1/completions
 def test_a_reply_says_that_its_prompt_was_cut(server):
     for prompt, cut in (("Hello", None), ("Hello there. " * 300, True)):
         request = {"model": "any", "prompt": prompt, "max_tokens": 3}
