@@ -33,17 +33,24 @@ std::vector<Rank> ranks_on_own_host(const Transport& transport) {
   return ranks;
 }
 
-void warn_of_overreach(const Survey& survey, const Budget& budget) {
-  const std::vector<Rank> gpu_ranks = survey.cluster.gpu_ranks();
-  if (budget.gpu && gpu_ranks.empty()) {
-    warn("--max-memory gives a gpu budget, but every rank computes on its processor");
+// Returns whether any was beyond the GPU's free memory, and so gave way to that.
+bool apply_gpu_budgets(const Budget& budget, Survey& survey) {
+  const Cluster detected = survey.cluster;
+  apply_budget({.gpu = budget.gpu, .numbered_gpus = budget.numbered_gpus}, survey.cluster);
+  bool lowered = false;
+  for (const Rank rank : detected.gpu_ranks()) {
+    Bytes& memory = survey.cluster.ranks[rank].gpu_memory;
+    if (memory <= survey.findings[rank].gpu->free) continue;
+    memory = detected.ranks[rank].gpu_memory;
+    lowered = true;
   }
-  for (const Rank rank : gpu_ranks) {
-    const Bytes allowed = survey.cluster.budget(rank, Tier::gpu);
-    const Bytes free = survey.findings[rank].gpu->free;
-    if (allowed <= free) continue;
-    warn("--max-memory allows {} on the GPU of rank {}, but only {} is free", format_size(allowed),
-         rank, format_size(free));
+  return lowered;
+}
+
+// A budget may overrule the host's available memory, which leaves out swap and some caches.
+void warn_of_overreach(const Survey& survey, const Budget& budget) {
+  if (budget.gpu && survey.cluster.gpu_ranks().empty()) {
+    warn("--max-memory gives a gpu budget, but every rank computes on its processor");
   }
   for (const RankFindings& rank : survey.findings) {
     const auto tightest = std::ranges::min_element(rank.limits, {}, &MemoryLimit::room);
@@ -148,11 +155,16 @@ Survey survey_ranks(Transport& transport, const PlacementOptions& options) {
            .threads = options.threads};
   });
   survey.findings = from_all_ranks(transport, own);
+  const bool lowered_cpu = drop_unreachable_budgets(survey.findings);
+  bool lowered_gpu = false;
   together(transport, [&] {
     survey.cluster = assemble_cluster(survey.findings);
-    apply_budget({.gpu = budget.gpu, .numbered_gpus = budget.numbered_gpus}, survey.cluster);
+    lowered_gpu = apply_gpu_budgets(budget, survey);
   });
-  if (transport.rank() == 0) warn_of_overreach(survey, budget);
+  if (transport.rank() != 0) return survey;
+  if (lowered_cpu) note("--max-memory is more than the job's memory limit, which applies instead");
+  if (lowered_gpu) note("--max-memory is more than a GPU's free memory, which applies instead");
+  warn_of_overreach(survey, budget);
   return survey;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "base/error.h"
@@ -100,6 +101,31 @@ class Assembler {
 };
 
 }  // namespace
+
+bool drop_unreachable_budgets(std::span<RankFindings> ranks) {
+  std::map<std::string, Bytes> room_on_host;
+  std::set<std::pair<std::string, std::string>> counted;
+  std::set<std::string> unlimited_hosts;
+  for (const RankFindings& rank : ranks) {
+    const MemoryLimit* tightest = nullptr;
+    for (const MemoryLimit& limit : rank.limits) {
+      if (limit.enforced && (!tightest || limit.room < tightest->room)) tightest = &limit;
+    }
+    if (!tightest) {
+      unlimited_hosts.insert(rank.host);
+    } else if (counted.emplace(rank.host, tightest->source).second) {
+      room_on_host[rank.host] += tightest->room;
+    }
+  }
+  bool dropped = false;
+  for (RankFindings& rank : ranks) {
+    if (unlimited_hosts.contains(rank.host)) continue;
+    if (rank.cpu_budget.value_or(0) <= room_on_host[rank.host]) continue;
+    rank.cpu_budget.reset();
+    dropped = true;
+  }
+  return dropped;
+}
 
 Cluster assemble_cluster(std::span<const RankFindings> ranks) {
   return Assembler(ranks).assemble();

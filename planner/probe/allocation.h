@@ -31,6 +31,10 @@ struct RankFindings {
   }
 };
 
+// Drops each `cpu_budget` that is more than the enforced limits of its host leave, so that those
+// limits apply instead. Returns whether it dropped any.
+bool drop_unreachable_budgets(std::span<RankFindings> ranks);
+
 // Works out who shares which memory and cores. Speeds are left to be measured.
 Cluster assemble_cluster(std::span<const RankFindings> ranks);
 

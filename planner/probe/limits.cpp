@@ -101,7 +101,7 @@ std::int64_t environment_number(const char* name) {
 std::vector<MemoryLimit> memory_limits(const fs::path& root) {
   std::vector<MemoryLimit> limits;
   if (const auto available = named_number(root / "proc/meminfo", "MemAvailable:")) {
-    limits.push_back({"the host's available memory", *available * kib});
+    limits.push_back({"the host's available memory", *available * kib, /*enforced=*/false});
   }
   for (const fs::path& folder : cgroup_folders(root, "memory")) {
     if (const auto limit = cgroup_limit(root, folder)) limits.push_back(*limit);

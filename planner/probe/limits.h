@@ -11,10 +11,11 @@
 namespace spillway {
 
 struct MemoryLimit {
-  std::string source;  // the same for all the processes of a host that share the limit
-  Bytes room = 0;      // still free, counting file cache as free
+  std::string source;    // the same for all the processes of a host that share the limit
+  Bytes room = 0;        // still free, counting file cache as free
+  bool enforced = true;  // a process that passes it is killed, whatever else gives way
 
-  void serialize(auto& archive) { archive(source, room); }
+  void serialize(auto& archive) { archive(source, room, enforced); }
 };
 
 // The host's available memory, every cgroup limit above the process, and Slurm's.

@@ -114,6 +114,12 @@ def test_the_plan_shows_the_budget_as_it_was_understood(tiny_model):
         )
 
 
+def test_a_budget_beyond_the_jobs_limit_gives_way_to_it(tiny_model):
+    limited = {"SLURM_MEM_PER_NODE": "600"}
+    (rank,) = plan(tiny_model("gpt2"), "--max-memory", "cpu=1GiB", env=limited)["ranks"]
+    assert rank["budget"]["cpu"] < 600 * MIB and "Slurm" in rank["cpu_budget_source"]
+
+
 def test_lengths_beyond_the_context_are_refused_with_both_counts(tiny_model):
     model = tiny_model("gpt2")
     context = json.loads((model / "config.json").read_text())["n_positions"]

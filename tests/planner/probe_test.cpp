@@ -168,6 +168,18 @@ TEST(Allocation, RanksWithLimitsOfTheirOwnStayUnderTheParentsToo) {
   EXPECT_EQ(cluster.ranks[1].threads, 2);
 }
 
+TEST(Allocation, ABudgetGivesWayOnlyToWhatEnforcedLimitsLeaveTheWholeHost) {
+  std::vector ranks{rank_on("a", {{"task 0", 4 * gib}}), rank_on("a", {{"task 1", 4 * gib}}),
+                    rank_on("b", {{"job", 4 * gib}}), rank_on("b", {{"job", 4 * gib}}),
+                    rank_on("c", {{"host", 4 * gib, /*enforced=*/false}})};
+  for (RankFindings& rank : ranks) rank.cpu_budget = 6 * gib;
+  EXPECT_TRUE(drop_unreachable_budgets(ranks));
+  const Cluster cluster = assemble_cluster(ranks);
+  EXPECT_EQ(cluster.node_of(0).cpu, 6 * gib);
+  EXPECT_LT(cluster.node_of(2).cpu, 4 * gib);
+  EXPECT_EQ(cluster.node_of(4).cpu, 6 * gib);
+}
+
 TEST(Allocation, ABudgetIsForTheNodeAndAQuotaLimitsThreads) {
   RankFindings rank = rank_on("a", {{"host", 64 * gib}});
   rank.cpu_budget = gib;
