@@ -1,10 +1,12 @@
 #include "coordinator/generation/checkpoint_settings.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/python_json.h"
 
 namespace spillway {
 namespace {
@@ -90,7 +92,11 @@ std::vector<PhraseBias> read_biases(const Json& generation, const TokenReader& t
                                     const std::vector<Token>& end_tokens) {
   std::vector<PhraseBias> biases;
   for (const Json& pair : field(generation, "sequence_bias")) {
-    biases.push_back({tokens.list(pair.at(0)), pair.at(1).get<float>()});
+    const auto bias = pair.at(1).get<float>();
+    if (bias != banned && !std::isfinite(bias)) {
+      refuse("`sequence_bias` holds {}, but a bias must be a number or -Infinity", bias);
+    }
+    biases.push_back({tokens.list(pair.at(0)), bias});
   }
   for (const Json& ids : field(generation, "bad_words_ids")) {
     auto phrase = tokens.list(ids);
@@ -165,10 +171,11 @@ CheckpointSettings parse_checkpoint_settings(const Json& generation, const Json&
 
 CheckpointSettings read_checkpoint_settings(const Model& model) {
   if (model.folder.empty()) return {};
-  const Json config = read_json(model.folder / "config.json");
+  const Json config = read_python_json(model.folder / "config.json");
   const auto own_file = model.folder / "generation_config.json";
-  return parse_checkpoint_settings(std::filesystem::exists(own_file) ? read_json(own_file) : config,
-                                   config, model.vocabulary);
+  return parse_checkpoint_settings(
+      std::filesystem::exists(own_file) ? read_python_json(own_file) : config, config,
+      model.vocabulary);
 }
 
 }  // namespace spillway

@@ -1,6 +1,7 @@
 """What a translation model is given, what is copied around it, and with which settings."""
 
 import json
+import math
 import shutil
 
 import pytest
@@ -114,3 +115,13 @@ def test_the_benchmark_counts_wrong_cuts_and_missed_boundaries(tmp_path):
     score = benchmark.measure("en", [treebank])
     assert (score.sentences, score.boundaries) == (5, 3)
     assert [error.split("‖")[1][:3] for error in score.wrong + score.missed] == ["Roa", "Bob"]
+
+
+@pytest.mark.parametrize(
+    "setting", [{"length_penalty": math.nan}, {"sequence_bias": [[[5], math.inf]]}]
+)
+def test_a_task_setting_that_is_not_finite_is_refused_by_name(setting, tiny_model, tmp_path):
+    config = {"task_specific_params": {"translation_en_to_de": {"prefix": PREFIX, **setting}}}
+    folder = variant(tiny_model("t5"), tmp_path / "t5", tokenizer=False, config=config)
+    (name,) = setting
+    assert f"`{name}`" in spillway("run", folder, "Hi", *EN_TO_DE, status=2).stderr
