@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -16,6 +17,14 @@ inline void lock(const File& file) { TEMP_FAILURE_RETRY(::flock(file.descriptor(
 
 inline bool try_lock(const File& file) {
   return ::flock(file.descriptor(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+// False once the file has been deleted, moved or replaced.
+inline bool is_at_its_path(const File& file) {
+  struct stat opened{};
+  struct stat named{};
+  return ::fstat(file.descriptor(), &opened) == 0 && ::stat(file.path().c_str(), &named) == 0 &&
+         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
 }
 
 inline void require_free_space(const std::filesystem::path& folder, Bytes needed) {

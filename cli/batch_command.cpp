@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <csignal>
 #include <optional>
+#include <string>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -72,20 +74,30 @@ void keep_precision(const Job& job, PlacementOptions& placing) {
 // The plan is made fast for the typical rows, and large enough for the largest.
 Workload workload_of(const Job& job, const OpenModel& opened, bool retrying) {
   const JobProgress progress = job.progress();
-  const InputSample& sample = job.sample();
+  const InputSample sample = job.sample();
   const auto at_once = std::clamp<std::int64_t>(progress.rows - progress.finished, 1, window_rows);
   const Tokenizer* tokenizer = opened.tokenizer.get();
   Workload workload = estimate_workload(opened.model, tokenizer, sample.typical, at_once);
-  include_largest(workload, estimate_workload(opened.model, tokenizer, sample.largest,
-                                              std::ssize(sample.largest)));
+  include_largest(workload,
+                  estimate_workload(opened.model, tokenizer, sample.largest, sample.largest_count));
   workload.needed_request_memory =
       std::max(workload.needed_request_memory, RequestMemory::total_for_text(sample.longest_line));
   workload.room_before_speed = retrying;  // the rows may have failed for want of room
   return workload;
 }
 
+// mpirun turns Ctrl-C into SIGTERM, which fails a run of several ranks as any error does.
+void print_if_interrupted(const Transport& transport, const std::string& advice) {
+  if (transport.rank() != 0) return;
+  const std::string line = fmt::format("\nspillway: interrupted; {}\n", advice);
+  print_on_signal(SIGINT, line);
+  if (transport.size() == 1) print_on_signal(SIGTERM, line);
+}
+
 void run_with_progress(Job& job, Engine& engine, const RequestPreparer& preparer,
-                       const Placement& placement, const Transport& transport) {
+                       const Placement& placement, const Transport& transport,
+                       const std::string& advice) {
+  print_if_interrupted(transport, advice);
   BatchProgress progress(job, engine, placement.predicted_requests_per_second);
   bool draining = false;
   try {
@@ -97,10 +109,10 @@ void run_with_progress(Job& job, Engine& engine, const RequestPreparer& preparer
       progress.update();
       return draining;
     });
-  } catch (const std::exception&) {
+  } catch (const std::exception& error) {
     progress.clear();
-    note("{} of {} rows are finished and kept", job.progress().finished, job.progress().rows);
-    throw;
+    note("{} of {} rows are finished; {}", job.progress().finished, job.progress().rows, advice);
+    fail("{}", error.what());  // work has begun, so it is too late for a refusal
   }
   progress.summarize(transport);
 }
@@ -116,6 +128,8 @@ std::optional<ExitStatus> decide(Transport& transport,
 }  // namespace
 
 ExitStatus execute(const BatchOptions& options, Transport& transport) {
+  exit_on_drain(transport.rank() == 0);
+  print_if_interrupted(transport, "run the same command again to carry on");
   const OpenModel opened = open_model(transport, options.model);
   PlacementOptions placing = options.placement;
   // On rank 0 only:
@@ -133,7 +147,7 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
     introduce(*job);
     if (job->progress().complete() && !options.dry_run) {
       job->restore_output();
-      return conclude(*job, options.output);
+      return conclude(*job, options);
     }
     workload = workload_of(*job, opened, options.retry_failed);
     return std::nullopt;
@@ -156,8 +170,8 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
   return run_cluster(
       transport, opened, placement,
       [&](Engine& engine) {
-        run_with_progress(*job, engine, *preparer, placement, transport);
-        return conclude(*job, options.output);
+        run_with_progress(*job, engine, *preparer, placement, transport, how_to_resume(options));
+        return conclude(*job, options);
       },
       [&](Rank rank, const StageTiming& timing) {
         if (trace) trace->add(rank, timing);

@@ -69,9 +69,9 @@ std::string BatchProgress::status(const JobProgress& progress) const {
   const auto left = progress.rows - progress.finished;
   const double by_plan = (ran + left) / predicted_rows_per_second_ - seconds;
   if (engine_.stats().running > ran && by_plan > 0) {
-    line += fmt::format(", about {} left", format_seconds(by_plan));
+    line += fmt::format(", {} left (predicted)", format_seconds(by_plan));
   } else if (ran > 0) {
-    line += fmt::format(", {} left", format_seconds(seconds / ran * left));
+    line += fmt::format(", about {} left", format_seconds(seconds / ran * left));
   }
   return line;
 }

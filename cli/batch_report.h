@@ -1,6 +1,6 @@
 #pragma once
 
-#include <filesystem>
+#include <string>
 
 #include "cli/commands.h"
 #include "cli/placement.h"
@@ -14,7 +14,10 @@ void introduce(const Job& job);
 // Lists the rows that would fail, and estimates the time of the others.
 ExitStatus dry_run(Job& job, const RequestPreparer& preparer, const Placement& placement);
 
+// For a job that stops after it has begun.
+std::string how_to_resume(const BatchOptions& options);
+
 // Sums up every run of the job so far, and names the rows that failed.
-ExitStatus conclude(const Job& job, const std::filesystem::path& output);
+ExitStatus conclude(const Job& job, const BatchOptions& options);
 
 }  // namespace spillway

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 namespace spillway {
 
 // From then on SIGUSR1 makes `drain_requested` true, and has no other effect on any rank.
@@ -7,5 +9,12 @@ void listen_for_drain();
 // The same for one SIGTERM. A second ends the process.
 void drain_on_sigterm();
 bool drain_requested();
+
+// While a model downloads or loads there is nothing to finish, so until `listen_for_drain` is
+// called again, SIGUSR1 ends the process at once with the status of a drained run.
+void exit_on_drain(bool announce);
+
+// From then on `signal` prints `line` before it ends the process as usual.
+void print_on_signal(int signal, std::string line);
 
 }  // namespace spillway

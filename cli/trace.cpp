@@ -1,9 +1,13 @@
 #include "cli/trace.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <chrono>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/json.h"
 #include "base/log.h"
 
@@ -24,7 +28,10 @@ std::string label(std::string_view kind, Rank rank, int track, std::string_view 
 }  // namespace
 
 Trace::Trace(const std::filesystem::path& path, const Transport& transport)
-    : path_(path), file_(path), origin_(seconds_since_1970()) {
+    : path_(path), origin_(seconds_since_1970()) {
+  const File created(path, O_WRONLY | O_CREAT, 0600);
+  if (std::filesystem::is_regular_file(path)) ::fchmod(created.descriptor(), 0600);
+  file_.open(path);
   if (!file_) refuse("cannot write {}: {}", path.string(), last_error());
   for (Rank rank = 0; rank < transport.size(); ++rank) {
     write(label("process_name", rank, 0, transport.name(rank)));

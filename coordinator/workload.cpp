@@ -68,18 +68,24 @@ PreparedRequest imagine(const Interpreter& interpreter, const Model& model,
 
 Workload estimate_workload(const Model& model, const Tokenizer* tokenizer,
                            std::span<const Request> sample, std::int64_t requests) {
+  const auto show = [&](const auto& visit) { std::ranges::for_each(sample, visit); };
+  return estimate_workload(model, tokenizer, RequestSample(show), requests);
+}
+
+Workload estimate_workload(const Model& model, const Tokenizer* tokenizer,
+                           const RequestSample& sample, std::int64_t requests) {
   const Interpreter interpreter(model, tokenizer, read_checkpoint_settings(model));
-  bool seen_all = std::ssize(sample) >= requests;
+  std::int64_t prompts_seen = 0;
   Tally tally;
-  for (const Request& request : sample) {
+  sample([&](const Request& request) {
     const bool has_prompt = !std::holds_alternative<std::monostate>(request.prompt);
-    seen_all = seen_all && has_prompt;
+    prompts_seen += has_prompt;
     try {
       tally.add(has_prompt ? interpreter.prepare(request) : imagine(interpreter, model, request),
                 request.max_tokens.has_value());
     } catch (const Refusal&) {  // NOLINT(bugprone-empty-catch): its own turn will report it
     }
-  }
+  });
   if (tally.searches == 0) {
     tally.add(imagine(interpreter, model, {.num_beams = 1}), false);
   }
@@ -95,7 +101,7 @@ Workload estimate_workload(const Model& model, const Tokenizer* tokenizer,
       2 * std::min<std::int64_t>(requests, 1 << 20) * (tally.expected_memory / tally.requests);
   workload.wanted_request_memory =
       std::max(workload.wanted_request_memory, RequestMemory::total_for_claim(open / 3 * 4));
-  if (!seen_all) {
+  if (prompts_seen < requests) {
     const int most = model.has_encoder() ? model.context : model.context - 1;
     workload.longest_prompt =
         std::clamp(std::max(2 * workload.longest_prompt, unseen_prompt), 1, most);

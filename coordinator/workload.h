@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "coordinator/request.h"
@@ -17,6 +18,12 @@ namespace spillway {
 // implemented is refused. `tokenizer` may be null.
 Workload estimate_workload(const Model& model, const Tokenizer* tokenizer,
                            std::span<const Request> sample, std::int64_t requests);
+
+// Shows its visitor one request at a time, so that a sample of large ones takes little memory.
+using RequestSample = std::function<void(const std::function<void(const Request&)>&)>;
+
+Workload estimate_workload(const Model& model, const Tokenizer* tokenizer,
+                           const RequestSample& sample, std::int64_t requests);
 
 // Makes `workload` hold every request that `largest` holds.
 void include_largest(Workload& workload, const Workload& largest);

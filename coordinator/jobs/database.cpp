@@ -12,13 +12,13 @@ Database::Database(const std::filesystem::path& path)
     : name_(path.empty() ? "the job's temporary state" : path.string()),
       handle_(nullptr, sqlite3_close) {
   sqlite3* handle = nullptr;
-  const int status = sqlite3_open(path.c_str(), &handle);
+  const int status = sqlite3_open_v2(path.c_str(), &handle,
+                                     SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, "unix-none");
   handle_.reset(handle);
   if (status != SQLITE_OK) {
     refuse("cannot open {}: {}", name_, std::strerror(sqlite3_system_errno(handle)));
   }
-  // A run that was just killed may hold its lock a moment longer.
-  sqlite3_busy_timeout(handle, 1000);
+  execute("PRAGMA locking_mode = EXCLUSIVE; PRAGMA cache_size = -1024");  // in KiB
 }
 
 void Database::execute(const std::string& statements) const {
@@ -30,14 +30,14 @@ std::int64_t Database::number(std::string_view query) const {
   return statement.step() ? statement.number(0) : 0;
 }
 
+int Database::changed_rows() const { return sqlite3_changes(handle_.get()); }
+
 void Database::check(int status) const {
   switch (status) {
     case SQLITE_OK:
     case SQLITE_ROW:
     case SQLITE_DONE:
       return;
-    case SQLITE_BUSY:
-      refuse("another run is working on this job: {} is locked", name_);
     case SQLITE_NOTADB:
     case SQLITE_CORRUPT:
       refuse("{} is damaged or is not a job's state; delete it to start again", name_);

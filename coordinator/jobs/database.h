@@ -11,7 +11,9 @@ struct sqlite3_stmt;
 
 namespace spillway {
 
-// An SQLite connection. Errors name the file; one that is locked or no database is a Refusal.
+// An SQLite connection. Errors name the file; one that is no database is a Refusal. It takes no
+// locks and needs no shared memory, which shared file systems may lack: the caller keeps others
+// out.
 class Database {
  public:
   // An empty path gives a private database that goes when it is closed.
@@ -19,6 +21,7 @@ class Database {
 
   void execute(const std::string& statements) const;
   std::int64_t number(std::string_view query) const;
+  int changed_rows() const;  // by the last statement
 
  private:
   friend class Statement;

@@ -32,6 +32,28 @@ std::string read_block(const File& file, Bytes offset) {
   return block;
 }
 
+struct OtherFormat {
+  std::string_view name;
+  std::string_view extensions;  // each followed by a space
+  std::string_view magic;       // what such a file starts with, if anything
+};
+
+constexpr OtherFormat other_formats[] = {
+    {"a table", ".csv .tsv ", ""},
+    {"a Parquet table", ".parquet .pq ", "PAR1\x15"},
+    {"an Arrow table", ".arrow .feather .ipc ", "ARROW1\0"sv},
+    {"a spreadsheet or ZIP archive", ".xlsx .xlsm .ods .zip ", "PK\x03\x04"},
+    {"an Office document", ".xls .doc .docx .odt ", "\xD0\xCF\x11\xE0"},
+    {"a PDF document", ".pdf ", "%PDF-"},
+    {"an SQLite database", ".db .sqlite .sqlite3 ", "SQLite format 3\0"sv},
+    {"a file compressed with gzip", ".gz .tgz ", "\x1F\x8B"},
+    {"a file compressed with zstd", ".zst .zstd ", "\x28\xB5\x2F\xFD"},
+    {"a file compressed with xz", ".xz ", "\xFD\x37zXZ"},
+    {"a file compressed with bzip2", ".bz2 ", "BZh91AY&SY"},
+    {"a file compressed with LZ4", ".lz4 ", "\x04\x22\x4D\x18"},
+    {"a binary file", ".7z .avro .h5 .hdf5 .npy .npz .orc .pickle .pkl .tar ", ""},
+};
+
 // Read as UTF-8, each of these would give a wrong answer or an obscure error for every row.
 void refuse_other_encodings(std::string_view start, std::string_view name) {
   if (start.starts_with("\xFF\xFE\0\0"sv) || start.starts_with("\0\0\xFE\xFF"sv)) {
@@ -40,14 +62,18 @@ void refuse_other_encodings(std::string_view start, std::string_view name) {
   if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) {
     refuse("{} is UTF-16; save it as UTF-8", name);
   }
+  for (const OtherFormat& format : other_formats) {
+    if (format.magic.empty() || !start.starts_with(format.magic)) continue;
+    refuse("{} is {}; give one prompt a line as .txt, or one object a line as .jsonl", name,
+           format.name);
+  }
   if (start.substr(0, 64).find('\0') != std::string_view::npos) {
-    refuse("{} holds zero bytes, as UTF-16 and compressed files do; give UTF-8 text", name);
+    refuse("{} is a binary file or UTF-16, not UTF-8 text", name);
   }
 }
 
 File spool(int pipe, const fs::path& folder, std::string_view name) {
-  File copy(folder / fmt::format(".spillway-input-{}", ::getpid()), O_RDWR | O_CREAT | O_EXCL,
-            0600);
+  File copy(temporary_name(folder / ".spillway-input"), O_RDWR | O_CREAT | O_EXCL, 0600);
   fs::remove(copy.path());
   std::string block(block_bytes, '\0');
   for (Bytes offset = 0;;) {
@@ -113,6 +139,15 @@ void refuse_carriage_return_lines(std::string_view start, std::string_view name)
 bool has_json_extension(const fs::path& path) {
   const std::string extension = extension_of(path);
   return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
+}
+
+std::string_view other_format_by_name(const fs::path& path) {
+  if (!path.has_extension()) return {};
+  const std::string extension = extension_of(path) + ' ';
+  for (const OtherFormat& format : other_formats) {
+    if (format.extensions.find(extension) != std::string_view::npos) return format.name;
+  }
+  return {};
 }
 
 bool Row::blank() const {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/file.h"
 
@@ -57,5 +58,8 @@ class Input {
 };
 
 bool has_json_extension(const std::filesystem::path& path);
+
+// What the extension stands for, such as "a table", if that is neither text nor JSON Lines.
+std::string_view other_format_by_name(const std::filesystem::path& path);
 
 }  // namespace spillway

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/standard_output.h"
 #include "coordinator/jobs/changes.h"
 #include "coordinator/jobs/file_watch.h"
 #include "coordinator/jobs/output.h"
@@ -18,13 +19,20 @@ namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 using Keep = JobState::Keep;
 
+fs::path source_of(const JobSpec& spec) { return spec.input == "-" ? "/dev/stdin" : spec.input; }
+
 JobSpec with_checked_paths(JobSpec spec) {
-  const fs::path source = spec.input == "-" ? "/dev/stdin" : spec.input;
-  const fs::path target = spec.output == "-" ? "/dev/stdout" : spec.output;
+  const fs::path source = source_of(spec);
+  const fs::path target = is_stdout(spec.output) ? stdout_path() : spec.output;
   if (std::error_code missing;
       fs::is_regular_file(source, missing) && fs::equivalent(source, target, missing)) {
     refuse("{} is both the input and the output; choose another output",
            (is_stream(spec.output) ? source : target).string());
+  }
+  if (is_stdout(spec.output) && !stdout_is_checked()) {
+    refuse(
+        "rank 0 cannot reach its launcher's standard output, and the launcher could lose rows "
+        "without failing; name a file with --output");
   }
   if (is_stream(spec.output)) return spec;
   if (fs::is_directory(spec.output)) refuse("the output {} is a folder", spec.output.string());
@@ -87,6 +95,7 @@ struct Job::Parts {
   Parts(JobSpec given, const Model& model)
       : spec(with_checked_paths(std::move(given))),
         state(is_stream(spec.output) ? fs::path() : state_path(spec.output)),
+        before(spec.overwrite ? std::nullopt : state.record()),
         watch(spec.input, model),
         input(spec.input, spool_folder(spec.output)),
         survey(survey_input(input, spec)),
@@ -94,8 +103,12 @@ struct Job::Parts {
                .rows = survey.rows,
                .input_hash = survey.hash,
                .settings = settings_of(spec, survey.format, model)},
-        output(spec.output) {
-    if (!spec.overwrite) take_up_earlier_runs();
+        output(spec.output, output_mode(source_of(spec), spool_folder(spec.output))) {
+    if (before) {
+      take_up_earlier_runs();
+    } else {
+      check_new_job();
+    }
     survey.format.only_url = spec.only_url;
     survey.format.model = model.name;
     survey.format.created = record.created;
@@ -103,19 +116,33 @@ struct Job::Parts {
     progress.rows = survey.rows;
   }
 
+  bool lists_errors() const {
+    return survey.format.kind == RowFormat::Kind::text && !is_stream(spec.output);
+  }
+
+  void refuse_repeated_ids() const {
+    if (!survey.repeated_id) return;
+    refuse("lines {} and {} of {} have the same custom_id; give each line its own",
+           survey.repeated_id->first, survey.repeated_id->second, input.name());
+  }
+
+  // A job that has begun is let finish under the name and with the ids that it has.
+  void check_new_job() const {
+    refuse_repeated_ids();
+    if (is_stream(spec.output)) return;
+    refuse_unwritten_format(spec.output);
+    if (spec.overwrite) return;
+    refuse_to_replace(spec.output);
+    if (lists_errors()) refuse_to_replace(errors_path(spec.output));
+  }
+
   void take_up_earlier_runs() {
-    auto before = state.record();
-    if (!before) {
-      if (is_stream(spec.output)) return;
-      refuse_to_replace(spec.output);
-      if (survey.format.kind == RowFormat::Kind::text) refuse_to_replace(errors_path(spec.output));
-      return;
-    }
+    if (before->input_hash != record.input_hash) refuse_repeated_ids();
     refuse_changes(spec, *before, record, input, state);
     record.created = before->created;
     record.precision = before->precision;
     kept = spec.retry_failed ? Keep::answered_rows : Keep::all_rows;
-    output.resume(state, kept, record.rows);
+    output.resume(state, kept);
   }
 
   void prepare_unfinished(const RequestPreparer& preparer,
@@ -132,6 +159,7 @@ struct Job::Parts {
   void begin() {
     if (begun) return;
     output.open();
+    if (!before && lists_errors()) fs::remove(errors_path(spec.output));
     state.begin(record, kept);
     output.catch_up(state);
     kept = Keep::all_rows;
@@ -149,11 +177,19 @@ struct Job::Parts {
       progress.failed += row.failed();
       progress.cut += row.cut;
       progress.truncated += row.truncated;
+      progress.with_unknown_tokens += row.unknown_tokens > 0;
+      progress.unknown_tokens += row.unknown_tokens;
     }
+  }
+
+  void finish() {
+    state.keep_in_place();
+    output.finish(state);
   }
 
   JobSpec spec;
   JobState state;
+  std::optional<JobRecord> before;  // unset for a new job
   FileWatch watch;
   Input input;
   InputSurvey survey;
@@ -175,7 +211,19 @@ JobProgress Job::progress() const {
   return parts_->progress;
 }
 
-const InputSample& Job::sample() const { return parts_->survey.sample; }
+InputSample Job::sample() const {
+  const InputSurvey& survey = parts_->survey;
+  const auto reader = [&](const Sample& sample) -> RequestSample {
+    return [&job = *parts_, &sample](const auto& visit) {
+      read_sample(job.input, job.survey.format, sample, visit);
+    };
+  };
+  return {.typical = reader(survey.typical),
+          .largest = reader(survey.largest),
+          .largest_count = std::ssize(survey.largest),
+          .longest_line = survey.longest_line,
+          .unread_fields = survey.unread_fields};
+}
 
 bool Job::writes_text() const { return parts_->survey.format.kind == RowFormat::Kind::text; }
 
@@ -228,12 +276,12 @@ void Job::run(Engine& engine, const RequestPreparer& preparer, Precision precisi
     job.save(runner.collect(feeding()));
     if (const auto failure = engine.failure()) fail("{}", *failure);
   }
-  job.output.sync();
+  job.finish();
 }
 
 void Job::restore_output() {
   parts_->begin();
-  parts_->output.sync();
+  parts_->finish();
 }
 
 void Job::visit_failed(const RowVisitor& visit) const {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "coordinator/engine.h"
-#include "coordinator/generation/room.h"
+#include "coordinator/workload.h"
 
 namespace spillway {
 
@@ -36,6 +36,8 @@ struct JobProgress {
   std::int64_t failed = 0;
   std::int64_t cut = 0;        // an answer ended at its length limit
   std::int64_t truncated = 0;  // the prompt was shortened to fit
+  std::int64_t with_unknown_tokens = 0;
+  std::int64_t unknown_tokens = 0;  // in all of those rows
 
   bool complete() const { return finished == rows; }
 };
@@ -55,10 +57,11 @@ struct FinishedRow {
 
 using RowVisitor = std::function<void(const FinishedRow&)>;
 
-// What a pass over the input found, for planning.
+// What a pass over the input found, for planning. It lasts as long as its Job.
 struct InputSample {
-  std::vector<Request> typical;  // evenly spread
-  std::vector<Request> largest;  // the longest prompts and the longest answers
+  RequestSample typical;  // evenly spread
+  RequestSample largest;  // the longest prompts and the longest answers
+  std::int64_t largest_count = 0;
   Bytes longest_line = 0;
   std::vector<std::string> unread_fields;  // copied to the output, and otherwise ignored
 };
@@ -74,7 +77,7 @@ class Job {
   ~Job();
 
   JobProgress progress() const;
-  const InputSample& sample() const;
+  InputSample sample() const;
   bool writes_text() const;  // rather than JSON
 
   // What earlier runs computed in; `require_precision` refuses any other.

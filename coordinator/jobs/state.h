@@ -6,7 +6,10 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
+#include "base/file.h"
+#include "base/path_lock.h"
 #include "coordinator/jobs/database.h"
 #include "coordinator/jobs/job.h"
 
@@ -27,20 +30,22 @@ struct JobRecord {
 // file is a copy of its rows. Each change is durable when the call returns.
 class JobState {
  public:
-  // An empty path gives a state that no later run can find.
+  // An empty path gives a state that no later run can find. Only `begin` creates the file.
   explicit JobState(std::filesystem::path path);
-  // Leaves no file behind if no job was ever begun.
-  ~JobState();
   JobState(const JobState&) = delete;
   JobState& operator=(const JobState&) = delete;
 
-  // Nothing if no job was begun. Refuses the state of another format version.
+  // Nothing if no job was begun. Refuses the state of a later format version.
   std::optional<JobRecord> record() const;
 
   enum class Keep { nothing, answered_rows, all_rows };
   void begin(const JobRecord& record, Keep keep);
 
   void add(std::span<const FinishedRow> rows);
+
+  // Puts the file back if it was deleted. Throws if it was replaced or resized, or the lock is
+  // lost.
+  void keep_in_place();
 
   // The rest need a job to have been begun, by this run or an earlier one.
   JobProgress count(Keep kept) const;
@@ -60,9 +65,18 @@ class JobState {
   Cursor failed_rows() const;
 
  private:
+  void open();
+  void start_afresh();
+  void commit();
+  std::string_view unknown_tokens_column() const;
+  std::string select_rows(std::string_view condition) const;
+
   std::filesystem::path path_;
-  Database database_;
-  bool begun_ = false;
+  std::optional<PathLock> lock_;
+  std::optional<File> file_;
+  std::optional<Database> database_;
+  Bytes committed_bytes_ = 0;
+  std::optional<std::int64_t> version_;  // unset until a job is begun
 };
 
 }  // namespace spillway

@@ -1,10 +1,13 @@
 #include "coordinator/jobs/survey.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "base/error.h"
+#include "coordinator/jobs/database.h"
 
 namespace spillway {
 namespace {
@@ -14,20 +17,20 @@ using Kind = RowFormat::Kind;
 // Between `size` and twice as many requests, evenly spaced however many are offered.
 class EvenSample {
  public:
-  void offer(const Request& request) {
+  void offer(RequestPlace request) {
     if (offered_++ % stride_ != 0) return;
     kept_.push_back(request);
     if (kept_.size() < 2 * size) return;
-    for (std::size_t place = 1; place < size; ++place) kept_[place] = std::move(kept_[2 * place]);
+    for (std::size_t place = 1; place < size; ++place) kept_[place] = kept_[2 * place];
     kept_.resize(size);
     stride_ *= 2;
   }
 
-  std::vector<Request> take() { return std::move(kept_); }
+  Sample sample() const { return {kept_.begin(), kept_.end()}; }
 
  private:
   static constexpr std::size_t size = 64;
-  std::vector<Request> kept_;
+  std::vector<RequestPlace> kept_;
   std::int64_t offered_ = 0;
   std::int64_t stride_ = 1;
 };
@@ -35,19 +38,45 @@ class EvenSample {
 // The heaviest few: bytes only hint at tokens, and the very heaviest may be unable to run.
 class HeaviestSample {
  public:
-  void offer(const Request& request, std::int64_t weight) {
+  void offer(RequestPlace request, std::int64_t weight) {
     if (kept_.size() == size && weight <= kept_.begin()->first) return;
     kept_.emplace(weight, request);
     if (kept_.size() > size) kept_.erase(kept_.begin());
   }
 
-  void append_to(std::vector<Request>& requests) {
-    for (auto& [weight, request] : kept_) requests.push_back(std::move(request));
+  void add_to(Sample& sample) const {
+    for (const auto& [weight, request] : kept_) sample.insert(request);
   }
 
  private:
   static constexpr std::size_t size = 8;
-  std::multimap<std::int64_t, Request> kept_;
+  std::multimap<std::int64_t, RequestPlace> kept_;
+};
+
+// Hashes of OpenAI lines' ids, in a temporary database so that memory does not grow with the input.
+class CustomIds {
+ public:
+  CustomIds() { database_.execute("BEGIN"); }
+
+  // The line that had this id first.
+  std::int64_t first_line(const std::string& id, std::int64_t line) {
+    const XXH128_hash_t hash = XXH3_128bits(id.data(), id.size());
+    insert_.with(hash.high64, hash.low64, line).step();
+    if (database_.changed_rows() > 0) return line;
+    Statement first(database_, "SELECT line FROM ids WHERE high = ? AND low = ?");
+    first.with(hash.high64, hash.low64).step();
+    return first.number(0);
+  }
+
+ private:
+  static Database with_table() {
+    Database database("");
+    database.execute("CREATE TABLE ids(high, low, line, PRIMARY KEY(high, low)) WITHOUT ROWID");
+    return database;
+  }
+
+  Database database_ = with_table();
+  Statement insert_{database_, "INSERT OR IGNORE INTO ids VALUES(?, ?, ?)"};
 };
 
 std::int64_t answer_weight(const Request& request) {
@@ -123,8 +152,8 @@ InputSurvey survey_input(const Input& input, const JobSpec& spec) {
   EvenSample typical;
   HeaviestSample prompts;
   HeaviestSample answers;
+  CustomIds ids;
   bool shape_known = false;
-  Bytes longest_line = 0;
 
   for (Input::Reader reader(input); auto source = reader.next();) {
     ++survey.rows;
@@ -135,21 +164,40 @@ InputSurvey survey_input(const Input& input, const JobSpec& spec) {
     }
     shape_known |= row.shape != ParsedRow::Shape::error_only;
     fields.see(row);
-    for (const Request& request : row.requests) {
-      longest_line = std::max(longest_line, std::ssize(row.source.text));
-      typical.offer(request);
-      prompts.offer(request, std::ssize(row.source.text));
-      answers.offer(request, answer_weight(request));
+    if (row.custom_id != "null" && !survey.repeated_id) {
+      const std::int64_t first = ids.first_line(row.custom_id, row.source.line);
+      if (first != row.source.line) survey.repeated_id.emplace(first, row.source.line);
+    }
+    for (std::size_t request = 0; request < row.requests.size(); ++request) {
+      const RequestPlace place{row.source.index, request};
+      survey.longest_line = std::max(survey.longest_line, std::ssize(row.source.text));
+      typical.offer(place);
+      prompts.offer(place, std::ssize(row.source.text));
+      answers.offer(place, answer_weight(row.requests[request]));
     }
   }
 
   fields.refuse_clashes(input);
   survey.format.error_key = fields.error_key();
-  survey.sample = {
-      .typical = typical.take(), .longest_line = longest_line, .unread_fields = fields.names()};
-  prompts.append_to(survey.sample.largest);
-  answers.append_to(survey.sample.largest);
+  survey.unread_fields = fields.names();
+  survey.typical = typical.sample();
+  prompts.add_to(survey.largest);
+  answers.add_to(survey.largest);
   return survey;
+}
+
+void read_sample(const Input& input, const RowFormat& format, const Sample& sample,
+                 const std::function<void(const Request&)>& visit) {
+  Input::Reader reader(input);
+  for (auto wanted = sample.begin(); wanted != sample.end();) {
+    auto source = reader.next();
+    if (!source) fail("{} changed under the running job", input.name());
+    if (source->index != wanted->row) continue;
+    const ParsedRow row = format.parse(std::move(*source));
+    for (; wanted != sample.end() && wanted->row == row.source.index; ++wanted) {
+      visit(row.requests.at(wanted->request));
+    }
+  }
 }
 
 }  // namespace spillway

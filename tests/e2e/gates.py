@@ -11,9 +11,16 @@ ROWS_BEFORE_INPUT_GATE = 3 * 4096
 
 
 def build_library(folder):
-    library, source = folder / "gates.so", Path(__file__).with_name("gates.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    library = folder / "gates.so"
+    sources = [Path(__file__).with_name(name) for name in ("gates.c", "mounts.c")]
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, *sources], check=True)
     return library
+
+
+def preloading(library):
+    # AddressSanitizer, if it is built in, would insist on being loaded first.
+    sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+    return {"LD_PRELOAD": str(library), "ASAN_OPTIONS": sanitizer}
 
 
 class Gate:
@@ -21,9 +28,7 @@ class Gate:
 
     def __init__(self, library, variable, path):
         self._path = path
-        # AddressSanitizer, if it is built in, would insist on being loaded first.
-        sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
-        self.env = {"LD_PRELOAD": str(library), variable: str(path), "ASAN_OPTIONS": sanitizer}
+        self.env = preloading(library) | {variable: str(path)}
         self.close()
 
     def close(self):

@@ -6,7 +6,6 @@ import os
 import pty
 import re
 import shutil
-import sqlite3
 import subprocess
 import time
 
@@ -210,25 +209,19 @@ def test_an_output_linked_to_a_new_file_resumes(here):
     assert "rows/s" not in here.run("in.txt", "link.txt").stderr
 
 
-def test_a_resumed_job_cuts_where_its_first_run_did(here):
-    rows = [{"prompt": [5] * length, "max_tokens": 200} for length in (3, 150)]
+def test_a_row_that_the_plan_cannot_hold_fails_and_is_retried_whole(here):
+    rows = [{"prompt": [5] * 3, "max_tokens": tokens} for tokens in (20, 200)]
     write_jsonl(here / "rows.jsonl", rows)
-    job = ("rows.jsonl", "out.jsonl", "--truncate", "--ignore-eos", "--dtype", "float32")
+    flags = ["--truncate", "--ignore-eos", "--dtype", "float32"]
     saved = plan(here.model, "--dtype", "float32")
-
-    def with_cache(slots):
-        saved["pipelines"][0]["cache_slots"] = slots
-        return "--plan", write_json(here / "plan.json", saved)
-
-    here.run(*job, *with_cache(100))
-    first = read_jsonl(here / "out.jsonl")
-    assert [row["output"]["usage"]["total_tokens"] for row in first] == [101, 101]
-    (here / "out.jsonl").unlink()
-    with contextlib.closing(sqlite3.connect(here / "out.jsonl.job")) as state, state:
-        state.execute("DELETE FROM finished")  # as if killed before any row was finished
-    assert re.search("need 100 tokens .* holds 80", here.refusal(*job, *with_cache(80)))
-    here.run(*job)
-    assert read_jsonl(here / "out.jsonl") == first
+    saved["pipelines"][0]["cache_slots"] = 100
+    small = ["--plan", write_json(here / "plan.json", saved)]
+    assert "--retry-failed" in here.run("rows.jsonl", "out.jsonl", *flags, *small, status=3).stderr
+    fits, too_long = read_jsonl(here / "out.jsonl")
+    assert "output" in fits and "KV cache" in too_long["error"]["message"]
+    here.run("rows.jsonl", "out.jsonl", *flags, "--retry-failed")
+    here.run("rows.jsonl", "fresh.jsonl", *flags)
+    assert lines_of(here / "out.jsonl") == lines_of(here / "fresh.jsonl")
 
 
 def test_input_fields_are_never_overwritten(here, answers):
@@ -319,7 +312,7 @@ def test_a_dry_run_checks_every_row_and_writes_nothing(here):
     report = here.run("many.jsonl", "out.jsonl", "--dry-run", status=3).stdout
     assert re.search(f"line 5001: .*500.*{CONTEXT}", report)
     assert "1 would fail, 5000 to run with 10000 prompt tokens" in report
-    assert re.search(r"estimated time: \d", report)
+    assert re.search(r"estimated time: \d.* \(predicted by the plan\)", report)
     assert here.contents() == before
 
 

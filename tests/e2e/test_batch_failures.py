@@ -132,13 +132,68 @@ def test_a_rank_paused_while_it_loads_is_named(job, weights_gate):
     assert not job.output.exists()
 
 
-def test_two_runs_cannot_share_a_job(job, input_gate):
+@pytest.mark.parametrize("locks", [{}, {"LOCKS": "granted"}, {"LOCKS": "unavailable"}])
+def test_two_runs_cannot_share_a_job_and_a_killed_one_frees_it(job, input_gate, locks):
+    env = input_gate.env | locks
+    with job.start(env=env) as run:
+        input_gate.wait_for(run.process)
+        message = spillway(*job.args, "--overwrite", env=env, status=2).stderr
+        assert "another run" in message
+        assert f"process {run.process.pid} on {socket.gethostname()}" in message
+    input_gate.close()
+    with job.start(env=env) as run:
+        input_gate.wait_for(run.process)
+        assert "resuming" in run.stderr and "still runs" not in run.stderr
+    assert job.is_partly_written()
+
+
+def save_as_an_editor_does(path, contents):
+    path.with_name("saved").write_bytes(contents)
+    path.with_name("saved").replace(path)
+
+
+def test_an_output_or_state_that_is_lost_under_the_job_is_written_again(job, input_gate):
+    state = job.output.with_name("out.jsonl.job")
     with job.start(env=input_gate.env) as run:
         input_gate.wait_for(run.process)
-        assert "another run" in spillway(*job.args, "--overwrite", status=2).stderr
+        save_as_an_editor_does(job.output, job.output.read_bytes()[:-50])
+        state.unlink()
         input_gate.open()
-        assert run.finish() == SOME_ROWS_FAILED
+        assert run.finish() == SOME_ROWS_FAILED, run.stderr
     assert job.is_whole()
+    with job.output.open("r+b") as file:  # as a node's crash leaves it
+        file.seek(8192)
+        file.write(bytes(4096))
+    assert "rows/s" not in job.resume()
+
+
+def test_an_edit_to_the_output_stops_the_job_and_is_kept(job, input_gate):
+    with job.start(env=input_gate.env) as run:
+        input_gate.wait_for(run.process)
+        edited = job.output.read_bytes().replace(b'"id"', b'"ID"', 1)
+        save_as_an_editor_does(job.output, edited)
+        input_gate.open()
+        assert run.finish() == 1
+        assert f"line 1 of {job.output} is not what this job wrote" in run.stderr
+    assert job.output.read_bytes() == edited
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_ctrl_c_says_how_to_resume(job, input_gate, ranks):
+    with Run(command(*job.args, "--overwrite", ranks=ranks), input_gate.env) as run:
+        input_gate.wait_for(run.process)
+        run.process.send_signal(signal.SIGINT)
+        assert run.finish(seconds=30) not in (0, SOME_ROWS_FAILED)
+        assert run.stderr.count("again, without --overwrite, to resume") == 1
+    assert job.is_partly_written()
+
+
+def test_a_drain_while_the_model_loads_does_not_wait_for_it(job, weights_gate):
+    with job.start(ranks=2, env=weights_gate.env) as run:
+        weights_gate.wait_for(run.process)
+        run.process.send_signal(signal.SIGUSR1)
+        assert run.finish(seconds=30) == 75, run.stderr
+    assert not job.output.exists()
 
 
 @pytest.mark.parametrize("changed", ["model/model.safetensors", "in.jsonl"])

@@ -84,6 +84,10 @@ TEST_F(JobInput, OtherKindsOfFileAreNamed) {
   EXPECT_THAT([&] { rows("in.txt", "h\0i\0"sv); }, is_refused("UTF-16"));
   EXPECT_THAT([&] { rows("in.txt", "\xFF\xFE\0\0h\0\0\0"sv); }, is_refused("is UTF-32"));
   EXPECT_THAT([&] { rows("in.gz", "\x1F\x8B\x08\0\0"sv); }, is_refused("compressed"));
+  EXPECT_THAT([&] { rows("in.txt", "PAR1\x15\x04\x15"); }, is_refused("is a Parquet table"));
+  EXPECT_THAT([&] { rows("in.xlsx", "PK\x03\x04\x14"); }, is_refused("is a spreadsheet"));
+  EXPECT_THAT([&] { rows("in.npy", "\x93NUMPY\x01\0"sv); }, is_refused("is a binary file"));
+  EXPECT_THAT(texts("in.txt", "PAR1 is a gene."), ElementsAre("PAR1 is a gene."));
   EXPECT_THAT([&] { rows("in.txt", "one\rtwo\r"); }, is_refused("carriage return"));
   EXPECT_THAT([&] { rows("in.csv", "id,prompt\n"); }, is_refused("is a table"));
   EXPECT_THAT([&] { rows("in.json", "[\n{}\n]"); }, is_refused("one JSON object a line"));

@@ -1,5 +1,6 @@
 #include "coordinator/jobs/state.h"
 
+#include <functional>
 #include <vector>
 
 #include "coordinator/jobs/output.h"
@@ -20,14 +21,14 @@ class SavedJob : public JobFiles {
         Keep::nothing);
     state.add(std::vector<FinishedRow>{{.index = 4, .text = "five"},
                                        {.index = 0, .text = "one", .cut = true},
-                                       {.index = 2, .text = "three"},
+                                       {.index = 2, .text = "three", .unknown_tokens = 2},
                                        {.index = 1, .error = "why"}});
   }
 
   std::string resumed(std::string_view left_behind, Keep keep = Keep::all_rows) const {
     JobState state(state_path);
     Output output(write("out", left_behind));
-    output.resume(state, keep, 5);
+    output.resume(state, keep);
     output.open();
     state.begin(*state.record(), keep);
     output.catch_up(state);
@@ -45,6 +46,7 @@ TEST_F(SavedJob, IsReadBack) {
   EXPECT_EQ(state.record()->precision->quantization, Quantization::int4);
   EXPECT_EQ(state.count(Keep::all_rows).finished, 4);
   EXPECT_EQ(state.count(Keep::all_rows).cut, 1);
+  EXPECT_EQ(state.count(Keep::all_rows).unknown_tokens, 2);
   EXPECT_EQ(state.count(Keep::answered_rows).finished, 3);
   EXPECT_EQ(state.failed_rows().next()->error, "why");
 }
@@ -57,10 +59,72 @@ TEST_F(SavedJob, RepairsAnOutputTornAtAnyByte) {
 }
 
 TEST_F(SavedJob, LeavesAnEditedOutputAlone) {
-  for (const std::string edited : {"mine", "one\nmine\n", "one\n\nthree\nfive\n"}) {
+  for (const std::string edited : {"mine", "one\nmine\n", "one\n\nmine", "one\n\nthree\nfive\n"}) {
     EXPECT_THAT([&] { resumed(edited); }, is_refused("is not what this job wrote"));
     EXPECT_EQ(read_file(folder / "out"), edited);
   }
+}
+
+TEST_F(SavedJob, RepairsZerosAnywhereInTheOutput) {
+  for (std::size_t at = 0; at < whole.size(); ++at) {
+    for (std::size_t count = 1; count < 16; ++count) {
+      EXPECT_EQ(resumed(std::string(whole).replace(at, count, count, '\0')), whole);
+    }
+  }
+  const std::string also_edited = std::string(4, '\0') + "\nTHREE\n";
+  EXPECT_THAT([&] { resumed(also_edited); }, is_refused("line 3"));
+}
+
+TEST_F(SavedJob, EndsWithAWholeOutputWhateverBefellItMeanwhile) {
+  namespace fs = std::filesystem;
+  const fs::path path = folder / "out";
+  const auto finished_after = [&](const std::function<void()>& mishap) {
+    const JobState state(state_path);
+    Output output(path);
+    output.open();
+    output.catch_up(state);
+    mishap();
+    output.finish(state);
+    return read_file(path);
+  };
+  EXPECT_EQ(finished_after([&] { fs::remove(path); }), whole);
+  EXPECT_EQ(finished_after([&] { fs::resize_file(path, 2); }), whole);
+  EXPECT_EQ(finished_after([&] { fs::rename(write("saved", "one\n"), path); }), whole);
+  EXPECT_EQ(finished_after([&] { write("out", std::string(whole.size(), '\0')); }), whole);
+  EXPECT_THAT([&] { finished_after([&] { write("out", "ONE\n\nthree\n"); }); },
+              is_refused("line 1"));
+  EXPECT_EQ(read_file(path), "ONE\n\nthree\n");
+}
+
+TEST_F(SavedJob, StopsIfItsFileIsReplacedOrCutShort) {
+  namespace fs = std::filesystem;
+  const auto stops =
+      testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("changed under"));
+  for (const bool replaced : {true, false}) {
+    JobState state(state_path);
+    state.begin(*state.record(), Keep::all_rows);
+    if (replaced) {
+      fs::copy_file(state_path, folder / "copy");
+      fs::rename(folder / "copy", state_path);
+    } else {
+      fs::resize_file(state_path, 0);
+    }
+    EXPECT_THAT([&] { state.add(std::vector<FinishedRow>{{.index = 3}}); }, stops);
+  }
+}
+
+TEST_F(SavedJob, OfVersion1IsReadAsItIsAndMigratedWhenItBegins) {
+  Database(state_path)
+      .execute("ALTER TABLE finished DROP COLUMN unknown_tokens; PRAGMA user_version = 1");
+  const std::string before = read_file(state_path);
+  JobState state(state_path);
+  EXPECT_EQ(state.count(Keep::all_rows).finished, 4);
+  EXPECT_EQ(state.rows_from(2).next()->text, "three");
+  EXPECT_EQ(read_file(state_path), before);
+  state.begin(*state.record(), Keep::all_rows);
+  state.add(std::vector<FinishedRow>{{.index = 3, .unknown_tokens = 1}});
+  EXPECT_EQ(state.count(Keep::all_rows).finished, 5);
+  EXPECT_EQ(state.count(Keep::all_rows).with_unknown_tokens, 1);
 }
 
 TEST_F(SavedJob, ARetryCutsTheOutputAtTheFirstFailure) {
