@@ -10,6 +10,8 @@
 #include "cli/drain.h"
 #include "cli/launch.h"
 #include "cli/trace.h"
+#include "coordinator/chat_prompt.h"
+#include "coordinator/jobs/changes.h"
 #include "coordinator/jobs/job.h"
 #include "coordinator/jobs/runner.h"
 #include "coordinator/workload.h"
@@ -23,12 +25,13 @@ namespace fs = std::filesystem;
 // Well inside the minute's warning that Slurm's --signal gives by default.
 constexpr std::chrono::seconds drain_grace{20};
 
-JobSpec spec_of(const BatchOptions& options) {
+JobSpec spec_of(const BatchOptions& options, const OpenModel& opened) {
   return {.input = options.input,
           .output = options.output,
           .defaults = options.defaults,
           .defaults_json = options.defaults_json,
           .output_key = options.output_key,
+          .instruct = is_instruct(opened.model, opened.tokenizer.get()),
           .overwrite = options.overwrite,
           .retry_failed = options.retry_failed,
           .grace = drain_grace};
@@ -130,7 +133,9 @@ std::optional<ExitStatus> decide(Transport& transport,
 ExitStatus execute(const BatchOptions& options, Transport& transport) {
   exit_on_drain(transport.rank() == 0);
   print_if_interrupted(transport, "run the same command again to carry on");
-  const OpenModel opened = open_model(transport, options.model);
+  const OpenModel opened = open_model(transport, options.model, [&] {
+    return options.overwrite ? "" : recorded_commit(options.output, options.model);
+  });
   PlacementOptions placing = options.placement;
   // On rank 0 only:
   std::optional<Job> job;
@@ -141,10 +146,10 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
   const auto open_job = [&]() -> std::optional<ExitStatus> {
     refuse_trace_over_job_files(options);
     refuse_unknown_languages(options.defaults, opened.tokenizer.get());
-    job.emplace(spec_of(options), opened.model);
+    job.emplace(spec_of(options, opened), opened.model);
     refuse_trace_over_other_files(*job, options);
     keep_precision(*job, placing);
-    introduce(*job);
+    introduce(*job, options);
     if (job->progress().complete() && !options.dry_run) {
       job->restore_output();
       return conclude(*job, options);

@@ -59,13 +59,20 @@ void report_failures(const Job& job, const fs::path& output) {
 
 }  // namespace
 
-void introduce(const Job& job) {
+void introduce(const Job& job, const BatchOptions& options) {
   const JobProgress progress = job.progress();
   if (progress.finished > 0 && !progress.complete()) {
     note("resuming: {} of {} rows are finished", progress.finished, progress.rows);
   }
-  if (const auto fields = job.sample().unread_fields; !fields.empty()) {
-    note("not request fields, so only copied: {}", json_text(fields));
+  const InputSample sample = job.sample();
+  if (!sample.unread_fields.empty()) {
+    note("not request fields, so only copied: {}", json_text(sample.unread_fields));
+  }
+  if (job.sends_lines_as_chats() && !options.defaults.chat) {
+    note("each line is a user's message; --raw would send it as it is");
+  }
+  if (options.defaults.chat == true && sample.has_raw_prompts) {
+    warn("--chat and --system leave a row's \"prompt\" raw; a chat needs \"messages\"");
   }
 }
 

@@ -9,7 +9,7 @@
 // What `spillway batch` tells the user before and after a job runs.
 namespace spillway {
 
-void introduce(const Job& job);
+void introduce(const Job& job, const BatchOptions& options);
 
 // Lists the rows that would fail, and estimates the time of the others.
 ExitStatus dry_run(Job& job, const RequestPreparer& preparer, const Placement& placement);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/standard_output.h"
+#include "coordinator/chat_prompt.h"
 #include "coordinator/jobs/changes.h"
 #include "coordinator/jobs/file_watch.h"
 #include "coordinator/jobs/output.h"
@@ -98,7 +99,7 @@ struct Job::Parts {
         before(spec.overwrite ? std::nullopt : state.record()),
         watch(spec.input, model),
         input(spec.input, spool_folder(spec.output)),
-        survey(survey_input(input, spec)),
+        survey(survey_input(input, settle_chat_mode())),
         record{.created = std::time(nullptr),
                .rows = survey.rows,
                .input_hash = survey.hash,
@@ -110,10 +111,18 @@ struct Job::Parts {
       check_new_job();
     }
     survey.format.only_url = spec.only_url;
+    survey.format.id_salt = spec.id_salt;
     survey.format.model = model.name;
     survey.format.created = record.created;
     progress = state.count(kept);
     progress.rows = survey.rows;
+  }
+
+  // Without --chat or --raw, a resumed job keeps the mode that it began in.
+  const JobSpec& settle_chat_mode() {
+    auto& chat = spec.defaults.chat;
+    if (!chat) chat = before ? before->settings.contains("--chat") : spec.instruct;
+    return spec;
   }
 
   bool lists_errors() const {
@@ -126,7 +135,7 @@ struct Job::Parts {
            survey.repeated_id->first, survey.repeated_id->second, input.name());
   }
 
-  // A job that has begun is let finish under the name and with the ids that it has.
+  // A job that has begun may finish under the name and with the ids that it has.
   void check_new_job() const {
     refuse_repeated_ids();
     if (is_stream(spec.output)) return;
@@ -222,7 +231,12 @@ InputSample Job::sample() const {
           .largest = reader(survey.largest),
           .largest_count = std::ssize(survey.largest),
           .longest_line = survey.longest_line,
+          .has_raw_prompts = survey.has_raw_prompts,
           .unread_fields = survey.unread_fields};
+}
+
+bool Job::sends_lines_as_chats() const {
+  return !parts_->input.is_json() && parts_->spec.defaults.chat == true;
 }
 
 bool Job::writes_text() const { return parts_->survey.format.kind == RowFormat::Kind::text; }
@@ -242,9 +256,7 @@ void Job::require_precision(Precision wanted) const {
 
 void Job::require_usable_defaults(const RequestPreparer& preparer) const {
   if (parts_->input.is_json()) return;
-  Request shortest = parts_->spec.defaults;
-  shortest.prompt.emplace<std::string>("a");
-  preparer.prepare(shortest);
+  preparer.prepare(request_for_text("a", parts_->spec.defaults));
 }
 
 std::int64_t Job::check(const RequestPreparer& preparer, const RowVisitor& visit) {

@@ -22,6 +22,7 @@ struct JobSpec {
   std::string output_key = "output";
   bool openai_only = false;  // every row must be a line of OpenAI's Batch format
   std::string only_url;      // if set, such a line fails unless it has this url
+  bool instruct = false;     // the model is an instruct model
   bool overwrite = false;
   bool retry_failed = false;
   // Once asked to stop, how long rows that have started may take to finish.
@@ -63,6 +64,7 @@ struct InputSample {
   RequestSample largest;  // the longest prompts and the longest answers
   std::int64_t largest_count = 0;
   Bytes longest_line = 0;
+  bool has_raw_prompts = false;
   std::vector<std::string> unread_fields;  // copied to the output, and otherwise ignored
 };
 
@@ -78,6 +80,7 @@ class Job {
 
   JobProgress progress() const;
   InputSample sample() const;
+  bool sends_lines_as_chats() const;
   bool writes_text() const;  // rather than JSON
 
   // What earlier runs computed in; `require_precision` refuses any other.

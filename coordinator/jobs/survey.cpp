@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <variant>
 
 #include "base/error.h"
 #include "coordinator/jobs/database.h"
@@ -171,6 +172,7 @@ InputSurvey survey_input(const Input& input, const JobSpec& spec) {
     for (std::size_t request = 0; request < row.requests.size(); ++request) {
       const RequestPlace place{row.source.index, request};
       survey.longest_line = std::max(survey.longest_line, std::ssize(row.source.text));
+      survey.has_raw_prompts |= !std::holds_alternative<Chat>(row.requests[request].prompt);
       typical.offer(place);
       prompts.offer(place, std::ssize(row.source.text));
       answers.offer(place, answer_weight(row.requests[request]));

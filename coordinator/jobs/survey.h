@@ -34,6 +34,7 @@ struct InputSurvey {
   Sample typical;  // evenly spread
   Sample largest;  // the longest prompts and the longest answers
   Bytes longest_line = 0;
+  bool has_raw_prompts = false;
   std::vector<std::string> unread_fields;  // copied to the output, and otherwise ignored
   std::optional<std::pair<std::int64_t, std::int64_t>> repeated_id;  // two lines with one custom_id
 };

@@ -15,6 +15,7 @@ from long_job import write_rows
 from tiny_models import CONTEXT
 
 LINES = ["The train is late.", "Où est\u2028la gare ?", "one two three", "The train is late."]
+FLAGS = ["--max-tokens", 6, "--raw"]
 
 
 class Folder:
@@ -25,7 +26,7 @@ class Folder:
 
     def run(self, source, output, *args, **options):
         files = ["--input", self.path / source, "--output", self.path / output]
-        return spillway("batch", self.model, *files, "--max-tokens", 6, *args, **options)
+        return spillway("batch", self.model, *files, *FLAGS, *args, **options)
 
     def refusal(self, source, output, *args):
         before = self.contents()
@@ -101,7 +102,7 @@ def test_text_may_be_answered_as_json(here, answers):
 
 
 def test_pipes(here, answers):
-    args = ["batch", here.model, "--max-tokens", 6, "--input", "-", "--output"]
+    args = ["batch", here.model, *FLAGS, "--input", "-", "--output"]
     printed = spillway(*args, "-", stdin=(here / "in.txt").read_text()).stdout
     assert printed == "".join(as_line(answer) + "\n" for answer in answers)
 
@@ -112,7 +113,7 @@ def test_pipes(here, answers):
 
 
 def test_redirected_files_are_used_from_where_they_stand(here, answers):
-    words = command("batch", here.model, "--max-tokens", 6, "--input", "-", "--output", "-")
+    words = command("batch", here.model, *FLAGS, "--input", "-", "--output", "-")
     with (here / "in.txt").open("rb", 0) as source, (here / "log").open("wb", 0) as log:
         source.readline()
         subprocess.run(words, stdin=source, stdout=log, check=True)
@@ -131,7 +132,7 @@ def test_stdout_may_not_be_the_input(here):
 
 
 def test_piped_json_lines_may_start_with_bad_rows(here, answers):
-    args = ["batch", here.model, "--max-tokens", 6, "--input", "-", "--output", here / "out"]
+    args = ["batch", here.model, *FLAGS, "--input", "-", "--output", here / "out"]
     spillway(*args, stdin='null\nmpt": "a"}\n' + (here / "in.jsonl").read_text(), status=3)
     assert [row.get("output") for row in read_jsonl(here / "out")] == [None, None, *answers]
 
@@ -267,14 +268,12 @@ def test_a_job_resumes_on_a_copy_of_its_checkpoint(here, answers):
     assert [row["output"] for row in read_jsonl(here / "out.jsonl")] == answers[:2]
 
 
-def test_rows_that_could_hold_many_logprobs_take_turns_and_too_many_fail(here):
-    end = json.loads((here.model / "config.json").read_text())["eos_token_id"]
-    half = {"prompt": [5], "n": 4, "max_tokens": 250, "logprobs": 1000, "logit_bias": {end: 100}}
-    rows, trace = [half | {"n": 8}] + [half] * 8, here / "trace.json"
-    refused, *answered = batch(here.model, rows, here.path, "--trace", trace, status=3)
-    assert "2002000 log-probabilities" in refused["message"]
+def test_a_row_with_more_logprobs_than_the_budget_holds_fails_alone(here):
+    short = {"prompt": [5], "n": 4, "max_tokens": 2, "logprobs": 200, "ignore_eos": True}
+    rows = [short | {"n": 64, "max_tokens": 250}] + [short] * 8
+    refused, *answered = batch(here.model, rows, here.path, "--max-memory", "cpu=24MiB", status=3)
+    assert "--max-memory" in refused["message"]
     assert [len(answers) for answers in answered] == [4] * 8
-    assert max(event["args"].get("step", 0) for event in json.loads(trace.read_text())) >= 7
 
 
 def test_a_finished_job_restores_its_output_without_running(here):

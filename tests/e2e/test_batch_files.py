@@ -88,15 +88,24 @@ def test_truncate_added_after_a_failure_names_retry_failed(run, tmp_path):
     assert "--retry-failed" in message and "--overwrite" not in message
 
 
-def test_large_rows_are_surveyed_one_at_a_time(tiny_model, tmp_path):
+def test_many_large_rows_take_no_more_memory_than_a_few(tiny_model, tmp_path):
     def peak(rows):
-        row = {"prompt": "one", "max_tokens": 1}
-        long = {"prompt": "one " * 100_000, "max_tokens": 1}
-        source = write_jsonl(tmp_path / "in.jsonl", [row] + [long] * rows)
+        row = {"prompt": "one " * 50_000, "max_tokens": 1}
+        source = write_jsonl(tmp_path / "in.jsonl", [row] * rows)
         files = ["--input", source, "--output", tmp_path / "out.jsonl", "--overwrite"]
-        return peak_memory("batch", tiny_model("llama"), *files, "--truncate")
+        budget = ["--max-memory", "cpu=32MiB"]
+        return peak_memory("batch", tiny_model("llama"), *files, *budget, "--truncate")
 
-    assert peak(100) - peak(2) < 20 << 20
+    assert peak(120) - peak(10) < 20 << 20
+
+
+def test_a_resumed_job_keeps_its_chat_mode(run, tmp_path):
+    assert "--raw would" in run("in.txt", "chat.txt").stderr
+    run("in.txt", "raw.txt", "--raw")
+    assert (tmp_path / "raw.txt").read_bytes() != (tmp_path / "chat.txt").read_bytes()
+    for output in ("chat.txt", "raw.txt"):
+        run("in.txt", output)
+    assert "--chat was set" in run("in.txt", "chat.txt", "--raw", status=2).stderr
 
 
 class TestUnderMpirun:

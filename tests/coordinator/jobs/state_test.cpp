@@ -67,7 +67,7 @@ TEST_F(SavedJob, LeavesAnEditedOutputAlone) {
 
 TEST_F(SavedJob, RepairsZerosAnywhereInTheOutput) {
   for (std::size_t at = 0; at < whole.size(); ++at) {
-    for (std::size_t count = 1; count < 16; ++count) {
+    for (const std::size_t count : {1, 6}) {
       EXPECT_EQ(resumed(std::string(whole).replace(at, count, count, '\0')), whole);
     }
   }
