@@ -10,8 +10,8 @@ import socket
 import statistics
 import time
 from collections import Counter
-from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -182,9 +182,40 @@ def latency(setup: Setup, requests: int = 3000) -> bool:
     return verdict("the door adds under 1 ms", rest < 0.001)
 
 
+def fairness(setup: Setup, long_prompt: int = 4000) -> bool:
+    """A short request, sent at several moments while a long prompt is being computed."""
+    long_bodies = iter(make_bodies(5, long_prompt, 1))
+    short = make_bodies(1, 12, 8)[0]
+    with setup.serve(64) as server, ThreadPoolExecutor(1) as background:
+
+        def seconds(body: Row) -> float:
+            start = time.perf_counter()
+            if "error" in (reply := server.post("/v1/completions", body)):
+                raise BenchError(reply["error"]["message"])
+            return time.perf_counter() - start
+
+        short_alone, long_alone = seconds(short), seconds(next(long_bodies))
+        behind = []
+        for moment in (0.02, 0.3, 0.6, 0.8):
+            running = background.submit(seconds, next(long_bodies))
+            time.sleep(moment * long_alone)
+            behind.append(seconds(short))
+            running.result()
+    print(f"alone: {long_alone:.2f} s for the long prompt, {short_alone:.2f} s for the short one")
+    print(f"the short request behind the long: {', '.join(f'{wait:.2f}' for wait in behind)} s")
+    return verdict(
+        "it takes under a quarter of the long prompt's time", max(behind) < long_alone / 4
+    )
+
+
 def main() -> bool:
     parser = argparse.ArgumentParser("./dev bench serving", description=__doc__)
-    parser.add_argument("measure", choices=["soak", "throughput", "latency"])
+    measures: dict[str, Callable[[Setup], bool]] = {
+        "throughput": throughput,
+        "latency": latency,
+        "fairness": fairness,
+    }
+    parser.add_argument("measure", choices=["soak", *measures])
     parser.add_argument("model", help="decoder-only, with a tokenizer; tiny for soak and latency")
     parser.add_argument("--ranks", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=600, help="of the soak")
@@ -197,7 +228,7 @@ def main() -> bool:
         setup = Setup(options.model, options.ranks, scratch)
         if options.measure == "soak":
             return soak(setup, options.seconds, options.pause)
-        return throughput(setup) if options.measure == "throughput" else latency(setup)
+        return measures[options.measure](setup)
 
 
 if __name__ == "__main__":

@@ -235,7 +235,10 @@ std::optional<Step> Scheduler::plain_step() {
     const int added = entry.task.add_to(step, tokens, sent.questions);
     tokens_left -= added;
     owner_left -= added;
-    sequences_left -= entry.task.search().settings().beams;
+    // A chunk of a long prompt leaves its place in the micro-batch to the requests behind it.
+    if (shares.empty() || sent.questions.size() > sent.tasks.size()) {
+      sequences_left -= entry.task.search().settings().beams;
+    }
     sent.tasks.resize(sent.questions.size(), entry.id);
     count_start(entry);
   }

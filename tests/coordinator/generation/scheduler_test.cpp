@@ -57,6 +57,8 @@ struct Bench {
       if (const auto* answer = std::get_if<Answer>(&outcome)) {
         answers[ticket] = digest(answer->completions);
         EXPECT_EQ(digest(pieces[ticket]), answers[ticket]);
+      } else {
+        errors[ticket] = std::get<RequestError>(outcome).kind;
       }
     };
     dispatcher.open(
@@ -100,6 +102,7 @@ struct Bench {
   std::vector<Ticket> finish_order;
   std::map<Ticket, std::vector<Completion>> pieces;
   std::map<Ticket, Digest> answers;
+  std::map<Ticket, RequestError::Kind> errors;
 };
 
 std::vector<Token> distinct_prompt(int number, int length) {
@@ -138,7 +141,8 @@ TEST(Scheduler, NoCacheSizeBatchOrCancellationChangesAnAnswer) {
                    .paged = seed % 3 == 0,
                    .speculation = {.enabled = seed % 5 > 1, .has_draft = seed % 5 > 2},
                    .ranks = 1 + seed % 7,
-                   .least_group = seed % 3};
+                   .least_group = seed % 3,
+                   .balanced_rows = 1 + seed % 5};
     std::vector<PreparedRequest> requests;
     for (int count = 0; count < 24; ++count) {
       const PreparedRequest& request = requests.emplace_back(random_request(random, has_encoder));
@@ -151,6 +155,7 @@ TEST(Scheduler, NoCacheSizeBatchOrCancellationChangesAnAnswer) {
     tight.cache_slots *= 1 + seed % 7 / 4;
 
     Bench crowded(tight);
+    if (seed % 4 < 2) crowded.dispatcher.favor_latency();
     std::size_t cancelled = 0;
     for (const PreparedRequest& request : requests) {
       const Ticket ticket =
@@ -172,6 +177,57 @@ TEST(Scheduler, NoCacheSizeBatchOrCancellationChangesAnAnswer) {
     }
   }
   EXPECT_GT(preemptions, 100);
+}
+
+TEST(Scheduler, AnAnswerThatOutgrowsTheCacheFailsAloneAndOneThatFillsItDoesNot) {
+  for (const bool has_encoder : {false, true}) {
+    Bench bench(
+        {.steps_in_flight = 2, .step_tokens = 20, .cache_slots = 50, .has_encoder = has_encoder});
+    const int longest = has_encoder ? 40 : 41;
+    const Ticket too_long =
+        bench.submit(hash_request(distinct_prompt(1, 10), longest + 1, has_encoder));
+    const Ticket exact = bench.submit(hash_request(distinct_prompt(2, 10), longest, has_encoder));
+    bench.finish();
+    EXPECT_EQ(bench.errors.at(too_long), RequestError::Kind::too_long);
+    EXPECT_EQ(bench.answers.at(exact).at(0).first.size(), longest);
+  }
+}
+
+// The share of all rows that had been computed when a short request, sent after `first`, ended.
+double rows_before_a_short_answer(const PreparedRequest& first, Capacity capacity) {
+  Bench bench(capacity);
+  bench.dispatcher.favor_latency();
+  bench.submit(first, Priority::interactive);
+  bench.turn();
+  const Ticket brief = bench.submit(hash_request(distinct_prompt(2, 8), 8, capacity.has_encoder),
+                                    Priority::interactive);
+  const auto rows = [&] {
+    double sum = 0;
+    for (const Step& step : bench.steps) sum += tokens_in(step);
+    return sum;
+  };
+  while (!bench.answers.contains(brief) && bench.turn()) {
+  }
+  const double before = rows();
+  bench.finish();
+  return before / rows();
+}
+
+TEST(Scheduler, AShortRequestDoesNotWaitForALongPrompt) {
+  for (const int ranks : {1, 2}) {
+    EXPECT_LT(rows_before_a_short_answer(
+                  hash_request(distinct_prompt(1, 4000), 1, false),
+                  {.steps_in_flight = ranks, .step_tokens = 4096, .cache_slots = 5000}),
+              0.25);
+  }
+}
+
+TEST(Scheduler, AShortRequestDoesNotWaitForTheSentencesOfALongText) {
+  PreparedRequest text = hash_request(distinct_prompt(1, 20), 20, true);
+  text.parts.resize(300, text.parts[0]);
+  EXPECT_LT(rows_before_a_short_answer(
+                text, {.step_tokens = 4096, .cache_slots = 2000, .has_encoder = true}),
+            0.1);
 }
 
 TEST(Scheduler, ACommonPrefixIsComputedOnceWithinAStepAndAfterIt) {
