@@ -228,6 +228,15 @@ def test_a_system_flag_opens_chats_that_have_none_and_leaves_prompts_raw(model, 
     assert given == rows_answered(model, rows, tmp_path, *flags(SHORT))
 
 
+def test_a_text_job_answers_as_run_does_and_keeps_its_system_message(tiny_model, tmp_path):
+    model, target = tiny_model("llama"), tmp_path / "out.jsonl"
+    options = (*flags(SHORT), "--system", "Be brief.")
+    job = ("batch", model, "--input", "-", "--output", target, "--dtype", "float32", *options)
+    spillway(*job, stdin="Hello\n")
+    assert read_jsonl(target)[0]["output"] == run(model, "Hello", *options)
+    assert "--system was" in spillway(*job[:-1], "Be slow.", stdin="Hello\n", status=2).stderr
+
+
 def test_a_real_instruct_model_answers_plain_text(tmp_path):
     assert "Paris" in spillway("run", SMOL, QUESTION, "--max-tokens", 12).stdout
     source, target = tmp_path / "in.txt", tmp_path / "out.txt"
@@ -248,3 +257,5 @@ def test_unknown_tokens_are_counted(tiny_model, tmp_path):
     assert lossy["unknown_tokens"] == lossy["token_ids"].count(tokenizer.unk_token_id) > 0
     assert "unknown_tokens" not in clean
     assert "unknown tokens" in spillway("run", model, "Hello", *flags(fields)).stderr
+    text_job = ("batch", model, "--input", "-", "--output", tmp_path / "text.jsonl", *flags(fields))
+    assert "unknown token" in spillway(*text_job, stdin="Hello\n").stderr
