@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <csignal>
 #include <optional>
 #include <string>
 
@@ -89,12 +88,9 @@ Workload workload_of(const Job& job, const OpenModel& opened, bool retrying) {
   return workload;
 }
 
-// mpirun turns Ctrl-C into SIGTERM, which fails a run of several ranks as any error does.
 void print_if_interrupted(const Transport& transport, const std::string& advice) {
-  if (transport.rank() != 0) return;
-  const std::string line = fmt::format("\nspillway: interrupted; {}\n", advice);
-  print_on_signal(SIGINT, line);
-  if (transport.size() == 1) print_on_signal(SIGTERM, line);
+  if (transport.rank() == 0)
+    print_on_interrupt(fmt::format("\nspillway: interrupted; {}\n", advice));
 }
 
 void run_with_progress(Job& job, Engine& engine, const RequestPreparer& preparer,
@@ -114,7 +110,8 @@ void run_with_progress(Job& job, Engine& engine, const RequestPreparer& preparer
     });
   } catch (const std::exception& error) {
     progress.clear();
-    note("{} of {} rows are finished; {}", job.progress().finished, job.progress().rows, advice);
+    note("{} of {} rows are finished{}", job.progress().finished, job.progress().rows,
+         was_interrupted() ? "" : "; " + advice);
     fail("{}", error.what());  // work has begun, so it is too late for a refusal
   }
   progress.summarize(transport);

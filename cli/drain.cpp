@@ -16,6 +16,8 @@ namespace {
 std::atomic<bool> drain_signalled = false;
 std::atomic<bool> announces_exit = false;
 std::atomic<const char*> last_line = "";
+std::atomic<bool> interrupted = false;
+std::atomic<void (*)(int)> earlier_handlers[NSIG];
 
 void handle(int signal, void (*handler)(int), unsigned flags) {
   struct sigaction action{};
@@ -35,8 +37,11 @@ void exit_drained(int /*signal*/) {
   ::_exit(static_cast<int>(ExitStatus::drained));
 }
 
-void print_and_end(int signal) {
-  print_from_handler(last_line);
+void print_and_pass_on(int signal) {
+  if (!interrupted.exchange(true)) print_from_handler(last_line);
+  if (const auto earlier = earlier_handlers[signal].load(); earlier != SIG_DFL) {
+    return earlier(signal);
+  }
   std::raise(signal);
 }
 
@@ -54,13 +59,19 @@ void exit_on_drain(bool announce) {
   if (drain_signalled) exit_drained(SIGUSR1);
 }
 
-void print_on_signal(int signal, std::string line) {
+void print_on_interrupt(std::string line) {
   static std::list<std::string> lines;  // a handler may still be reading an earlier one
   last_line = lines.emplace_back(std::move(line)).c_str();
-  // A shell's background jobs ignore SIGINT, and must go on doing so.
-  struct sigaction before{};
-  sigaction(signal, nullptr, &before);
-  if (before.sa_handler != SIG_IGN) handle(signal, print_and_end, SA_RESETHAND);
+  for (const int signal : {SIGINT, SIGTERM}) {
+    struct sigaction before{};
+    sigaction(signal, nullptr, &before);
+    // A shell's background jobs ignore SIGINT, and must go on doing so.
+    if (before.sa_handler == SIG_IGN || before.sa_handler == print_and_pass_on) continue;
+    earlier_handlers[signal] = before.sa_handler;
+    handle(signal, print_and_pass_on, SA_RESTART | SA_RESETHAND);
+  }
 }
+
+bool was_interrupted() { return interrupted; }
 
 }  // namespace spillway

@@ -14,7 +14,9 @@ bool drain_requested();
 // called again, SIGUSR1 ends the process at once with the status of a drained run.
 void exit_on_drain(bool announce);
 
-// From then on `signal` prints `line` before it ends the process as usual.
-void print_on_signal(int signal, std::string line);
+// From then on SIGINT and SIGTERM, which is how mpirun passes on Ctrl-C, print `line` before they
+// have their usual effect.
+void print_on_interrupt(std::string line);
+bool was_interrupted();
 
 }  // namespace spillway

@@ -68,7 +68,7 @@ void refuse_other_encodings(std::string_view start, std::string_view name) {
            format.name);
   }
   if (start.substr(0, 64).find('\0') != std::string_view::npos) {
-    refuse("{} is a binary file or UTF-16, not UTF-8 text", name);
+    refuse("{} is a binary file or UTF-16, not UTF-8 text: it holds NUL bytes", name);
   }
 }
 

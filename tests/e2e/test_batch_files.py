@@ -90,13 +90,13 @@ def test_truncate_added_after_a_failure_names_retry_failed(run, tmp_path):
 
 def test_many_large_rows_take_no_more_memory_than_a_few(tiny_model, tmp_path):
     def peak(rows):
-        row = {"prompt": "one " * 50_000, "max_tokens": 1}
+        row = {"prompt": "one " * 25_000, "max_tokens": 1}
         source = write_jsonl(tmp_path / "in.jsonl", [row] * rows)
         files = ["--input", source, "--output", tmp_path / "out.jsonl", "--overwrite"]
-        budget = ["--max-memory", "cpu=32MiB"]
+        budget = ["--max-memory", "cpu=16MiB"]
         return peak_memory("batch", tiny_model("llama"), *files, *budget, "--truncate")
 
-    assert peak(120) - peak(10) < 20 << 20
+    assert peak(120) - peak(10) < 10 << 20
 
 
 def test_a_resumed_job_keeps_its_chat_mode(run, tmp_path):
