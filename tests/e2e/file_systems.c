@@ -12,17 +12,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static bool is_set_to(const char* variable, const char* value) {
-  return getenv(variable) && strcmp(getenv(variable), value) == 0;
-}
-
-int flock(int descriptor, int operation) {
-  if (is_set_to("FLOCK", "grants")) return 0;
-  if (!is_set_to("FLOCK", "fails")) return syscall(SYS_flock, descriptor, operation);
-  errno = ENOLCK;
-  return -1;
-}
-
 static bool is_read_only(const char* path) {
   const char* folder = getenv("READ_ONLY");
   if (!folder || strncmp(path, folder, strlen(folder)) != 0) return false;

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import torch
 from checkpoints import assert_same_tensors, read_tensors, resave
-from file_systems import file_system
+from gates import preloading
 from harness import command, peak_memory, spillway
 from tiny_models import TINY_MODELS, load_reference
 
@@ -84,10 +84,10 @@ def test_a_killed_conversion_looks_like_no_model_and_can_be_repeated(tiny_model,
     assert not list(output.glob(".*"))
 
 
-@pytest.mark.parametrize("flock", ["grants", "fails"])
-def test_of_conversions_into_one_folder_only_one_writes(tiny_model, tmp_path, flock):
+@pytest.mark.parametrize("locks", ["granted", "unavailable"])
+def test_of_conversions_into_one_folder_only_one_writes(tiny_model, tmp_path, gate_library, locks):
     folder, output = sparse_model(tiny_model("gpt2"), tmp_path / "m", 100_000), tmp_path / "out"
-    environment = os.environ | file_system(tmp_path, FLOCK=flock)
+    environment = os.environ | preloading(gate_library) | {"LOCKS": locks}
     dtypes = ["float32", "bfloat16", "float16"]
     commands = [command("convert", folder, "--output", output, "--dtype", name) for name in dtypes]
     runs = [subprocess.Popen(words, env=environment) for words in commands]

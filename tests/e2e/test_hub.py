@@ -9,6 +9,7 @@ import huggingface_hub
 import pytest
 from checkpoints import assert_same_tensors, read_tensors, resave, run_arguments
 from file_systems import file_system
+from gates import preloading
 from harness import command, spillway
 from mock_hub import NAME, TOKEN, Hub
 
@@ -227,13 +228,24 @@ def test_a_server_that_ignores_ranges_still_gives_the_right_file(hub):
     assert_same_tensors(hub.fetch(), hub.tensors)
 
 
-@pytest.mark.parametrize("flock", ["works", "grants", "fails"])
-def test_processes_that_share_a_cache_download_each_file_once(hub, tmp_path, flock):
-    environment = os.environ | hub.environment(**file_system(tmp_path, FLOCK=flock))
+@pytest.mark.parametrize("locks", [{}, {"LOCKS": "granted"}, {"LOCKS": "unavailable"}], ids=str)
+def test_processes_that_share_a_cache_download_each_file_once(hub, tmp_path, gate_library, locks):
+    environment = os.environ | hub.environment() | preloading(gate_library) | locks
     commands = [command("convert", NAME, "--output", tmp_path / name) for name in "abc"]
     runs = [subprocess.Popen(words, env=environment) for words in commands]
     assert [run.wait() for run in runs] == [0, 0, 0]
     assert hub.sent_once()
+
+
+def test_a_download_is_on_the_disk_before_the_branch_names_it(hub, tmp_path, gate_library):
+    log = tmp_path / "syncs"
+    hub.fetch(**preloading(gate_library), SYNC_LOG=str(log))
+    calls = [line.split(" ", 1) for line in log.read_text().splitlines()]
+    renames = [index for index, (call, _) in enumerate(calls) if call == "rename"]
+    for index in renames:
+        assert calls[index + 1] == ["fsync", os.path.dirname(calls[index][1])]
+    cached = [calls[index][1] for index in renames if str(hub.cache) in calls[index][1]]
+    assert len(cached) == 2 * len(hub.files) + 1 and cached[-1].endswith("refs/main")
 
 
 def test_the_last_whole_snapshot_serves_when_the_hub_does_not(hub):
