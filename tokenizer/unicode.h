@@ -31,6 +31,10 @@ inline CodePoint previous_char(std::string_view text, std::size_t& at) {
   return next_char(text, start);
 }
 
+inline std::size_t count_chars(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return !U8_IS_TRAIL(byte); });
+}
+
 void append_char(std::string& text, CodePoint code);
 
 // The offset of the first byte that is not UTF-8, or npos.

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <charconv>
+#include <iterator>
 
 #include "base/error.h"
 #include "tokenizer/jinja/library.h"
@@ -55,6 +57,10 @@ List evaluate_all(const std::vector<Expression>& expressions, Scope& scope) {
   return values;
 }
 
+Expression list_of(std::vector<Expression> items) {
+  return operation([items = std::move(items)](Scope& scope) { return evaluate_all(items, scope); });
+}
+
 using Entries = std::vector<std::pair<Expression, Expression>>;
 
 Dict evaluate_all(const Entries& entries, Scope& scope) {
@@ -79,6 +85,19 @@ class Parser {
         return condition(scope).truth() ? value(scope) : otherwise(scope);
       });
     }
+    return value;
+  }
+
+  // Commas make a tuple without brackets.
+  Expression tuple() {
+    std::vector<Expression> items = {conditional()};
+    if (!in_.at(",")) return std::move(items[0]);
+    while (in_.accept(",") && !in_.at_any({"%}", "}}"})) items.push_back(conditional());
+    return list_of(std::move(items));
+  }
+
+  Expression filters(Expression value) {
+    while (in_.at_any({"|", "is"})) value = filter_or_test(std::move(value));
     return value;
   }
 
@@ -117,7 +136,8 @@ class Parser {
 
   Expression sum() { return chain({"+", "-"}, &Parser::concatenation); }
   Expression concatenation() { return chain({"~"}, &Parser::product); }
-  Expression product() { return chain({"*", "/", "//", "%"}, &Parser::filtered); }
+  Expression product() { return chain({"*", "/", "//", "%"}, &Parser::power); }
+  Expression power() { return chain({"**"}, &Parser::filtered); }
 
   Expression chain(std::initializer_list<std::string_view> names, Expression (Parser::*operand)()) {
     Expression left = (this->*operand)();
@@ -128,20 +148,17 @@ class Parser {
     return left;
   }
 
-  Expression filtered() {
-    Expression value = signed_value();
-    while (in_.at_any({"|", "is"})) {
-      if (in_.take().text == "|") {
-        std::string name = in_.name();
-        value = application(apply_filter, std::move(name), std::move(value), arguments());
-      } else {
-        const bool negated = in_.accept("not");
-        std::string name = in_.name();
-        value = application(apply_test, std::move(name), std::move(value), test_arguments());
-        if (negated) value = negation(std::move(value));
-      }
+  Expression filtered() { return filters(signed_value()); }
+
+  Expression filter_or_test(Expression value) {
+    if (in_.take().text == "|") {
+      std::string name = in_.name();
+      return application(apply_filter, std::move(name), std::move(value), arguments());
     }
-    return value;
+    const bool negated = in_.accept("not");
+    std::string name = in_.name();
+    value = application(apply_test, std::move(name), std::move(value), test_arguments());
+    return negated ? negation(std::move(value)) : value;
   }
 
   Expression signed_value() {
@@ -243,8 +260,7 @@ class Parser {
     std::vector<Expression> items;
     const bool comma = separated(closer, [&] { items.push_back(conditional()); });
     if (closer == ")" && items.size() == 1 && !comma) return std::move(items[0]);
-    return operation(
-        [items = std::move(items)](Scope& scope) { return evaluate_all(items, scope); });
+    return list_of(std::move(items));
   }
 
   Expression dict() {
@@ -262,15 +278,29 @@ class Parser {
   ArgumentList arguments() {
     std::vector<Expression> positional;
     Entries named;
+    Expression more_positional;  // *list
+    Expression more_named;       // **dict
     const auto read_argument = [&] {
+      if (!more_positional && in_.accept("*")) return void(more_positional = conditional());
+      if (!more_named && in_.accept("**")) return void(more_named = conditional());
       if (!in_.at("=", 1)) return positional.push_back(conditional());
       Expression name = constant(in_.name());
       in_.take();
       named.emplace_back(std::move(name), conditional());
     };
     if (in_.accept("(")) separated(")", read_argument);
-    return [positional = std::move(positional), named = std::move(named)](Scope& scope) {
-      return Arguments{evaluate_all(positional, scope), evaluate_all(named, scope)};
+    return [positional = std::move(positional), named = std::move(named),
+            more_positional = std::move(more_positional),
+            more_named = std::move(more_named)](Scope& scope) {
+      Arguments arguments{evaluate_all(positional, scope), evaluate_all(named, scope)};
+      if (more_positional) {
+        std::ranges::copy(more_positional(scope).items(), std::back_inserter(arguments.positional));
+      }
+      if (more_named) {
+        const Value more = more_named(scope);
+        for (const auto& [name, value] : more.dict()) put(arguments.named, name, value);
+      }
+      return arguments;
     };
   }
 
@@ -289,6 +319,12 @@ class Parser {
 }  // namespace
 
 Expression parse_expression(Lexemes& lexemes) { return Parser(lexemes).conditional(); }
+Expression parse_tuple(Lexemes& lexemes) { return Parser(lexemes).tuple(); }
+
+Expression parse_filters(Lexemes& lexemes, Expression value) {
+  return Parser(lexemes).filters(std::move(value));
+}
+
 Expression parse_without_condition(Lexemes& lexemes) { return Parser(lexemes).disjunction(); }
 
 }  // namespace spillway::jinja

@@ -24,6 +24,9 @@ Value attribute_of(Value item, const Value& path) {
   return item;
 }
 
+// The filters that map and select take any false value, such as none, for an empty list.
+List items_or_nothing(const Value& value) { return value.truth() ? value.items() : List(); }
+
 Value join(const Value& value, const Arguments& arguments) {
   const std::string separator = to_text(arguments.get(0, "d"));
   const Value path = arguments.get(1, "attribute", None());
@@ -33,13 +36,14 @@ Value join(const Value& value, const Arguments& arguments) {
   for (const Value& item : items) {
     if (&item != &items.front()) text += separator;
     text += to_text(attribute_of(item, path));
+    require_memory(text.size());
   }
   return text;
 }
 
 Value map(const Value& value, const Arguments& arguments) {
   const Arguments rest = without_first(arguments);
-  List list = value.items();
+  List list = items_or_nothing(value);
   for (Value& item : list) {
     const Nested nested = step();
     if (arguments.positional.empty()) {
@@ -58,7 +62,7 @@ Value select(std::string_view name, const Value& value, const Arguments& argumen
   const Value path = by_attribute ? arguments.get(0, "attribute") : None();
   const Value test = arguments.get(by_attribute ? 1 : 0, "test");
   const Arguments rest = without_first(arguments, by_attribute ? 2 : 1);
-  List list = value.items();
+  List list = items_or_nothing(value);
   std::erase_if(list, [&](const Value& item) {
     const Value subject = attribute_of(item, path);
     const bool passes =
@@ -108,6 +112,43 @@ Value indent(const Value& value, const Arguments& arguments) {
                                 : line.truth() || arguments.get(2, "blank").truth();
     if (indented) text += margin.text();
     text += line.text();
+    require_memory(text.size());
+  }
+  return text;
+}
+
+Value extreme(const Value& value, const Arguments& arguments, bool largest) {
+  const List list = sorted(value.items(), arguments.get(1, "attribute", None()),
+                           arguments.get(0, "case_sensitive").truth(), largest)
+                        .items();
+  return list.empty() ? Value() : list.front();
+}
+
+Value sum(const Value& value, const Arguments& arguments) {
+  Value total = arguments.get(1, "start", Integer{0});
+  for (const Value& item : value.items()) {
+    total = apply_operator("+", total, attribute_of(item, arguments.get(0, "attribute", None())));
+  }
+  return total;
+}
+
+Value round(const Value& value, const Arguments& arguments) {
+  constexpr Integer max_digits = 100;
+  arguments.at_most(1, "round");
+  const Integer digits = arguments.get(0, "precision", Integer{0}).integer();
+  if (digits < 0 || digits > max_digits) refuse("`round` takes 0 to {} digits", max_digits);
+  if (value.is_whole()) return value.integer();
+  const std::string text = fmt::format("{:.{}f}", value.number(), digits);
+  double number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
+}
+
+Value escape_html(const Value& value) {
+  Value text = to_text(value);
+  for (const auto& [letter, entity] :
+       {std::pair("&", "&amp;"), {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}}) {
+    text = call_method("replace", text, {{letter, entity}});
   }
   return text;
 }
@@ -134,6 +175,14 @@ Value apply_filter(std::string_view name, const Value& value, const Arguments& a
   if (name == "join") return join(value, arguments);
   if (name == "map") return map(value, arguments);
   if (name == "unique") return unique(value, arguments);
+  if (name == "min" || name == "max") return extreme(value, arguments, name == "max");
+  if (name == "sum") return sum(value, arguments);
+  if (name == "round") return round(value, arguments);
+  if (name == "dictsort") {
+    const Integer by = arguments.get(1, "by") == Value("value");
+    return sorted(call_method("items", value, {}).items(), by,
+                  arguments.get(0, "case_sensitive").truth(), arguments.get(2, "reverse").truth());
+  }
   if (name == "indent") return indent(value, arguments);
   if (name == "select" || name == "reject" || name == "selectattr" || name == "rejectattr") {
     return select(name, value, arguments);
@@ -164,15 +213,16 @@ Value apply_filter(std::string_view name, const Value& value, const Arguments& a
   if (is("string") || is("safe")) return to_text(value);
   if (is("title")) return title_words(to_text(value));
   if (is("list")) return value.items();
-  if (is("first")) return Value(value.items()).at(Integer{0});
-  if (is("last")) return Value(value.items()).at(Integer{-1});
+  if (is("first") || is("last")) {
+    const Value sequence = value.as<std::string>() ? value : value.items();
+    return sequence.at(Integer{name == "first" ? 0 : -1});
+  }
   if (is("reverse")) {
     return slice(value.as<std::string>() ? value : value.items(), None(), None(), Integer{-1});
   }
   if (is("items")) return value.is_defined() ? call_method(name, value, {}) : List();
-  if (is("dictsort")) {
-    return sorted(call_method("items", value, {}).items(), Integer{0}, false, false);
-  }
+  if (is("escape") || is("e")) return escape_html(value);
+  if (is("abs")) return apply_operator(value.number() < 0 ? "-" : "+", Integer{0}, value);
   refuse("the filter `{}` is not supported", name);
 }
 

@@ -44,11 +44,18 @@ Value call_function(std::string_view name, const Arguments& arguments) {
   if (name == "raise_exception") refuse("{}", to_text(arguments.get(0, "message")));
   if (name == "strftime_now") return format_now(arguments.get(0, "format").text());
   if (name == "range") return range(arguments);
-  if (!arguments.positional.empty()) refuse("`{}` is supported only with named arguments", name);
-  if (name == "dict") return arguments.named;
-  Value names{Namespace()};
-  for (const auto& [key, value] : arguments.named) names.set_attribute(key.text(), value);
-  return names;
+  Dict dict;
+  const Value first = arguments.get(0, "");
+  for (const Value& pair :
+       first.as<Dict>() ? call_method("items", first, {}).items() : first.items()) {
+    if (pair.length() != 2) refuse("`{}` takes a dict, pairs or named arguments", name);
+    put(dict, pair.at(Integer{0}), pair.at(Integer{1}));
+  }
+  for (const auto& [key, value] : arguments.named) put(dict, key, value);
+  if (name == "dict") return dict;
+  Namespace names;
+  for (const auto& [key, value] : dict) names[key.text()] = value;
+  return Value(std::move(names));
 }
 
 }  // namespace spillway::jinja

@@ -22,12 +22,17 @@ class Lexer {
 
   std::vector<Lexeme> run() && {
     static const Regex tag_start(R"(\{[{%#][-+]?)");
+    static const Regex raw_start(R"(\G\s*raw\s*-?%\})");
     while (const auto tag = tag_start.find(source_, at_)) {
       const std::string_view opener = source_.substr(tag->begin, tag->end - tag->begin);
       emit(Kind::text, text_before(tag->begin, opener));
       advance(tag->end - at_);
       if (opener[1] == '#') {
         skip_comment();
+      } else if (const auto raw = raw_start.find(source_, at_); raw && opener[1] == '%') {
+        advance(raw->end - at_);
+        if (source_[at_ - 3] == '-') skip_spaces();
+        read_raw();
       } else {
         emit(Kind::symbol, opener.substr(0, 2));
         read_tag(opener[1] == '{' ? "}}" : "%}");
@@ -86,6 +91,15 @@ class Lexer {
     }
   }
 
+  void read_raw() {
+    static const Regex raw_end(R"(\{%[-+]?\s*endraw\s*(?=[-+]?%\}))");
+    const auto end = raw_end.find(source_, at_);
+    if (!end) refuse("line {}: a `raw` block is not closed", line_);
+    emit(Kind::text, text_before(end->begin, source_.substr(end->begin, 3)));
+    advance(end->end - at_);
+    close("%}");
+  }
+
   void read_tag(std::string_view closer) {
     const std::size_t first = lexemes_.size();
     int open_braces = 0;
@@ -104,7 +118,7 @@ class Lexer {
     static const std::pair<Kind, Regex> patterns[] = {
         {Kind::word, Regex(R"(\G[A-Za-z_][A-Za-z_0-9]*)")},
         {Kind::number, Regex(R"(\G(?:(?<=\.)[0-9]+|[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?))")},
-        {Kind::symbol, Regex(R"(\G(?://|[=!<>]=|[-+*/%~|.,:=<>()\[\]{}]))")},
+        {Kind::symbol, Regex(R"(\G(?://|\*\*|[=!<>]=|[-+*/%~|.,:=<>()\[\]{}]))")},
     };
     if (rest()[0] == '"' || rest()[0] == '\'') return emit(Kind::string, read_string());
     for (const auto& [kind, pattern] : patterns) {

@@ -28,11 +28,26 @@ Value whole_arithmetic(std::string_view name, Integer left, Integer right) {
   return result;
 }
 
+Value power(const Value& base, const Value& exponent) {
+  if (!base.is_whole() || !exponent.is_whole() || exponent.integer() < 0) {
+    const double result = std::pow(base.number(), exponent.number());
+    if (!std::isfinite(result)) refuse("a power is out of range");
+    return result;
+  }
+  spend(step_work, exponent.integer());
+  Value result = Integer{1};
+  for (Integer n = 0; n < exponent.integer(); ++n) {
+    result = whole_arithmetic("*", result.integer(), base.integer());
+  }
+  return result;
+}
+
 Value arithmetic(std::string_view name, const Value& left, const Value& right) {
   const double a = left.number();
   const double b = right.number();
   if (b == 0 && (name == "/" || name == "//" || name == "%")) refuse("it divides by zero");
   if (name == "/") return a / b;
+  if (name == "**") return power(left, right);
   if (left.is_whole() && right.is_whole()) {
     return whole_arithmetic(name, left.integer(), right.integer());
   }
@@ -43,9 +58,13 @@ Value arithmetic(std::string_view name, const Value& left, const Value& right) {
 }
 
 template <typename Sequence>
-Value joined(Sequence left, const Sequence& right) {
-  left.insert(left.end(), right.begin(), right.end());
-  return left;
+Value joined(const Sequence& left, const Sequence& right) {
+  require_memory(sizeof left[0], left.size() + right.size());
+  Sequence both;
+  both.reserve(left.size() + right.size());
+  both.insert(both.end(), left.begin(), left.end());
+  both.insert(both.end(), right.begin(), right.end());
+  return both;
 }
 
 template <typename Sequence>
@@ -53,6 +72,8 @@ Value repeated(const Sequence& unit, Integer count) {
   Sequence result;
   if (unit.empty() || count <= 0) return result;
   spend(unit.size() * sizeof unit[0] + 1, count);
+  require_memory(unit.size() * sizeof unit[0], count);
+  result.reserve(unit.size() * count);
   while (count-- > 0) result.insert(result.end(), unit.begin(), unit.end());
   return result;
 }
@@ -90,7 +111,7 @@ Value apply_operator(std::string_view name, const Value& left, const Value& righ
   if (name == ">=") return left >= right;
   if (name == "in") return contains(right, left);
   if (name == "not in") return !contains(right, left);
-  if (name == "~") return to_text(left) + to_text(right);
+  if (name == "~") return joined(to_text(left), to_text(right));
   if (left.is_number() && right.is_number()) return arithmetic(name, left, right);
 
   const auto* text = left.as<std::string>();
@@ -111,13 +132,15 @@ Value slice(const Value& value, const Value& start, const Value& stop, const Val
     return chosen;
   }
   const std::string& text = value.text();
-  std::vector<std::uint32_t> starts;  // of each character, then the end
-  for (std::uint32_t at = 0; at <= text.size(); ++at) {
-    if (!U8_IS_TRAIL(text[at])) starts.push_back(at);
-  }
   std::string chosen;
+  Integer index = 0;  // of the character at `offset`
+  std::size_t offset = 0;
   for_each_in_slice(value.length(), start, stop, stride, [&](Integer at) {
-    chosen.append(text, starts[at], starts[at + 1] - starts[at]);
+    for (; index < at; ++index) tokenizing::next_char(text, offset);
+    for (; index > at; --index) tokenizing::previous_char(text, offset);
+    std::size_t end = offset;
+    tokenizing::next_char(text, end);
+    chosen.append(text, offset, end - offset);
   });
   return chosen;
 }

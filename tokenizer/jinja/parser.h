@@ -16,6 +16,12 @@ using Statement = std::function<Flow(Scope&, std::string& out)>;
 
 Expression parse_expression(Lexemes& lexemes);
 
+// An expression, or several with commas between them.
+Expression parse_tuple(Lexemes& lexemes);
+
+// `value` through the filters that come next, if any.
+Expression parse_filters(Lexemes& lexemes, Expression value);
+
 // An expression that stops before `if`, which in a loop's head picks the items.
 Expression parse_without_condition(Lexemes& lexemes);
 

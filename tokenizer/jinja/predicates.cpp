@@ -18,6 +18,10 @@ bool apply_test(std::string_view name, const Value& value, const Arguments& argu
   if (name == "float") return value.as<double>();
   if (name == "number") return value.is_number();
   if (name == "string") return value.as<std::string>();
+  if (name == "callable") return value.as<Macro>() || !value.is_defined();
+  if (name == "lower" || name == "upper") {
+    return call_method(name == "lower" ? "islower" : "isupper", to_text(value), {}).truth();
+  }
   if (name == "mapping") return value.as<Dict>();
   if (name == "iterable" || name == "sequence") {
     return value.as<List>() || value.as<Dict>() || value.as<std::string>() || !value.is_defined();
@@ -26,12 +30,14 @@ bool apply_test(std::string_view name, const Value& value, const Arguments& argu
     return apply_operator("%", value, Integer{2}) == Integer{name == "odd"};
   }
   const Value other = arguments.get(0, "other");
+  if (name == "sameas") return value.type_name() == other.type_name() && value == other;
   if (name == "divisibleby") return !apply_operator("%", value, other).truth();
 
   static const std::map<std::string_view, std::string_view> comparisons = {
-      {"equalto", "=="}, {"eq", "=="}, {"==", "=="}, {"ne", "!="}, {"!=", "!="},
-      {"lt", "<"},       {"<", "<"},   {"le", "<="}, {"<=", "<="}, {"gt", ">"},
-      {">", ">"},        {"ge", ">="}, {">=", ">="}, {"in", "in"},
+      {"equalto", "=="}, {"eq", "=="}, {"==", "=="},         {"ne", "!="},
+      {"!=", "!="},      {"lt", "<"},  {"<", "<"},           {"le", "<="},
+      {"<=", "<="},      {"gt", ">"},  {">", ">"},           {"ge", ">="},
+      {">=", ">="},      {"in", "in"}, {"greaterthan", ">"}, {"lessthan", "<"},
   };
   const auto comparison = comparisons.find(name);
   if (comparison == comparisons.end()) refuse("the test `{}` is not supported", name);

@@ -25,6 +25,7 @@ struct Printer {
 
   void write(std::string_view text) {
     spend(text.size() + 1);
+    require_memory(out.size() + text.size());
     out += text;
   }
 

@@ -29,6 +29,7 @@ struct Loop {
 
   Flow operator()(Scope& scope, std::string& out) const {
     List chosen = items(scope).items();
+    const Held held(chosen.size() * sizeof(Value));
     std::erase_if(chosen, [&](const Value& item) { return !picks(item, scope); });
     for (Integer index = 0; index < std::ssize(chosen); ++index) {
       Scope turn(&scope);
@@ -57,6 +58,8 @@ struct Loop {
                            {"revindex", length - index},
                            {"revindex0", length - index - 1},
                            {"length", length},
+                           {"depth", Integer{1}},
+                           {"depth0", Integer{0}},
                            {"first", first},
                            {"last", last},
                            {"previtem", first ? Value() : items[index - 1]},
@@ -117,7 +120,7 @@ class Parser {
       return print([text = Value(in_.take().text)](Scope&) { return text; });
     }
     if (in_.accept("{{")) {
-      Statement printing = print(parse_expression(in_));
+      Statement printing = print(parse_tuple(in_));
       in_.expect("}}");
       return printing;
     }
@@ -139,7 +142,10 @@ class Parser {
 
   static Statement print(Expression value) {
     return [value = std::move(value)](Scope& scope, std::string& out) {
-      out += to_text(value(scope));
+      const Value printed = value(scope);
+      const Value text = printed.as<std::string>() ? printed : to_text(printed);
+      require_memory(out.size() + text.as<std::string>()->size());
+      out += text.text();
       return Flow::onward;
     };
   }
@@ -205,14 +211,17 @@ class Parser {
 
   Expression assigned_value() {
     if (in_.accept("=")) {
-      Expression value = parse_expression(in_);
+      Expression value = parse_tuple(in_);
       in_.expect("%}");
       return value;
     }
-    return [body = block_through("endset")](Scope& scope) {
+    const auto body = std::make_shared<Statement>();  // it comes after its filters
+    Expression value = parse_filters(in_, [body](Scope& scope) {
       Scope inner(&scope);
-      return Value(capture(body, inner));
-    };
+      return Value(capture(*body, inner));
+    });
+    *body = block_through("endset");
+    return value;
   }
 
   // Only outside loops and macros, so that a macro needs no variables but the template's own.

@@ -38,8 +38,10 @@ Template::Template(std::string_view source) {
 
 std::string Template::render(const Json& variables) const {
   reset_work();
+  const NamespaceCleanup cleanup;
   Scope scope;
   for (const auto& [name, value] : variables.items()) scope.set(name, from_json(value));
+  limit_memory();
   return capture(code_->body, scope);
 }
 

@@ -2,12 +2,41 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "base/error.h"
+#include "tokenizer/jinja/library.h"
 #include "tokenizer/unicode.h"
 
 namespace spillway::jinja {
 namespace {
+
+thread_local std::set<std::shared_ptr<Namespace>> changed_namespaces;
+
+// Moves a container to the heap, where its `bytes` count as held until the last copy is gone.
+template <typename T>
+std::shared_ptr<T> share(T container, std::size_t bytes) {
+  struct Counted {
+    Counted(T container, std::size_t bytes) : held(bytes), container(std::move(container)) {}
+    Held held;
+    T container;
+  };
+  constexpr std::size_t overhead = 96;  // the shared block and the allocator's headers
+  const auto counted = std::make_shared<Counted>(std::move(container), bytes + overhead);
+  return {counted, &counted->container};
+}
+
+template <typename T>
+std::shared_ptr<T> share_array(T array) {
+  array.shrink_to_fit();
+  const std::size_t bytes = array.size() * sizeof array[0];
+  return share(std::move(array), bytes);
+}
+
+Value char_at(const Value& text, Integer index) {
+  if (index < 0) index += text.length();
+  return index >= 0 && index < text.length() ? slice(text, index, index + 1, None()) : Value();
+}
 
 Value item_at(const List& list, Integer index) {
   if (index < 0) index += std::ssize(list);
@@ -24,12 +53,12 @@ Value find_name(const Namespace& names, std::string_view name) {
 
 Value::Value(std::string text) {
   spend(step_work + text.size());
-  data_ = std::make_shared<std::string>(std::move(text));
+  data_ = share_array(std::move(text));
 }
 
 Value::Value(List list) {
   for (const Value& item : list) hold(item);
-  data_ = std::make_shared<List>(std::move(list));
+  data_ = share_array(std::move(list));
 }
 
 Value::Value(Dict dict) {
@@ -37,13 +66,24 @@ Value::Value(Dict dict) {
     hold(key);
     hold(item);
   }
-  data_ = std::make_shared<Dict>(std::move(dict));
+  data_ = share_array(std::move(dict));
 }
 
-// A namespace stays out of other values, so that none can come to hold itself.
+Value::Value(Namespace names) : nesting_(1) {
+  constexpr std::size_t entry_size = 112;
+  for (const auto& entry : names) nesting_ = std::max(nesting_, entry.second.nesting_ + 1);
+  if (nesting_ > max_value_nesting) refuse("a value nests deeper than {}", max_value_nesting);
+  const std::size_t bytes = (names.size() + 1) * entry_size;
+  data_ = share(std::move(names), bytes);
+}
+
+NamespaceCleanup::~NamespaceCleanup() {
+  for (const auto& names : changed_namespaces) names->clear();
+  changed_namespaces.clear();
+}
+
 void Value::hold(const Value& item) {
   spend(step_work);
-  if (item.as<Namespace>()) refuse("a namespace cannot be put inside another value");
   nesting_ = std::max(nesting_, item.nesting_ + 1);
   if (nesting_ > max_value_nesting) refuse("a value nests deeper than {}", max_value_nesting);
 }
@@ -93,7 +133,7 @@ Integer Value::length() const {
   if (const auto* list = as<List>()) return std::ssize(*list);
   if (const auto* dict = as<Dict>()) return std::ssize(*dict);
   if (!is_defined()) return 0;
-  return std::ranges::count_if(text(), [](char byte) { return !U8_IS_TRAIL(byte); });
+  return static_cast<Integer>(tokenizing::count_chars(text()));
 }
 
 List Value::items() const {
@@ -122,14 +162,14 @@ Value Value::at(const Value& key) const {
   }
   if (as<Namespace>() && key.as<std::string>()) return find_name(*as<Namespace>(), key.text());
   if (as<List>() && key.is_whole()) return item_at(*as<List>(), key.integer());
-  if (as<std::string>() && key.is_whole()) return item_at(items(), key.integer());
+  if (as<std::string>() && key.is_whole()) return char_at(*this, key.integer());
   return {};
 }
 
 void Value::set_attribute(const std::string& name, Value value) const {
   const auto* names = std::get_if<std::shared_ptr<Namespace>>(&data_);
   if (!names) refuse_as("a namespace");
-  Value().hold(value);
+  if (value.nesting_ > 0) changed_namespaces.insert(*names);
   spend(name.size());
   (**names)[name] = std::move(value);
 }

@@ -40,7 +40,7 @@ class Value {
   Value(const char* text) : Value(std::string(text)) {}
   Value(List list);
   Value(Dict dict);
-  explicit Value(Namespace names) : data_(std::make_shared<Namespace>(std::move(names))) {}
+  explicit Value(Namespace names);
   explicit Value(std::shared_ptr<Macro> macro) : data_(std::move(macro)) {}
 
   // Null if the value is of another type.
@@ -85,6 +85,14 @@ class Value {
                std::shared_ptr<Macro>>
       data_;
   int nesting_ = 0;
+};
+
+// Namespaces can come to hold each other, in cycles or in chains too long to destroy recursively.
+// This empties all that this thread has changed, when it ends.
+struct NamespaceCleanup {
+  NamespaceCleanup() = default;
+  NamespaceCleanup(const NamespaceCleanup&) = delete;
+  ~NamespaceCleanup();
 };
 
 struct Arguments {
