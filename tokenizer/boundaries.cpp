@@ -4,9 +4,9 @@
 
 namespace spillway::tokenizing {
 
-Boundaries::Boundaries(UBreakIteratorType type, const std::string& locale) {
+Boundaries::Boundaries() {
   UErrorCode status = U_ZERO_ERROR;
-  iterator_.adoptInstead(ubrk_open(type, locale.c_str(), nullptr, 0, &status));
+  iterator_.adoptInstead(ubrk_open(UBRK_CHARACTER, "", nullptr, 0, &status));
   text_.adoptInstead(utext_openUTF8(nullptr, "", 0, &status));
   check_icu(status);
 }

@@ -3,15 +3,14 @@
 #include <unicode/ubrk.h>
 
 #include <cstddef>
-#include <string>
 #include <string_view>
 
 namespace spillway::tokenizing {
 
-// Finds where the characters or sentences of a text end. Slow to make, so keep one for each thread.
+// Finds where the grapheme clusters of a text end. Slow to make, so keep one for each thread.
 class Boundaries {
  public:
-  Boundaries(UBreakIteratorType type, const std::string& locale);
+  Boundaries();
 
   // `text` must outlive the calls to `after`.
   void set_text(std::string_view text);

@@ -37,7 +37,10 @@ Token Languages::token(std::string_view code) const {
   for (const std::string& candidate : known) {
     if (bare_language(candidate) == language) likely.push_back(candidate);
   }
-  if (likely.empty()) likely.push_back(nearest_name(code, known));
+  if (likely.empty()) {
+    refuse("`{}` is not one of this model's {} language codes{}", code, known.size(),
+           did_you_mean(code, known));
+  }
   refuse("`{}` is not one of this model's {} language codes; did you mean `{}`?", code,
          known.size(), fmt::join(likely, "` or `"));
 }

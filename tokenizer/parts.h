@@ -12,8 +12,10 @@ namespace spillway {
 struct Tokenizer::Parts {
   explicit Parts(tokenizing::Recipe recipe);
 
-  // The tokens of the text alone.
+  // These append the tokens of valid UTF-8, without special tokens around them. The second does
+  // not look for an infilling mark.
   void encode(std::string_view text, std::vector<Token>& tokens) const;
+  void encode_plain(tokenizing::Word text, std::vector<Token>& tokens) const;
 
   bool is_special(Token token) const;
 

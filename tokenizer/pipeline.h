@@ -25,6 +25,14 @@ struct Spelling {
   bool tidy_punctuation = false;  // transformers' clean_up_tokenization_spaces
 };
 
+// CodeLlama's fill-in-the-middle prompt: `mark` in a text stands for what the model is to write.
+struct Infilling {
+  std::string mark;  // empty for other tokenizers
+  std::optional<Token> prefix;
+  std::optional<Token> suffix;
+  std::optional<Token> middle;
+};
+
 // A tokenizer as data, whichever files it came from. Text passes through in the order given here.
 struct Pipeline {
   AddedTokens added;
@@ -33,6 +41,7 @@ struct Pipeline {
   Segmenter segmenter;
   std::vector<Token> prefix;  // the special tokens around the text
   std::vector<Token> suffix;
+  Infilling infilling;
 
   std::shared_ptr<const Vocabulary> vocabulary;
   Spelling spelling;

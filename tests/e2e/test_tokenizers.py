@@ -10,7 +10,7 @@ import shutil
 
 import pytest
 import sentencepiece
-from tiny_tokenizers import SENTENCES, WRITERS, write_tokenizer
+from tiny_tokenizers import SENTENCES, WRITERS, llama_bpe, train_sentencepiece, write_tokenizer
 from tokenizer_tools import ask, hub_tokenizer, varied_lines
 from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers, processors
 from transformers import AutoTokenizer
@@ -24,7 +24,7 @@ HUB = [
     "HuggingFaceTB/SmolLM2-135M-Instruct",
 ]
 # transformers takes every Llama model for BPE, so sentencepiece judges the unigram one.
-TINY = [kind for kind in WRITERS if kind != "llama-unigram"]
+TINY = [kind for kind in WRITERS if kind not in ("llama-unigram", "tekken")]
 LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -202,6 +202,83 @@ def test_a_sentencepiece_model_alone_equals_sentencepiece(name, file, shift, tmp
     assert_answers(tmp_path, [{"decode": renumber(row)} for row in known], model.decode(known))
 
 
+@pytest.mark.parametrize("model_type", ["bpe", "unigram"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"user_defined_symbols": ["ﬁ", "'s", "the", "...", "\n"], "byte_fallback": True},
+        {"treat_whitespace_as_suffix": True},
+        {"add_dummy_prefix": False, "split_by_whitespace": False},
+        {"remove_extra_whitespaces": False, "allow_whitespace_only_pieces": True},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_training_options_and_unused_pieces_act_as_in_sentencepiece(model_type, options, tmp_path):
+    path = tmp_path / "tokenizer.model"
+    size = 640 if "byte_fallback" in options else 380
+    stored, _ = train_sentencepiece(path, model_type, size, **options)
+    for piece in stored.pieces[::7]:
+        if piece.type == piece.NORMAL and len(piece.piece) > 1:
+            piece.type = piece.UNUSED
+    path.write_bytes(stored.SerializeToString())
+    lines = [re.sub("</?s>|<unk>", "!", line) for line in varied_lines(500)]
+    lines.append(" ".join(lines))
+    questions = [{"encode": line, "add_special_tokens": False} for line in lines]
+    model = sentencepiece.SentencePieceProcessor(str(path))
+    assert_answers(tmp_path, questions, model.encode(lines, num_threads=1))
+
+
+def test_ties_in_a_unigram_model_fall_as_in_sentencepiece(tmp_path):
+    (prepare("google-t5/t5-small", tmp_path) / "tokenizer.json").unlink()
+    rng = random.Random(0)
+    runs = [letter * count for letter in "mel0.-" for count in (3, 5, 7)]
+    lines = [" ".join(rng.choices([*runs, *SENTENCES[:3]], k=5)) for _ in range(500)]
+    lines.append(" ".join(lines))  # long enough for sentencepiece to reset its sums
+    questions = [{"encode": line, "add_special_tokens": False} for line in lines]
+    model = sentencepiece.SentencePieceProcessor(str(tmp_path / "spiece.model"))
+    assert_answers(tmp_path, questions, model.encode(lines))
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+def test_control_pieces_of_a_sentencepiece_model_alone_are_special_tokens(legacy, tmp_path):
+    llama_bpe(tmp_path, control_symbols=["[INST]", "[/INST]"])
+    (tmp_path / "tokenizer.json").unlink()
+    path = tmp_path / "tokenizer_config.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "legacy": legacy}))
+    reference = load_reference(tmp_path)
+    texts = ["[INST] Hi Sam.[/INST] The train</s>", "one[INST]two [/INST]"]
+    assert reference.encode(texts[0])[:2] == [1, 3]
+    decode = functools.partial(reference.decode, skip_special_tokens=True)
+    assert_same(tmp_path, texts, reference.encode, decode)
+
+
+def test_tekken_json_alone_equals_transformers(tmp_path):
+    prepare("tekken", tmp_path)
+    (tmp_path / "config.json").write_text('{"model_type": "mistral"}')
+    reference = load_reference(tmp_path)
+    lines = [*varied_lines(LINES), "[INST]Hi[/INST]<SPECIAL_19>"]
+    decode = functools.partial(reference.decode, skip_special_tokens=True)
+    # Like mistral-common, and unlike transformers without it, Spillway adds BOS.
+    assert_same(tmp_path, lines, lambda line: reference.encode("<s>" + line), decode)
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_code_llama_fills_in_the_middle_as_in_transformers(alone, tmp_path):
+    llama_bpe(tmp_path, control_symbols=["▁<PRE>", "▁<MID>", "▁<SUF>", "▁<EOT>"])
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "CodeLlamaTokenizer"}')
+    texts = ["def add(x):\n  <FILL_ME>\n  return x", "<FILL_ME> x", "one <FILL_ME>", "one two"]
+    # An infilling call changes how transformers encodes later texts.
+    expected = [load_reference(tmp_path).encode(text) for text in texts]
+    bare = load_reference(tmp_path).encode(texts[0], add_special_tokens=False)
+    assert expected[0][:2] == [1, 3]
+    if alone:
+        (tmp_path / "tokenizer.json").unlink()
+    assert_answers(tmp_path, [{"encode": text} for text in texts], expected)
+    assert_answers(tmp_path, [{"encode": texts[0], "add_special_tokens": False}], [bare])
+    [twice] = ask(tmp_path, [{"encode": "a<FILL_ME>b<FILL_ME>c"}])
+    assert "more than once" in twice["error"]
+
+
 @pytest.mark.parametrize("kind", ["t5", "nllb", "mbart", "mbart50", "llama-bpe", "bart", "qwen2"])
 def test_special_tokens_get_the_same_ids_without_tokenizer_json(kind, tmp_path):
     texts = [*SENTENCES, "done.</s>", "a<s>b", "a <mask> b", "<extra_id_7>a", "fra_Latnde_DE x"]
@@ -271,6 +348,31 @@ def test_each_text_gets_its_own_language_code(kind, codes, wrong, meant, tmp_pat
     assert "`xxx` is not one of" in unknown["error"]
 
 
+@pytest.mark.parametrize("special", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "known", "token", "code"),
+    [
+        ("nllb", "eng_Latn", "gsw_Latn_zh", "gsw_Latn_zh"),
+        ("mbart", "en_XX", "gsw_CH", "gsw_CH"),
+        ("mbart50", "en_XX", "de-CH", "de-CH"),
+        ("m2m100", "en", "__gsw__", "gsw"),
+    ],
+)
+def test_a_code_added_by_fine_tuning_works(kind, known, token, code, special, tmp_path):
+    reference = load_reference(prepare(kind, tmp_path / "base"))
+    reference.add_tokens([token], special_tokens=special)
+    reference.add_tokens(["gruezi"])
+    reference.save_pretrained(tmp_path / "tuned")
+    reference.src_lang = known
+    usual = reference.convert_tokens_to_ids(token.replace(code, known))
+    added = reference.convert_tokens_to_ids(token)
+    questions = [{"encode": "A test", "source_lang": name} for name in (code, "gruezi", "</s>")]
+    ids, word, role = ask(tmp_path / "tuned", questions)
+    assert ids == [added if each == usual else each for each in reference.encode("A test")]
+    assert added in ids
+    assert "is not one of" in word["error"] and "is not one of" in role["error"]
+
+
 def test_marian_reads_the_target_language_before_the_text(tmp_path):
     reference = load_reference(prepare("marian-multilingual", tmp_path))
     questions = [{"encode": "A test", "target_lang": code} for code in ("spa", "fr")]
@@ -310,13 +412,11 @@ def test_polylm_gets_the_prompt_of_its_model_card(kind, tmp_path):
     assert ids == model.encode("<|user|>\nOù est la gare ?\n<|assistant|>\n")
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "llama-bpe", "t5", "m2m100", "marian"])
+@pytest.mark.parametrize("kind", [HUB[0], "gpt2", "llama-bpe", "t5", "m2m100", "marian"])
 def test_a_long_word_equals_transformers(kind, tmp_path):
     reference = load_reference(prepare(kind, tmp_path))
     rng = random.Random(0)
-    # "eee" is "ee e" or "e ee" at the same score, and sentencepiece's versions round differently.
-    parts = ["train", "box", "lazy"] if kind == "marian" else "chocolate"
-    words = ["a" * 20000, " " * 20000 + "a", "".join(rng.choices(parts, k=20000))]
+    words = ["a" * 20000, " " * 20000 + "a", "".join(rng.choices("chocolate", k=40000))]
     runs = ["🦜" * 1500, "ก" * 999, "\x01" * 40, "a", " "]
     words += ["".join(rng.choices(runs, k=20)) for _ in range(5)]
     questions = [{"encode": word} for word in words]

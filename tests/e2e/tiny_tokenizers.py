@@ -1,5 +1,6 @@
 """Small tokenizers, trained on generated text and saved in each family's own file layout."""
 
+import base64
 import functools
 import io
 import json
@@ -180,14 +181,40 @@ def qwen2(folder):
     return tokenizer.get_vocab_size()
 
 
-def train_llama(folder, model_type):
-    options = {"normalization_rule_name": "identity", "remove_extra_whitespaces": False}
+def tekken(folder):
+    """Mistral's own file alone. It lists more pieces than the model uses."""
+    from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+    ids = train_byte_level(folder, 600).get_vocab()
+    for name in ("vocab.json", "merges.txt"):
+        (folder / name).unlink()
+    byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
+    merged = [bytes(map(byte_of.get, piece)) for piece in sorted(ids, key=ids.get)[256:]]
+    pieces = [*(bytes([byte]) for byte in range(256)), *merged]
+    specials = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]"]
+    size = 590
+    file = {
+        "config": {"pattern": QWEN_WORDS, "default_vocab_size": size, "version": "v11"},
+        "vocab": [
+            {"rank": rank, "token_bytes": base64.b64encode(piece).decode(), "token_str": None}
+            for rank, piece in enumerate(pieces)
+        ],
+        "special_tokens": [{"rank": rank, "token_str": text} for rank, text in enumerate(specials)],
+    }
+    file["config"]["default_num_special_tokens"] = 20
+    write_json(folder / "tekken.json", file)
+    return size
+
+
+def train_llama(folder, model_type, **options):
+    options |= {"normalization_rule_name": "identity", "remove_extra_whitespaces": False}
     path = folder / "tokenizer.model"
     return train_sentencepiece(path, model_type, 640, byte_fallback=True, **options)[1]
 
 
-def llama_bpe(folder):
-    tokenizer = Tokenizer(bpe_from_pieces(train_llama(folder, "bpe"), byte_fallback=True))
+def llama_bpe(folder, **options):
+    pieces = train_llama(folder, "bpe", **options)
+    tokenizer = Tokenizer(bpe_from_pieces(pieces, byte_fallback=True))
     marking = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
     tokenizer.normalizer = normalizers.Sequence(marking)
     unmarking = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
@@ -288,6 +315,7 @@ WRITERS = {
     "opt": opt,
     "qwen2": qwen2,
     "t5": t5,
+    "tekken": tekken,
 }
 
 

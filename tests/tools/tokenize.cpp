@@ -10,9 +10,15 @@
 // {"sentences": TEXT}                  its sentences
 // {"time": TEXTS}                      processor seconds to encode them all
 // {"load": true}                       processor seconds to load
+// {"memory": QUESTION}                 heap bytes at the peak of `encode`, `template` or `load`,
+//                                      and those that its result holds
 //
 // A refusal is answered with {"error": MESSAGE}.
 
+#include <malloc.h>
+
+#include <algorithm>
+#include <cstdlib>
 #include <ctime>
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -21,6 +27,32 @@
 #include "tokenizer/jinja/template.h"
 #include "tokenizer/sentences.h"
 #include "tokenizer/text_stream.h"
+
+namespace {
+
+std::size_t heap_bytes = 0;
+std::size_t peak_heap_bytes = 0;
+
+}  // namespace
+
+[[gnu::noinline]] void* operator new(std::size_t size, const std::nothrow_t&) noexcept {
+  void* block = std::malloc(size);
+  heap_bytes += malloc_usable_size(block);
+  peak_heap_bytes = std::max(peak_heap_bytes, heap_bytes);
+  return block;
+}
+
+void* operator new(std::size_t size) {
+  if (void* block = operator new(size, std::nothrow)) return block;
+  throw std::bad_alloc();
+}
+
+[[gnu::noinline]] void operator delete(void* block) noexcept {
+  heap_bytes -= malloc_usable_size(block);
+  std::free(block);
+}
+
+void operator delete(void* block, std::size_t) noexcept { operator delete(block); }
 
 namespace spillway {
 namespace {
@@ -31,6 +63,30 @@ double seconds_for(const auto& work) {
   const std::clock_t start = std::clock();
   work();
   return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+}
+
+Json memory_for(const auto& work) {
+  const std::size_t before = peak_heap_bytes = heap_bytes;
+  try {
+    const auto result = work();
+    const std::size_t peak = peak_heap_bytes - before;
+    const std::size_t held = heap_bytes - before;
+    return {{"peak", peak}, {"held", held}};
+  } catch (const Refusal& refusal) {
+    const std::size_t peak = peak_heap_bytes - before;
+    return {{"peak", peak}, {"error", refusal.what()}};
+  }
+}
+
+Json measure_memory(const char* folder, const Json& question) {
+  if (question.contains("load")) return memory_for([&] { return Tokenizer::load(folder); });
+  if (question.contains("template")) {
+    const jinja::Template chat(question["template"].get<std::string>());
+    return memory_for([&] { return chat.render(question["with"]); });
+  }
+  static const auto tokenizer = Tokenizer::load(folder);
+  const auto& text = question["encode"].get_ref<const std::string&>();
+  return memory_for([&] { return tokenizer->encode(text); });
 }
 
 Json stream(const Tokenizer& tokenizer, const Json& question) {
@@ -48,6 +104,7 @@ double time_encoding(const Tokenizer& tokenizer, const std::vector<std::string>&
 }
 
 Json answer(const char* folder, const Json& question) {
+  if (question.contains("memory")) return measure_memory(folder, question["memory"]);
   if (question.contains("template")) {
     return jinja::Template(question["template"].get<std::string>()).render(question["with"]);
   }

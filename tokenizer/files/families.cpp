@@ -1,6 +1,8 @@
 // Each tokenizer class of transformers fixes some stages whatever tokenizer.json says, and knows
 // how to number the pieces of older files.
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
@@ -23,7 +25,7 @@ PreTokenizer marked_words() { return metaspace(std::string(space_mark), Prefix::
 
 void segment_with(Recipe& recipe, const SentencePiece& model, Prefix prefix = Prefix::always) {
   recipe.pipeline.segmenter =
-      model.segmenter(recipe.pipeline.vocabulary, recipe.required("unk_token"), prefix);
+      sentence_piece(model, recipe.pipeline.vocabulary, recipe.required("unk_token"), prefix);
 }
 
 // tokenizer.json has its own post-processor, which wins over these settings.
@@ -101,12 +103,41 @@ void llama(Recipe& recipe) {
     recipe.pipeline.pre_tokenizer = metaspace(std::string(space_mark), prefix, false);
   } else {
     const SentencePiece model = recipe.read_sentencepiece("tokenizer.model");
-    recipe.set_vocabulary(model.pieces());
+    recipe.set_vocabulary(model.pieces);
     name_tokens();
+    // sentencepiece never reads these from text, but chat templates write them, as in [INST].
+    for (Token id = 0; id < model.pieces.size(); ++id) {
+      if (model.types[id] != SentencePiece::Type::control) continue;
+      recipe.add({std::string(model.pieces[id])});
+    }
     segment_with(recipe, model, prefix);
     recipe.settings.tidy_punctuation = false;
   }
   recipe.pipeline.spelling = marked_spaces(spaced ? Trim::one_space : Trim::nothing, true);
+  frame_as_configured(recipe, true);
+}
+
+void code_llama(Recipe& recipe) {
+  Settings& settings = recipe.settings;
+  // The mark never reaches the model, so it needs no id.
+  const auto mark = settings.named.extract("fill_token");
+  settings.legacy = false;
+  for (const auto& [role, text] : {std::pair("prefix_token", "▁<PRE>"),
+                                   {"middle_token", "▁<MID>"},
+                                   {"suffix_token", "▁<SUF>"},
+                                   {"eot_token", "▁<EOT>"}}) {
+    settings.named.try_emplace(role, AddedToken{text});
+  }
+  llama(recipe);
+  recipe.pipeline.infilling = {.mark = mark ? mark.mapped().text : "<FILL_ME>",
+                               .prefix = recipe.named("prefix_token"),
+                               .suffix = recipe.named("suffix_token"),
+                               .middle = recipe.named("middle_token")};
+}
+
+void tekken(Recipe& recipe) {
+  recipe.read_tekken();
+  recipe.name_tokens({{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}});
   frame_as_configured(recipe, true);
 }
 
@@ -117,7 +148,7 @@ void t5(Recipe& recipe) {
     recipe.pipeline.pre_tokenizer = in_turn({split_on_spaces(), marked_words()});
   } else {
     model = recipe.read_sentencepiece("spiece.model");
-    std::vector<std::string> pieces = model->pieces();
+    Pieces pieces = model->pieces;
     for (int n = recipe.settings.sentinels - 1; n >= 0; --n) {
       pieces.push_back(fmt::format("<extra_id_{}>", n));
     }
@@ -136,6 +167,28 @@ void set_source_language(Recipe& recipe, SourcePlace place, const std::string& b
   recipe.languages.default_source = configured.empty() ? by_default : configured;
 }
 
+// Fine-tuning adds codes of any spelling. They are special tokens without a role, or ordinary added
+// tokens that look like a code, which added words do not. M2M100's `__xx__` is known as `xx`.
+void add_fine_tuned_codes(Recipe& recipe) {
+  const Regex code_shape(R"(\A(?:[A-Za-z]+(?:[_-][A-Za-z0-9]+)+|__.+__)\z)");
+  const Regex filler(R"(\A(?:<mask>|<?madeupword[0-9]+>?)\z)");
+  const auto has_role = [&](const AddedToken& token) {
+    return std::ranges::any_of(recipe.settings.named,
+                               [&](const auto& named) { return named.second.text == token.text; });
+  };
+  for (const auto& [id, token] : recipe.pipeline.added) {
+    std::string_view code = token.text;
+    const bool is_code = token.special
+                             ? !has_role(token) && !filler.find(code, 0)
+                             : code_shape.find(code, 0) || code == recipe.settings.source_language;
+    if (!is_code || code.empty()) continue;
+    if (code.size() > 4 && code.starts_with("__") && code.ends_with("__")) {
+      code = code.substr(2, code.size() - 4);
+    }
+    recipe.languages.tokens.emplace(code, id);
+  }
+}
+
 // NLLB and mBART: four special tokens, sentencepiece's pieces, the codes, and <mask>.
 void fairseq_multilingual(Recipe& recipe, const std::vector<std::string>& codes) {
   if (recipe.has_tokenizer_json()) {
@@ -145,23 +198,26 @@ void fairseq_multilingual(Recipe& recipe, const std::vector<std::string>& codes)
     name_fairseq_tokens(recipe);
   } else {
     const SentencePiece model = recipe.read_sentencepiece("sentencepiece.bpe.model");
-    std::vector<std::string> pieces = {"<s>", "<pad>", "</s>", "<unk>"};
-    std::ranges::copy_if(model.pieces(), std::back_inserter(pieces), [](const std::string& piece) {
-      return piece != "<unk>" && piece != "<s>" && piece != "</s>";
-    });
-    pieces.insert(pieces.end(), codes.begin(), codes.end());
-    pieces.emplace_back("<mask>");
+    Pieces pieces;
+    for (const char* special : {"<s>", "<pad>", "</s>", "<unk>"}) pieces.push_back(special);
+    for (Token id = 0; id < model.pieces.size(); ++id) {
+      const std::string_view piece = model.pieces[id];
+      if (piece != "<unk>" && piece != "<s>" && piece != "</s>") pieces.push_back(piece);
+    }
+    for (const std::string& code : codes) pieces.push_back(code);
+    pieces.push_back("<mask>");
     recipe.set_vocabulary(std::move(pieces));
     name_fairseq_tokens(recipe);
     segment_with(recipe, model);
   }
   for (const std::string& code : codes) recipe.languages.tokens[code] = recipe.add({code});
   recipe.add({.text = "<mask>", .normalized = true, .strip_left = true});
+  add_fine_tuned_codes(recipe);
   end_with_eos(recipe);
   recipe.pipeline.spelling = marked_spaces(Trim::first_token_marks);
 }
 
-// The files list NLLB's codes, and fine-tuned checkpoints add their own.
+// NLLB's own codes, which only its files list.
 std::vector<std::string> listed_nllb_codes(const Recipe& recipe) {
   const Regex shape("^[a-z]{3}_[A-Z][a-z]{3}$");
   std::vector<std::string> codes;
@@ -171,12 +227,12 @@ std::vector<std::string> listed_nllb_codes(const Recipe& recipe) {
   };
   for (const auto& [id, token] : recipe.pipeline.added) note(token);
   if (codes.empty()) std::ranges::for_each(recipe.settings.other_special, note);
-  if (codes.empty()) refuse("its files list no language codes such as eng_Latn");
   return codes;
 }
 
 void nllb(Recipe& recipe) {
   fairseq_multilingual(recipe, listed_nllb_codes(recipe));
+  if (recipe.languages.tokens.empty()) refuse("its files list no language codes such as eng_Latn");
   const bool follows = recipe.settings.language_follows_text;
   set_source_language(recipe, follows ? SourcePlace::last : SourcePlace::first, "eng_Latn");
   recipe.settings.tidy_punctuation = false;
@@ -203,6 +259,7 @@ void m2m100(Recipe& recipe) {
     recipe.languages.tokens[code] = recipe.add({fmt::format("__{}__", code)});
   }
   name_fairseq_tokens(recipe);
+  add_fine_tuned_codes(recipe);
   segment_with(recipe, recipe.read_sentencepiece("sentencepiece.bpe.model"));
   set_source_language(recipe, SourcePlace::first, "en");
   end_with_eos(recipe);
@@ -222,11 +279,12 @@ void marian(Recipe& recipe) {
   // A model with several target languages reads a code such as >>fra<< before the text.
   const auto vocabulary = recipe.pipeline.vocabulary;
   recipe.languages.target_place = TargetLanguagePlace::in_prompt;
-  for (Token id = 0; id < vocabulary->size(); ++id) {
-    const std::string_view piece = vocabulary->piece(id);
-    if (piece.size() <= 4 || !piece.starts_with(">>") || !piece.ends_with("<<")) continue;
+  const auto note_code = [&](std::string_view piece, Token id) {
+    if (piece.size() <= 4 || !piece.starts_with(">>") || !piece.ends_with("<<")) return;
     recipe.languages.tokens.emplace(piece.substr(2, piece.size() - 4), id);
-  }
+  };
+  for (Token id = 0; id < vocabulary->size(); ++id) note_code(vocabulary->piece(id), id);
+  for (const auto& [id, token] : recipe.pipeline.added) note_code(token.text, id);
   recipe.pipeline.segmenter = [vocabulary, unknown = recipe.required("unk_token"),
                                rest = std::move(recipe.pipeline.segmenter)](
                                   Word word, std::vector<Token>& tokens) {
@@ -243,10 +301,19 @@ void marian(Recipe& recipe) {
 using Family = void (*)(Recipe&);
 
 const std::map<std::string_view, Family> by_class = {
-    {"BartTokenizer", bart},       {"GPT2Tokenizer", gpt2},     {"LlamaTokenizer", llama},
-    {"M2M100Tokenizer", m2m100},   {"MarianTokenizer", marian}, {"MBartTokenizer", mbart},
-    {"MBart50Tokenizer", mbart50}, {"MT5Tokenizer", t5},        {"NllbTokenizer", nllb},
-    {"Qwen2Tokenizer", qwen2},     {"RobertaTokenizer", bart},  {"T5Tokenizer", t5},
+    {"BartTokenizer", bart},
+    {"GPT2Tokenizer", gpt2},
+    {"LlamaTokenizer", llama},
+    {"M2M100Tokenizer", m2m100},
+    {"MarianTokenizer", marian},
+    {"MBartTokenizer", mbart},
+    {"MBart50Tokenizer", mbart50},
+    {"MT5Tokenizer", t5},
+    {"NllbTokenizer", nllb},
+    {"Qwen2Tokenizer", qwen2},
+    {"RobertaTokenizer", bart},
+    {"T5Tokenizer", t5},
+    {"CodeLlamaTokenizer", code_llama},
 };
 
 const std::map<std::string_view, Family> by_model_type = {
@@ -261,6 +328,8 @@ Family choose_family(const Recipe& recipe) {
   const bool has_json = recipe.has_tokenizer_json();
   if (type == "qwen2" && !name.empty() && (has_json || recipe.has("merges.txt"))) return qwen2;
   if (type == "mistral" && has_json) return as_written;
+  if (!has_json && !recipe.has("tokenizer.model") && recipe.has("tekken.json")) return tekken;
+  if (type == "mistral" && !by_class.contains(name) && recipe.has("tokenizer.model")) return llama;
   const auto& families = name.empty() ? by_model_type : by_class;
   if (const auto found = families.find(name.empty() ? type : name); found != families.end()) {
     return found->second;
@@ -276,6 +345,7 @@ Family choose_family(const Recipe& recipe) {
 void apply_family(Recipe& recipe) {
   choose_family(recipe)(recipe);
   recipe.pipeline.spelling.tidy_punctuation = recipe.settings.tidy_punctuation;
+  malloc_trim(0);  // the tables that were read are freed, but lie between blocks that stay
 }
 
 }  // namespace spillway::tokenizing

@@ -1,9 +1,14 @@
 #include "tokenizer/files/recipe.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/error.h"
 #include "base/file.h"
 #include "base/size.h"
+#include "tokenizer/files/sentence_piece_file.h"
 #include "tokenizer/files/tables.h"
+#include "tokenizer/files/tekken.h"
 #include "tokenizer/files/tokenizer_json.h"
 
 namespace spillway::tokenizing {
@@ -12,21 +17,21 @@ namespace {
 // The largest real tokenizer.json is 33 MB.
 constexpr Bytes max_file_size = 256 * mib;
 
-// Names the file in whatever `parse` refuses.
-auto parse_file(std::string_view file, std::string_view text, const auto& parse) {
+}  // namespace
+
+auto Recipe::parse_file(std::string_view file, const auto& parse) const {
+  std::ifstream stream = open(file);
   try {
-    return parse(text);
+    return parse(stream);
   } catch (const Refusal& refusal) {
     refuse("{}: {}", file, refusal.what());
   }
 }
 
-}  // namespace
-
 Recipe::Recipe(std::filesystem::path folder)
     : settings(read_settings(folder)), folder_(std::move(folder)) {
   if (has_tokenizer_json()) {
-    TokenizerJson file = parse_file("tokenizer.json", read("tokenizer.json"), parse_tokenizer_json);
+    TokenizerJson file = parse_file("tokenizer.json", parse_tokenizer_json);
     pipeline = std::move(file.pipeline);
     character_maps = std::move(file.character_maps);
     // transformers ignores the setting for BPE, whose spaces are the text's own.
@@ -38,35 +43,49 @@ Recipe::Recipe(std::filesystem::path folder)
 
 bool Recipe::has(std::string_view file) const { return std::filesystem::exists(folder_ / file); }
 
-std::string Recipe::read(std::string_view file) const {
+std::ifstream Recipe::open(std::string_view file) const {
   if (!has(file)) refuse("{} is missing", file);
   if (std::cmp_greater(std::filesystem::file_size(folder_ / file), max_file_size)) {
     refuse("{} is larger than {}", file, format_size(max_file_size));
   }
-  std::string bytes = read_file(folder_ / file);
-  if (is_lfs_pointer(bytes)) {
-    refuse("{} is a Git LFS pointer; run `git lfs pull` there", file);
-  }
-  return bytes;
+  std::ifstream stream(folder_ / file, std::ios::binary);
+  if (!stream) refuse("cannot open {}: {}", file, last_error());
+  std::string start(64, '\0');
+  stream.read(start.data(), std::ssize(start));
+  if (stream.bad()) refuse("cannot read {}: {}", file, last_error());
+  if (is_lfs_pointer(start)) refuse("{} is a Git LFS pointer; run `git lfs pull` there", file);
+  stream.clear();
+  stream.seekg(0);
+  return stream;
 }
 
-void Recipe::set_vocabulary(std::vector<std::string> pieces) {
+void Recipe::set_vocabulary(Pieces pieces) {
   pipeline.vocabulary = std::make_shared<const Vocabulary>(std::move(pieces));
 }
 
-void Recipe::read_vocab_json() {
-  set_vocabulary(parse_file("vocab.json", read("vocab.json"), parse_vocab_json));
-}
+void Recipe::read_vocab_json() { set_vocabulary(parse_file("vocab.json", parse_vocab_json)); }
 
 void Recipe::read_merges_txt() {
-  pipeline.segmenter = parse_file("merges.txt", read("merges.txt"), [&](std::string_view text) {
-    return bpe(pipeline.vocabulary, parse_merges_txt(text), {});
+  pipeline.segmenter = parse_file("merges.txt", [&](std::istream& text) {
+    const Pieces merges = parse_merges_txt(text);
+    if (text.bad()) refuse("it cannot be read: {}", last_error());
+    return bpe(pipeline.vocabulary, merges, {});
   });
   settings.tidy_punctuation = false;
 }
 
+void Recipe::read_tekken() {
+  Tekken tekken = parse_file("tekken.json", parse_tekken);
+  tekken.pipeline.added = std::move(pipeline.added);
+  pipeline = std::move(tekken.pipeline);
+  for (const std::string& text : tekken.special_tokens) add({text});
+  settings.tidy_punctuation = false;
+}
+
 SentencePiece Recipe::read_sentencepiece(std::string_view file) const {
-  return parse_file(file, read(file), [](std::string_view bytes) { return SentencePiece(bytes); });
+  return parse_file(file, [](std::istream& bytes) {
+    return parse_sentence_piece(std::string(std::istreambuf_iterator(bytes), {}));
+  });
 }
 
 void Recipe::name_tokens(std::initializer_list<std::pair<std::string, std::string>> defaults) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <fstream>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -10,6 +11,7 @@
 #include "tokenizer/files/settings.h"
 #include "tokenizer/languages.h"
 #include "tokenizer/pipeline.h"
+#include "tokenizer/stages/sentence_piece.h"
 
 namespace spillway::tokenizing {
 
@@ -27,9 +29,10 @@ class Recipe {
   bool has_tokenizer_json() const { return has("tokenizer.json"); }
   bool has(std::string_view file) const;
 
-  void set_vocabulary(std::vector<std::string> pieces);
+  void set_vocabulary(Pieces pieces);
   void read_vocab_json();
   void read_merges_txt();
+  void read_tekken();
   SentencePiece read_sentencepiece(std::string_view file) const;
 
   // Adds the special tokens that the settings name, or else these by role. Needs the vocabulary.
@@ -44,7 +47,10 @@ class Recipe {
   Token required(const std::string& role) const;
 
  private:
-  std::string read(std::string_view file) const;
+  std::ifstream open(std::string_view file) const;
+
+  // Names the file in whatever `parse` refuses.
+  auto parse_file(std::string_view file, const auto& parse) const;
 
   std::filesystem::path folder_;
   std::unordered_map<std::string, Token> added_ids_;

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "base/file.h"
+#include "base/python_json.h"
 #include "tokenizer/files/fields.h"
 #include "tokenizer/files/tokenizer_json.h"
 
@@ -11,7 +12,7 @@ namespace {
 
 Json read_object(const std::filesystem::path& file) {
   if (!std::filesystem::exists(file)) return Json::object();
-  Json object = read_json(file);
+  Json object = read_python_json(file);
   if (!object.is_object()) refuse("{} does not hold an object", file.filename().string());
   return object;
 }

@@ -2,26 +2,33 @@
 
 #include "base/error.h"
 #include "base/json_builder.h"
+#include "tokenizer/files/base64.h"
+#include "tokenizer/stages/vocabulary.h"
 
 namespace spillway::tokenizing {
 namespace {
 
-Merge parse_merge(std::string_view line) {
+void add_merge(std::string_view line, Pieces& merges) {
   const std::size_t space = line.find(' ');
   if (space == std::string_view::npos) refuse("the merge `{}` is not two tokens", line);
-  return {std::string(line.substr(0, space)), std::string(line.substr(space + 1))};
+  merges.push_back(line.substr(0, space));
+  merges.push_back(line.substr(space + 1));
 }
 
-enum class Table { none, vocabulary, merges };
+enum class Format { tokenizer_json, vocab_json, tekken };
+enum class Table { none, vocabulary, merges, ranked_pieces };
 
 // Takes the parser's events inside the tables. All others go to a builder, where a table is null.
 class Reader {
  public:
-  Reader(Tables& tables, Table root_table) : tables_(tables), table_(root_table) {}
+  Reader(Tables& tables, Format format)
+      : tables_(tables),
+        format_(format),
+        table_(format == Format::vocab_json ? Table::vocabulary : Table::none) {}
 
   Json take() { return builder_.take(); }
 
-  bool null() { return outside().null(); }
+  bool null() { return in(Table::ranked_pieces, 2) || outside().null(); }
   bool boolean(bool value) { return outside().boolean(value); }
   bool binary(Json::binary_t& value) { return outside().binary(value); }
   bool number_unsigned(std::uint64_t value) {
@@ -30,10 +37,9 @@ class Reader {
 
   bool number_integer(std::int64_t value) {
     if (in(Table::vocabulary, 2)) return number_float(static_cast<double>(value), {});
+    if (in(Table::ranked_pieces, 2)) return true;  // its rank, which is its place in the list
     if (!in(Table::vocabulary, 1)) return outside().number_integer(value);
-    const std::size_t id = checked_token_id(value);
-    if (id >= tables_.pieces.size()) tables_.pieces.resize(id + 1);
-    tables_.pieces[id] = key_;
+    tables_.pieces.set(checked_token_id(value), key_);
     return true;
   }
 
@@ -47,10 +53,11 @@ class Reader {
     if (in(Table::vocabulary, 2)) {
       tables_.pieces.push_back(value);
     } else if (in(Table::merges, 1)) {
-      tables_.merges.push_back(parse_merge(value));
+      add_merge(value, tables_.merges);
     } else if (in(Table::merges, 2)) {
-      Merge& merge = tables_.merges.back();
-      (merge.first.empty() ? merge.first : merge.second) += value;
+      tables_.merges.push_back(value);
+    } else if (in(Table::ranked_pieces, 2)) {
+      if (key_ == "token_bytes") tables_.pieces.push_back(from_base64(value, "a token"));
     } else {
       outside().string(value);
     }
@@ -87,18 +94,21 @@ class Reader {
 
   // These two say whether the bracket belongs to a table.
   bool open_in_table() {
-    if (table_ == Table::none && in_model_ && builder_.depth() == 2) {
+    if (table_ == Table::none && format_ == Format::tekken) {
+      if (builder_.depth() == 1 && key_ == "vocab") table_ = Table::ranked_pieces;
+    } else if (table_ == Table::none && in_model_ && builder_.depth() == 2) {
       if (key_ == "vocab") table_ = Table::vocabulary;
       if (key_ == "merges") table_ = Table::merges;
     }
     if (table_ == Table::none) return false;
     if (++depth_in_table_ > 2) refuse_entry();
-    if (in(Table::merges, 2)) tables_.merges.emplace_back();
+    merges_before_entry_ = tables_.merges.size();
     return true;
   }
 
   bool close_in_table() {
     if (table_ == Table::none) return false;
+    if (in(Table::merges, 2) && tables_.merges.size() != merges_before_entry_ + 2) refuse_entry();
     if (--depth_in_table_ > 0) return true;
     table_ = Table::none;
     return builder_.null();
@@ -106,39 +116,47 @@ class Reader {
 
   JsonBuilder builder_{"it"};
   Tables& tables_;
+  Format format_;
   Table table_;
+  Token merges_before_entry_ = 0;
   int depth_in_table_ = 0;  // 1 among its entries, 2 inside one
   bool in_model_ = false;
   std::string key_;
 };
 
-Json parse(std::string_view text, Tables& tables, Table root_table) {
-  Reader reader(tables, root_table);
-  Json::sax_parse(text, &reader);
+Json parse(std::istream& file, Tables& tables, Format format) {
+  Reader reader(tables, format);
+  Json::sax_parse(file, &reader);
   return reader.take();
 }
 
 }  // namespace
 
-Json parse_around_tables(std::string_view text, Tables& tables) {
-  return parse(text, tables, Table::none);
+Json parse_around_tables(std::istream& file, Tables& tables) {
+  return parse(file, tables, Format::tokenizer_json);
 }
 
-std::vector<std::string> parse_vocab_json(std::string_view text) {
+Json parse_around_ranked_pieces(std::istream& file, Pieces& pieces) {
   Tables tables;
-  parse(text, tables, Table::vocabulary);
+  Json root = parse(file, tables, Format::tekken);
+  pieces = std::move(tables.pieces);
+  return root;
+}
+
+Pieces parse_vocab_json(std::istream& file) {
+  Tables tables;
+  parse(file, tables, Format::vocab_json);
   return std::move(tables.pieces);
 }
 
-std::vector<Merge> parse_merges_txt(std::string_view text) {
+Pieces parse_merges_txt(std::istream& file) {
   constexpr std::string_view byte_order_mark = "\uFEFF";
-  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
-  std::vector<Merge> merges;
-  while (!text.empty()) {
-    std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
-    if (line.ends_with('\r')) line.remove_suffix(1);
-    if (!line.empty() && !line.starts_with("#version")) merges.push_back(parse_merge(line));
+  Pieces merges;
+  bool first = true;
+  for (std::string line; std::getline(file, line); first = false) {
+    if (first && line.starts_with(byte_order_mark)) line.erase(0, byte_order_mark.size());
+    if (line.ends_with('\r')) line.pop_back();
+    if (!line.empty() && !line.starts_with("#version")) add_merge(line, merges);
   }
   return merges;
 }

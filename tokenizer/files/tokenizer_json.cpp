@@ -1,7 +1,6 @@
 #include "tokenizer/files/tokenizer_json.h"
 
-#include <openssl/evp.h>
-
+#include "tokenizer/files/base64.h"
 #include "tokenizer/files/fields.h"
 #include "tokenizer/files/tables.h"
 
@@ -45,17 +44,6 @@ Regex pattern_of(const Json& step) {
                                    : Regex::literal(text_field(pattern, "String"));
 }
 
-// Padding comes out as zero bytes, which a character map ends with anyway.
-std::string from_base64(std::string_view text) {
-  std::string bytes(text.size(), '\0');
-  const int size = EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
-                                   reinterpret_cast<const unsigned char*>(text.data()),
-                                   static_cast<int>(text.size()));
-  if (size < 0) refuse("its precompiled_charsmap is not base64");
-  bytes.resize(size);
-  return bytes;
-}
-
 Normalizer parse_normalizer(const Json& step) {
   const std::string type = text_field(step, "type");
   if (type == "NFC") return normal_form(NormalForm::nfc);
@@ -68,7 +56,8 @@ Normalizer parse_normalizer(const Json& step) {
     return strip(flag_field(step, "strip_left"), flag_field(step, "strip_right"));
   }
   if (type == "Precompiled") {
-    return character_map(from_base64(text_field(step, "precompiled_charsmap")));
+    return character_map(
+        from_base64(text_field(step, "precompiled_charsmap"), "its precompiled_charsmap"));
   }
   refuse("the normalizer `{}` is not supported", type);
 }
@@ -201,9 +190,9 @@ Segmenter parse_bpe(const Json& model, const Tables& tables, const Pipeline& pip
               .ignore_merges = flag_field(model, "ignore_merges")});
 }
 
-Segmenter parse_unigram(const Json& model, Tables& tables, const Pipeline& pipeline) {
+Segmenter parse_unigram(const Json& model, const Tables& tables, const Pipeline& pipeline) {
   const Json& unknown = field(model, "unk_id");
-  return unigram(pipeline.vocabulary, std::move(tables.scores),
+  return unigram(pipeline.vocabulary, tables.scores,
                  {.unknown = unknown.is_null() ? std::nullopt : std::optional(token_id(unknown)),
                   .byte_fallback = flag_field(model, "byte_fallback")});
 }
@@ -228,13 +217,13 @@ AddedToken parse_added_token(const Json& token) {
           .strip_right = flag_field(token, "rstrip")};
 }
 
-TokenizerJson parse_tokenizer_json(std::string_view text) {
+TokenizerJson parse_tokenizer_json(std::istream& text) {
   Tables tables;
   const Json root = parse_around_tables(text, tables);
   const Json& model = field(root, "model");
   const std::string type = model_type(model, tables);
   if (type != "BPE" && type != "Unigram") refuse("the model `{}` is not supported", type);
-  if (tables.pieces.empty()) refuse("it has no vocabulary");
+  if (tables.pieces.size() == 0) refuse("it has no vocabulary");
 
   TokenizerJson file{.is_bpe = type == "BPE"};
   Pipeline& pipeline = file.pipeline;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <string_view>
+#include <istream>
 
 #include "base/json.h"
 #include "tokenizer/pipeline.h"
@@ -14,7 +14,7 @@ struct TokenizerJson {
 };
 
 // Refuses by name any step that is not implemented.
-TokenizerJson parse_tokenizer_json(std::string_view text);
+TokenizerJson parse_tokenizer_json(std::istream& text);
 
 // An added token as every file writes it: its text, or an object with `content` and flags.
 AddedToken parse_added_token(const Json& token);

@@ -2,143 +2,205 @@
 #include <bitset>
 #include <cstdint>
 
-#include "tokenizer/stages/pair_map.h"
+#include "base/error.h"
+#include "tokenizer/stages/merger.h"
 #include "tokenizer/stages/segmenters.h"
 #include "tokenizer/unicode.h"
 
 namespace spillway::tokenizing {
 namespace {
 
-constexpr std::int32_t none = -1;
-
-struct Rule {
-  std::int32_t rank = none;
-  Token merged = none;
-};
-
-// Applies rules to a run of tokens, lowest rank first and leftmost first within a rank.
-class Merger {
+// Merges a run of any length in bounded memory, with the result of merging it whole.
+//
+// Tokens are the encoding of their text exactly if each adjacent pair is the encoding of its own
+// text. So each window is merged together with the last tokens before it, and if the first of those
+// comes out unchanged, all earlier tokens stand. Otherwise the overlap doubles.
+class WindowedMerger {
  public:
-  void merge(const PairMap<Rule>& rules, std::span<const Token> run, std::vector<Token>& tokens) {
-    const auto size = static_cast<std::int32_t>(run.size());
-    symbols_.clear();
-    for (std::int32_t at = 0; at < size; ++at) {
-      symbols_.push_back({run[at], at - 1, at + 1 < size ? at + 1 : none});
-    }
-    for (std::int32_t at = 0; at < size; ++at) propose(rules, at);
+  WindowedMerger(const Merger::Rules& rules, std::vector<Token>& tokens)
+      : rules_(rules), tokens_(tokens) {}
 
-    while (!queue_.empty()) {
-      std::ranges::pop_heap(queue_, std::greater());
-      const auto rank = static_cast<std::int32_t>(queue_.back() >> 32);
-      const auto at = static_cast<std::int32_t>(queue_.back());
-      queue_.pop_back();
-      if (symbols_[at].rule.rank == rank) join(rules, at);  // else a neighbour has changed since
+  void append(std::span<const Token> window) {
+    std::size_t begin = letters_.size();
+    letters_.insert(letters_.end(), window.begin(), window.end());
+    for (std::size_t overlap = 2;; overlap *= 2) {
+      Token reopened = Merger::none;
+      for (std::size_t n = 0; n < overlap && !starts_.empty(); ++n) {
+        begin = starts_.back();
+        reopened = tokens_.back();
+        starts_.pop_back();
+        tokens_.pop_back();
+      }
+      merger_.merge(rules_, std::span(letters_).subspan(begin));
+      if (merger_.first_token() == reopened || (begin == 0 && holds_start_)) break;
+      if (begin == 0) refuse("the tokenizer's merges reach back over {} characters", max_reach);
     }
-    for (std::int32_t at = 0; at != none; at = symbols_[at].next) {
-      tokens.push_back(symbols_[at].token);
-    }
+    merger_.for_each_token([&](Token token, std::int32_t start) {
+      tokens_.push_back(token);
+      starts_.push_back(static_cast<std::uint32_t>(begin + start));
+    });
+    if (letters_.size() > 2 * max_reach) drop_old_letters();
   }
 
  private:
-  struct Symbol {
-    Token token;
-    std::int32_t previous;
-    std::int32_t next;
-    Rule rule;  // for this symbol and the next
-  };
+  // Trained merges reach back a few tokens.
+  static constexpr std::size_t max_reach = 8192;
 
-  void propose(const PairMap<Rule>& rules, std::int32_t at) {
-    Symbol& symbol = symbols_[at];
-    const Rule* rule =
-        symbol.next == none ? nullptr : rules.find(symbol.token, symbols_[symbol.next].token);
-    symbol.rule = rule ? *rule : Rule();
-    if (!rule) return;
-    queue_.push_back(std::int64_t{rule->rank} << 32 | at);
-    std::ranges::push_heap(queue_, std::greater());
+  void drop_old_letters() {
+    const auto kept = std::prev(std::ranges::upper_bound(starts_, letters_.size() - max_reach));
+    const std::uint32_t dropped = *kept;
+    starts_.erase(starts_.begin(), kept);
+    for (std::uint32_t& start : starts_) start -= dropped;
+    letters_.erase(letters_.begin(), letters_.begin() + dropped);
+    holds_start_ = false;
   }
 
-  void join(const PairMap<Rule>& rules, std::int32_t at) {
-    Symbol& left = symbols_[at];
-    Symbol& right = symbols_[left.next];
-    left.token = left.rule.merged;
-    left.next = right.next;
-    right.rule = {};
-    if (left.next != none) symbols_[left.next].previous = at;
-    if (left.previous != none) propose(rules, left.previous);
-    propose(rules, at);
-  }
-
-  std::vector<Symbol> symbols_;
-  std::vector<std::int64_t> queue_;  // rank, then position
+  const Merger::Rules& rules_;
+  std::vector<Token>& tokens_;
+  Merger merger_;
+  std::vector<Token> letters_;
+  std::vector<std::uint32_t> starts_;  // in `letters_`, of the last tokens
+  bool holds_start_ = true;
 };
 
 class Bpe {
  public:
-  Bpe(std::shared_ptr<const Vocabulary> vocabulary, std::span<const Merge> merges,
-      const BpeOptions& options)
-      : vocabulary_(std::move(vocabulary)), options_(options), rules_(merges.size()) {
-    std::int32_t rank = 0;
-    std::string merged;
-    for (const auto& [left, right] : merges) {
-      const Token first = vocabulary_->require(left);
-      const Token second = vocabulary_->require(right);
-      const Rule rule{rank++, vocabulary_->require(merged.assign(left).append(right))};
-      rules_.emplace(first, second, rule) = rule;
-      seams_.set(seam(first, second));
-    }
+  Bpe(std::shared_ptr<const Vocabulary> vocabulary, std::size_t rule_count, BpeOptions options)
+      : vocabulary_(std::move(vocabulary)), options_(std::move(options)), rules_(rule_count) {}
+
+  void add_rule(Token left, Token right, Merger::Rule rule) {
+    rules_.emplace(left, right, rule) = rule;
+    seams_.set(seam(left, right));
   }
 
   void operator()(Word word, std::vector<Token>& tokens) const {
     if (options_.ignore_merges) {
       if (const auto whole = vocabulary_->find(word.text)) return tokens.push_back(*whole);
     }
-    thread_local std::vector<Token> letters;
-    thread_local Merger merger;
-    spell(word.text, letters);
-    // No merge reaches across a seam that no rule has, so a long word falls into short runs.
-    for (std::size_t begin = 0, end = 1; begin < letters.size(); ++end) {
-      if (end < letters.size() && seams_[seam(letters[end - 1], letters[end])]) continue;
-      merger.merge(rules_, std::span(letters).subspan(begin, end - begin), tokens);
-      begin = end;
-    }
+    const std::size_t first = tokens.size();
+    merge(word.text, tokens);
+    if (options_.unused.empty()) return;
+    const std::vector<Token> merged(tokens.begin() + first, tokens.end());
+    tokens.resize(first);
+    for (const Token token : merged) append_in_use(token, tokens);
   }
 
  private:
+  static constexpr std::size_t window_size = 256;
+
   // The two bytes that meet when these tokens are joined.
   std::size_t seam(Token left, Token right) const {
     return static_cast<std::uint8_t>(vocabulary_->piece(left).back()) << 8 |
            static_cast<std::uint8_t>(vocabulary_->piece(right).front());
   }
 
-  void spell(std::string_view text, std::vector<Token>& letters) const {
-    letters.clear();
+  void merge(std::string_view text, std::vector<Token>& tokens) const {
+    thread_local std::vector<Token> run;  // these two hold at most a window
+    thread_local Merger merger;
+    std::optional<WindowedMerger> long_run;
+    const auto end_run = [&] {
+      if (long_run) {
+        long_run->append(run);
+        long_run.reset();
+      } else if (run.size() == 1) {
+        tokens.push_back(run[0]);
+      } else if (!run.empty()) {
+        merger.merge(rules_, run);
+        merger.for_each_token([&](Token token, std::int32_t) { tokens.push_back(token); });
+      }
+      run.clear();
+    };
+    run.clear();
+    spell(text, [&](Token letter) {
+      // No merge reaches across a seam that no rule has, so most words fall into short runs.
+      if (!run.empty() && !seams_[seam(run.back(), letter)]) end_run();
+      if (run.size() == window_size) {
+        if (!long_run) long_run.emplace(rules_, tokens);
+        long_run->append(run);
+        run.clear();
+      }
+      run.push_back(letter);
+    });
+    end_run();
+  }
+
+  void spell(std::string_view text, const auto& take) const {
     bool after_unknown = false;
     for (std::size_t at = 0; at < text.size();) {
       const std::size_t start = at;
       next_char(text, at);
       const std::string_view letter = text.substr(start, at - start);
       const auto token = vocabulary_->find(letter);
-      if (token) letters.push_back(*token);
-      const bool known =
-          token || (options_.byte_fallback && vocabulary_->spell_bytes(letter, letters));
-      if (!known && options_.unknown && !(after_unknown && options_.fuse_unknown)) {
-        letters.push_back(*options_.unknown);
+      const bool in_bytes = !token && options_.byte_fallback && vocabulary_->has_bytes(letter);
+      if (token) {
+        take(*token);
+      } else if (in_bytes) {
+        for (const char byte : letter) take(vocabulary_->byte_token(byte));
+      } else if (options_.unknown && !(after_unknown && options_.fuse_unknown)) {
+        take(*options_.unknown);
       }
-      after_unknown = !known;
+      after_unknown = !token && !in_bytes;
     }
+  }
+
+  // Undoes the last merge of an unused token, until only tokens in use are left.
+  void append_in_use(Token token, std::vector<Token>& tokens) const {
+    if (!std::ranges::binary_search(options_.unused, token)) return tokens.push_back(token);
+    std::vector<Token> letters;
+    spell(vocabulary_->piece(token), [&](Token letter) { letters.push_back(letter); });
+    if (letters.size() < 2) return tokens.push_back(token);
+    Merger merger;
+    merger.merge(rules_, letters, 2);
+    merger.for_each_token([&](Token part, std::int32_t) { append_in_use(part, tokens); });
   }
 
   std::shared_ptr<const Vocabulary> vocabulary_;
   BpeOptions options_;
-  PairMap<Rule> rules_;
+  Merger::Rules rules_;
   std::bitset<1 << 16> seams_;
 };
 
+// Copies of a segmenter share its table.
+Segmenter shared(Bpe bpe) {
+  return [bpe = std::make_shared<const Bpe>(std::move(bpe))](
+             Word word, std::vector<Token>& tokens) { (*bpe)(word, tokens); };
+}
+
 }  // namespace
 
-Segmenter bpe(std::shared_ptr<const Vocabulary> vocabulary, std::span<const Merge> merges,
+Segmenter bpe(std::shared_ptr<const Vocabulary> vocabulary, const Pieces& merges,
               const BpeOptions& options) {
-  return Bpe(std::move(vocabulary), merges, options);
+  const Vocabulary& pieces = *vocabulary;
+  Bpe bpe(std::move(vocabulary), merges.size() / 2, options);
+  std::string merged;
+  for (std::int32_t rank = 0; rank < merges.size() / 2; ++rank) {
+    const std::string_view left = merges[2 * rank];
+    const std::string_view right = merges[2 * rank + 1];
+    const Token first = pieces.require(left);
+    const Token second = pieces.require(right);
+    bpe.add_rule(first, second, {rank, pieces.require(merged.assign(left).append(right))});
+  }
+  return shared(std::move(bpe));
+}
+
+Segmenter bpe_by_rank(std::shared_ptr<const Vocabulary> vocabulary,
+                      std::span<const std::int32_t> ranks, const BpeOptions& options) {
+  struct Split {
+    Token left, right, whole;
+  };
+  std::vector<Split> splits;
+  for (Token id = 0; id < vocabulary->size(); ++id) {
+    const std::string_view piece = vocabulary->piece(id);
+    for (std::size_t cut = 1; ranks[id] >= 0 && cut < piece.size(); ++cut) {
+      if (U8_IS_TRAIL(piece[cut])) continue;
+      const auto left = vocabulary->find(piece.substr(0, cut));
+      const auto right = left ? vocabulary->find(piece.substr(cut)) : std::nullopt;
+      if (right) splits.push_back({*left, *right, id});
+    }
+  }
+  Bpe bpe(std::move(vocabulary), splits.size(), options);
+  for (const auto [left, right, whole] : splits) bpe.add_rule(left, right, {ranks[whole], whole});
+  return shared(std::move(bpe));
 }
 
 }  // namespace spillway::tokenizing

@@ -4,6 +4,8 @@
 #include <unicode/normalizer2.h>
 
 #include "base/error.h"
+#include "tokenizer/stages/growth.h"
+#include "tokenizer/stages/pre_tokenizers.h"
 #include "tokenizer/unicode.h"
 
 namespace spillway::tokenizing {
@@ -19,6 +21,19 @@ void check_combining_marks(const icu::Normalizer2& normalizer, std::string_view 
   }
 }
 
+// Takes ICU's output, which must not be interrupted by an exception.
+struct Sink : icu::ByteSink {
+  explicit Sink(std::size_t size) : text(size) {}
+
+  void Append(const char* bytes, int32_t size) override {
+    overflowed |= !text.has_room_for(size);
+    if (!overflowed) text.append({bytes, static_cast<std::size_t>(size)});
+  }
+
+  NormalizedText text;
+  bool overflowed = false;
+};
+
 }  // namespace
 
 Normalizer normal_form(NormalForm form) {
@@ -30,26 +45,28 @@ Normalizer normal_form(NormalForm form) {
   check_icu(found);
   return [normalizer](std::string_view text) {
     check_combining_marks(*normalizer, text);
-    std::string result;
-    icu::StringByteSink<std::string> sink(&result);
+    Sink sink(text.size());
     UErrorCode status = U_ZERO_ERROR;
     normalizer->normalizeUTF8(0, text, sink, nullptr, status);
     check_icu(status);
-    return result;
+    if (sink.overflowed) refuse_growth();
+    return sink.text.take();
   };
 }
 
 Normalizer replace(Regex pattern, std::string replacement) {
   return
       [pattern = std::move(pattern), replacement = std::move(replacement)](std::string_view text) {
-        std::string result;
+        // A space's mark is three bytes, but no more work for later stages than the space.
+        NormalizedText result(text.size() * (replacement == space_mark ? space_mark.size() : 1));
         std::size_t done = 0;
         while (const auto match = pattern.find(text, done)) {
-          result.append(text, done, match->begin - done).append(replacement);
+          result.append(text.substr(done, match->begin - done));
+          result.append(replacement);
           done = match->end;
         }
-        result.append(text, done);
-        return result;
+        result.append(text.substr(done));
+        return result.take();
       };
 }
 
@@ -67,14 +84,11 @@ Normalizer strip(bool start, bool end) {
 }
 
 std::string normalize(std::span<const Normalizer> steps, std::string_view text) {
-  // NFKC's worst case is 11 times, for U+FDFA.
-  constexpr std::size_t max_growth = 32;
-  std::string result(text);
-  for (const Normalizer& step : steps) {
+  if (steps.empty()) return std::string(text);
+  std::string result = steps.front()(text);
+  for (const Normalizer& step : steps.subspan(1)) {
     result = step(result);
-    if (result.size() > max_growth * (text.size() + 1)) {
-      refuse("the tokenizer's normalizer makes this text over {} times longer", max_growth);
-    }
+    if (result.size() > space_mark.size() * max_grown_size(text.size())) refuse_growth();
   }
   return result;
 }

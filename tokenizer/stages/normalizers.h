@@ -22,7 +22,7 @@ Normalizer strip(bool start, bool end);
 // The character rules of a sentencepiece model, in the binary form that it stores them in.
 Normalizer character_map(std::string_view rules);
 
-// Applies each step in turn. Refuses a result out of all proportion to `text`.
+// Applies each step in turn. Refuses a result past the limit in growth.h.
 std::string normalize(std::span<const Normalizer> steps, std::string_view text);
 
 }  // namespace spillway::tokenizing

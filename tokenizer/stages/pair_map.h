@@ -1,6 +1,5 @@
 #pragma once
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -13,7 +12,7 @@ namespace spillway::tokenizing {
 template <typename Value>
 class PairMap {
  public:
-  explicit PairMap(std::size_t expected = 0) : slots_(std::bit_ceil(2 * expected + 2)) {}
+  explicit PairMap(std::size_t expected = 0) : slots_(2 * expected + 2) {}
 
   const Value* find(std::int32_t first, std::int32_t second) const {
     const Slot& slot = slots_[place(key_of(first, second))];
@@ -22,7 +21,7 @@ class PairMap {
 
   // The pair's value, which becomes `initial` if it had none.
   Value& emplace(std::int32_t first, std::int32_t second, const Value& initial) {
-    if (2 * size_ >= slots_.size()) grow();
+    if (3 * (size_ + 1) > 2 * slots_.size()) grow();
     const std::uint64_t key = key_of(first, second);
     Slot& slot = slots_[place(key)];
     if (slot.key == vacant) {
@@ -48,14 +47,15 @@ class PairMap {
 
   std::size_t place(std::uint64_t key) const {
     constexpr std::uint64_t golden_ratio = 0x9E3779B97F4A7C15;
-    const std::size_t mask = slots_.size() - 1;
-    std::size_t at = (key * golden_ratio) >> std::countl_zero(mask);
-    while (slots_[at].key != key && slots_[at].key != vacant) at = (at + 1) & mask;
+    std::size_t at = ((key * golden_ratio) >> 32) * slots_.size() >> 32;
+    while (slots_[at].key != key && slots_[at].key != vacant) {
+      if (++at == slots_.size()) at = 0;
+    }
     return at;
   }
 
   void grow() {
-    const std::vector<Slot> old = std::exchange(slots_, std::vector<Slot>(2 * slots_.size()));
+    const std::vector<Slot> old = std::exchange(slots_, std::vector<Slot>(3 * slots_.size() / 2));
     for (const Slot& slot : old) {
       if (slot.key != vacant) slots_[place(slot.key)] = slot;
     }

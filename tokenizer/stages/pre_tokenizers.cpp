@@ -1,5 +1,6 @@
 #include "tokenizer/stages/pre_tokenizers.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <ranges>
@@ -29,9 +30,7 @@ struct ByteAlphabet {
 constexpr ByteAlphabet alphabet;
 
 void spell_bytes(Word word, const WordSink& sink) {
-  std::string spelt;
-  for (const std::uint8_t byte : word.text) append_char(spelt, alphabet.letters[byte]);
-  sink({spelt, word.opens_text});
+  sink({byte_level_piece(word.text), word.opens_text});
 }
 
 void prefix_a_space(Word word, const WordSink& sink) {
@@ -64,10 +63,23 @@ PreTokenizer split_digits(bool individually) {
   return split(Regex(individually ? R"(\p{N})" : R"(\p{N}+)"));
 }
 
+std::string mark_spaces(std::string_view text, std::string_view mark, bool prefix) {
+  const std::size_t spaces = std::ranges::count(text, ' ');
+  std::string marked;
+  marked.reserve(text.size() - spaces + (spaces + 1) * mark.size());
+  if (prefix) marked += mark;
+  for (std::size_t at = 0; (at = text.find(' ')) != std::string_view::npos;) {
+    marked.append(text, 0, at).append(mark);
+    text.remove_prefix(at + 1);
+  }
+  marked += text;
+  return marked;
+}
+
 PreTokenizer metaspace(std::string mark, Prefix prefix, bool split) {
   return [mark = std::move(mark), prefix, split](Word word, const WordSink& sink) {
-    std::string text = replace_all(word.text, " ", mark);
-    if (applies(prefix, word) && !text.starts_with(mark)) text.insert(0, mark);
+    const bool has_prefix = word.text.starts_with(' ') || word.text.starts_with(mark);
+    const std::string text = mark_spaces(word.text, mark, applies(prefix, word) && !has_prefix);
     const Word marked{text, word.opens_text};
     for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end) {
       end = split ? std::min(text.find(mark, begin + 1), text.size()) : text.size();
@@ -84,6 +96,12 @@ PreTokenizer byte_level(bool prefix_space, bool split) {
   if (split) steps.push_back(tokenizing::split(Regex(gpt2_words)));
   steps.emplace_back(spell_bytes);
   return in_turn(std::move(steps));
+}
+
+std::string byte_level_piece(std::string_view bytes) {
+  std::string piece;
+  for (const std::uint8_t byte : bytes) append_char(piece, alphabet.letters[byte]);
+  return piece;
 }
 
 std::string byte_level_bytes(std::string_view piece) {

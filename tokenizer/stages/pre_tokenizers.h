@@ -41,11 +41,17 @@ PreTokenizer split(Regex pattern, Matches matches = Matches::isolated);
 PreTokenizer split_on_spaces();
 PreTokenizer split_digits(bool individually);
 
+// The text with `mark` for each space, and with `prefix` one more before it.
+std::string mark_spaces(std::string_view text, std::string_view mark, bool prefix);
+
 // Writes spaces as `mark`, and with `split` starts a word at each.
 PreTokenizer metaspace(std::string mark, Prefix prefix, bool split);
 
 // Writes each byte as one printable character, with `split` after cutting by GPT-2's pattern.
 PreTokenizer byte_level(bool prefix_space, bool split);
+
+// How `byte_level` spells these bytes.
+std::string byte_level_piece(std::string_view bytes);
 
 // The bytes behind a piece that `byte_level` spelt. Any other piece stands for itself.
 std::string byte_level_bytes(std::string_view piece);

@@ -1,110 +1,203 @@
-#include <sentencepiece_processor.h>
+#include "tokenizer/stages/sentence_piece.h"
 
-#include <mutex>
+#include <algorithm>
+#include <functional>
+#include <optional>
 
-#include "base/error.h"
-#include "tokenizer/stages/segmenters.h"
+#include "tokenizer/stages/character_map.h"
+#include "tokenizer/stages/growth.h"
+#include "tokenizer/stages/trie.h"
 #include "tokenizer/unicode.h"
 
 namespace spillway::tokenizing {
 namespace {
 
-using Processor = sentencepiece::SentencePieceProcessor;
+using Type = SentencePiece::Type;
 
-void check(const sentencepiece::util::Status& status) {
-  if (!status.ok()) fail("sentencepiece failed: {}", status.message());
+// The pieces that text can spell, at their ids in the model.
+std::shared_ptr<const Vocabulary> matchable_pieces(const SentencePiece& model) {
+  Pieces pieces;
+  for (Token id = 0; id < model.pieces.size(); ++id) {
+    const Type type = model.types[id];
+    const bool matchable = type == Type::normal || type == Type::user_defined ||
+                           (type == Type::unused && model.is_bpe);
+    pieces.push_back(matchable ? model.pieces[id] : "");
+  }
+  return std::make_shared<const Vocabulary>(std::move(pieces));
 }
 
-std::vector<std::string> encode(const Processor& processor, std::string_view text) {
-  std::vector<std::string> pieces;
-  check(processor.Encode(text, &pieces));
-  return pieces;
+Segmenter bpe_of(const SentencePiece& model, std::shared_ptr<const Vocabulary> pieces) {
+  std::vector<float> best_first = model.scores;
+  std::ranges::sort(best_first, std::greater());
+  std::vector<std::int32_t> ranks;
+  BpeOptions options;
+  for (Token id = 0; id < model.pieces.size(); ++id) {
+    const auto place = std::ranges::lower_bound(best_first, model.scores[id], std::greater());
+    ranks.push_back(model.types[id] == Type::user_defined ? -1 : place - best_first.begin());
+    if (model.types[id] == Type::unused) options.unused.push_back(id);
+  }
+  return bpe_by_rank(std::move(pieces), ranks, options);
 }
 
-bool is_one_unknown(const Processor& processor, std::string_view text) {
-  const std::vector<std::string> pieces = encode(processor, text);
-  return (pieces.size() == 1 || (pieces.size() == 2 && pieces[0] == space_mark)) &&
-         processor.IsUnknown(processor.PieceToId(pieces.back()));
-}
-
-// The library joins a run of unknown characters in quadratic time, so long runs are given to it in
-// parts. Finds a place well inside one, or else the end of the text.
-std::size_t next_cut(const Processor& processor, std::string_view text, std::size_t from) {
-  constexpr std::size_t stride = 4096;
-  constexpr std::size_t margin = 32;
-  const auto character_start = [&](std::size_t at) {
-    while (U8_IS_TRAIL(text[at])) --at;
-    return at;
-  };
-  const auto unknown_between = [&](std::size_t begin, std::size_t end) {
-    begin = character_start(begin);
-    return is_one_unknown(processor, text.substr(begin, character_start(end) - begin));
-  };
-  for (std::size_t at = from + stride; at + margin < text.size(); at += stride) {
-    if (unknown_between(at - margin, at + margin) && unknown_between(at - margin, at) &&
-        unknown_between(at, at + margin)) {
-      return character_start(at);
+Segmenter unigram_of(const SentencePiece& model, std::shared_ptr<const Vocabulary> pieces,
+                     Segmenter spell_unknown) {
+  std::vector<double> scores(model.scores.size());
+  for (Token id = 0; id < model.pieces.size(); ++id) {
+    if (model.types[id] == Type::normal) scores[id] = model.scores[id];
+    if (model.types[id] == Type::user_defined) {  // it beats any other way to spell its text
+      scores[id] = static_cast<float>(0.1 * static_cast<double>(model.pieces[id].size() - 1));
     }
   }
-  return text.size();
+  return unigram(std::move(pieces), scores,
+                 {.float_sums = true, .spell_unknown = std::move(spell_unknown)});
 }
 
-}  // namespace
-
-class SentencePiece::Model {
+class Encoder {
  public:
-  explicit Model(std::string_view bytes) {
-    if (!as_trained_.LoadFromSerializedProto(bytes).ok()) {
-      refuse("it is not a sentencepiece model");
+  Encoder(const SentencePiece& model, std::shared_ptr<const Vocabulary> vocabulary, Token unknown,
+          Prefix prefix)
+      : vocabulary_(std::move(vocabulary)),
+        pieces_(matchable_pieces(model)),
+        unknown_(unknown),
+        prefix_(model.add_dummy_prefix ? prefix : Prefix::never),
+        space_(model.escape_whitespaces ? space_mark : " "),
+        is_bpe_(model.is_bpe),
+        byte_fallback_(model.byte_fallback),
+        squeeze_spaces_(model.remove_extra_whitespaces),
+        space_as_suffix_(model.whitespace_as_suffix) {
+    if (!model.character_rules.empty()) rules_.emplace(model.character_rules);
+    ids_.reserve(model.pieces.size());
+    for (Token id = 0; id < model.pieces.size(); ++id) {
+      ids_.push_back(vocabulary_->find(model.pieces[id]).value_or(unknown));
+      if (model.types[id] == Type::user_defined) user_defined_.insert(model.pieces[id], id);
     }
+    segment_ = is_bpe_ ? bpe_of(model, pieces_)
+                       : unigram_of(model, pieces_, std::bind_front(&Encoder::spell_unknown, this));
   }
+  Encoder(const Encoder&) = delete;
 
-  const Processor& as_trained() const { return as_trained_; }
-
-  // The library has no switch for this, but a protobuf message takes later fields over earlier.
-  const Processor& without_prefix() {
-    std::call_once(loaded_, [&] {
-      // normalizer_spec { add_dummy_prefix: false }
-      constexpr std::string_view no_prefix("\x1A\x02\x18\x00", 4);
-      check(without_prefix_.LoadFromSerializedProto(
-          as_trained_.serialized_model_proto().append(no_prefix)));
-    });
-    return without_prefix_;
+  void encode(Word word, std::vector<Token>& tokens) const {
+    const std::string text = normalize(word);
+    if (text.empty()) return;
+    const std::size_t first = tokens.size();
+    if (is_bpe_) {
+      merge_known_stretches(text, tokens);
+    } else {
+      segment_({text}, tokens);
+    }
+    for (Token& token : std::span(tokens).subspan(first)) token = token < 0 ? ~token : ids_[token];
   }
 
  private:
-  Processor as_trained_;
-  Processor without_prefix_;
-  std::once_flag loaded_;
+  struct Match {
+    std::size_t length = 0;
+    Token id = 0;
+  };
+
+  Match user_defined_at(std::string_view text) const {
+    Match longest;
+    user_defined_.for_each_prefix(text,
+                                  [&](std::size_t length, Token id) { longest = {length, id}; });
+    return longest;
+  }
+
+  // User-defined pieces are exempt from the character rules.
+  CharacterMap::Rule rule_at(std::string_view text) const {
+    std::size_t length = user_defined_at(text).length;
+    if (length == 0 && rules_) {
+      if (const auto rule = rules_->find(text, CharacterMap::Prefer::longest)) return *rule;
+    }
+    if (length == 0) next_char(text, length);
+    return {length, text.substr(0, length)};
+  }
+
+  bool is_blank(std::string_view text) const {
+    while (!text.empty()) {
+      const auto [length, part] = rule_at(text);
+      if (part != " ") return false;
+      text.remove_prefix(length);
+    }
+    return true;
+  }
+
+  std::string apply_rules(std::string_view text) const {
+    NormalizedText result(text.size());
+    for (bool after_space = true; !text.empty();) {
+      auto [length, part] = rule_at(text);
+      text.remove_prefix(length);
+      while (squeeze_spaces_ && after_space && part.starts_with(' ')) part.remove_prefix(1);
+      if (!part.empty()) after_space = part.ends_with(' ');
+      result.append(part);
+    }
+    return result.take();
+  }
+
+  std::string normalize(Word word) const {
+    if (word.text.empty() || (squeeze_spaces_ && is_blank(word.text))) return {};
+    const std::string plain = apply_rules(word.text);
+    // As in transformers, a space after an added token is not doubled.
+    const bool add_space = applies(prefix_, word) && (word.opens_text || !plain.starts_with(' '));
+    std::string text = mark_spaces(plain, space_, add_space && !space_as_suffix_);
+    while (squeeze_spaces_ && text.ends_with(space_)) text.resize(text.size() - space_.size());
+    if (add_space && space_as_suffix_) text += space_;
+    return text;
+  }
+
+  // No merge takes in a user-defined piece or an unknown character.
+  void merge_known_stretches(std::string_view text, std::vector<Token>& tokens) const {
+    std::size_t begin = 0;
+    bool known = true;
+    const auto end_stretch = [&](std::size_t end) {
+      const Word stretch{text.substr(begin, end - begin)};
+      if (end > begin) known ? segment_(stretch, tokens) : spell_unknown(stretch, tokens);
+      begin = end;
+    };
+    for (std::size_t at = 0, next = 0; at < text.size(); at = next) {
+      if (const Match match = user_defined_at(text.substr(at)); match.length > 0) {
+        end_stretch(at);
+        tokens.push_back(match.id);
+        begin = next = at + match.length;
+        continue;
+      }
+      next_char(text, next);
+      if (pieces_->find(text.substr(at, next - at)).has_value() == known) continue;
+      end_stretch(at);
+      known = !known;
+    }
+    end_stretch(text.size());
+  }
+
+  // Appends complements of the family's ids, to tell them from the model's. Marian's and M2M100's
+  // vocabularies hold characters that their models lack.
+  void spell_unknown(Word word, std::vector<Token>& tokens) const {
+    if (byte_fallback_ && vocabulary_->has_bytes(word.text)) {
+      for (const char byte : word.text) tokens.push_back(~vocabulary_->byte_token(byte));
+    } else {
+      tokens.push_back(~vocabulary_->find(word.text).value_or(unknown_));
+    }
+  }
+
+  std::shared_ptr<const Vocabulary> vocabulary_;  // the family's
+  std::shared_ptr<const Vocabulary> pieces_;      // the model's
+  std::vector<Token> ids_;                        // from the model's to the family's
+  Token unknown_;
+  Prefix prefix_;
+  std::string_view space_;
+  bool is_bpe_;
+  bool byte_fallback_;
+  bool squeeze_spaces_;
+  bool space_as_suffix_;
+  std::optional<CharacterMap> rules_;
+  Trie user_defined_;
+  Segmenter segment_;
 };
 
-SentencePiece::SentencePiece(std::string_view bytes) : model_(std::make_shared<Model>(bytes)) {}
+}  // namespace
 
-std::vector<std::string> SentencePiece::pieces() const {
-  const Processor& processor = model_->as_trained();
-  std::vector<std::string> pieces(processor.GetPieceSize());
-  for (int id = 0; id < std::ssize(pieces); ++id) pieces[id] = processor.IdToPiece(id);
-  return pieces;
-}
-
-Segmenter SentencePiece::segmenter(std::shared_ptr<const Vocabulary> vocabulary, Token unknown,
-                                   Prefix prefix) const {
-  return [model = model_, vocabulary = std::move(vocabulary), unknown, prefix](
-             Word word, std::vector<Token>& tokens) {
-    const auto append = [&](const Processor& processor, std::string_view text) {
-      for (const std::string& piece : encode(processor, text)) {
-        tokens.push_back(vocabulary->find(piece).value_or(unknown));
-      }
-    };
-    std::size_t end = next_cut(model->as_trained(), word.text, 0);
-    append(applies(prefix, word) ? model->as_trained() : model->without_prefix(),
-           word.text.substr(0, end));
-    for (std::size_t begin = end; begin < word.text.size(); begin = end) {
-      end = next_cut(model->as_trained(), word.text, begin);
-      tokens.pop_back();  // the unknown run goes on, and is one token
-      append(model->without_prefix(), word.text.substr(begin, end - begin));
-    }
-  };
+Segmenter sentence_piece(const SentencePiece& model, std::shared_ptr<const Vocabulary> vocabulary,
+                         Token unknown, Prefix prefix) {
+  return std::bind_front(&Encoder::encode, std::make_shared<const Encoder>(
+                                               model, std::move(vocabulary), unknown, prefix));
 }
 
 }  // namespace spillway::tokenizing

@@ -17,8 +17,9 @@ void check_token_size(std::string_view text) {
   if (text.size() > max_size) refuse("a token is longer than {} bytes", max_size);
 }
 
-Vocabulary::Vocabulary(std::vector<std::string> pieces)
-    : pieces_(std::move(pieces)), index_(std::bit_ceil(2 * pieces_.size() + 1), none) {
+Vocabulary::Vocabulary(Pieces pieces)
+    : pieces_(std::move(pieces)), index_(std::bit_ceil(2U * pieces_.size() + 1), none) {
+  pieces_.shrink_to_fit();
   for (Token id = 0; id < size(); ++id) {
     check_token_size(pieces_[id]);
     if (!pieces_[id].empty()) index_[place(pieces_[id])] = id;
@@ -35,10 +36,6 @@ std::size_t Vocabulary::place(std::string_view piece) const {
   return at;
 }
 
-std::string_view Vocabulary::piece(Token id) const {
-  return id >= 0 && id < size() ? pieces_[id] : std::string_view();
-}
-
 std::optional<Token> Vocabulary::find(std::string_view piece) const {
   const Token id = index_[place(piece)];
   return id == none ? std::nullopt : std::optional(id);
@@ -49,11 +46,8 @@ Token Vocabulary::require(std::string_view piece) const {
   refuse("the token `{}` is used, but is not in the vocabulary", piece);
 }
 
-bool Vocabulary::spell_bytes(std::string_view bytes, std::vector<Token>& tokens) const {
-  const auto missing = [&](std::uint8_t byte) { return byte_tokens_[byte] == none; };
-  if (std::ranges::any_of(bytes, missing)) return false;
-  for (const std::uint8_t byte : bytes) tokens.push_back(byte_tokens_[byte]);
-  return true;
+bool Vocabulary::has_bytes(std::string_view bytes) const {
+  return std::ranges::none_of(bytes, [&](char byte) { return byte_token(byte) == none; });
 }
 
 }  // namespace spillway::tokenizing

@@ -3,11 +3,11 @@
 #include <array>
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/types.h"
+#include "tokenizer/stages/pieces.h"
 
 namespace spillway::tokenizing {
 
@@ -24,22 +24,23 @@ void check_token_size(std::string_view text);
 class Vocabulary {
  public:
   // An empty piece marks an id that has none.
-  explicit Vocabulary(std::vector<std::string> pieces);
+  explicit Vocabulary(Pieces pieces);
 
-  Token size() const { return static_cast<Token>(pieces_.size()); }
-  std::string_view piece(Token id) const;
+  Token size() const { return pieces_.size(); }
+  std::string_view piece(Token id) const { return id >= 0 && id < size() ? pieces_[id] : ""; }
   std::optional<Token> find(std::string_view piece) const;
   Token require(std::string_view piece) const;
 
-  // Appends one <0xNN> token for each byte. Appends nothing, and says so, if any is missing.
-  bool spell_bytes(std::string_view bytes, std::vector<Token>& tokens) const;
+  // Whether each byte has a token such as <0x0A>, which `byte_token` then gives.
+  bool has_bytes(std::string_view bytes) const;
+  Token byte_token(char byte) const { return byte_tokens_[static_cast<std::uint8_t>(byte)]; }
 
  private:
   static constexpr Token none = -1;
 
   std::size_t place(std::string_view piece) const;
 
-  std::vector<std::string> pieces_;
+  Pieces pieces_;
   std::vector<Token> index_;  // a hash table with open addressing, which loads without allocating
   std::array<Token, 256> byte_tokens_{};
 };
