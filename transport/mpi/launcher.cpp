@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 #include <poll.h>
+#include <semaphore.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <filesystem>
 
@@ -12,6 +14,9 @@
 
 namespace spillway {
 namespace {
+
+sem_t signalled;
+std::atomic<bool> sigterm_seen = false;
 
 bool serves_only_this_job(pid_t process) {
   std::error_code unreadable;
@@ -50,5 +55,26 @@ void see_launcher_out(std::chrono::milliseconds patience) {
   watch(launcher, patience);
   _exit(0);
 }
+
+void catch_launcher_signals() {
+  sem_init(&signalled, 0, 0);
+  struct sigaction action{};
+  action.sa_handler = [](int signal) {
+    if (signal == SIGTERM) sigterm_seen = true;
+    sem_post(&signalled);
+  };
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGCONT, &action, nullptr);
+  action.sa_flags = static_cast<int>(SA_RESTART | SA_RESETHAND);
+  sigaction(SIGTERM, &action, nullptr);
+}
+
+bool await_launcher_signal(const std::stop_token& stop) {
+  const std::stop_callback wake(stop, [] { sem_post(&signalled); });
+  while (sem_wait(&signalled) != 0) continue;  // interrupted
+  return !stop.stop_requested();
+}
+
+bool was_told_to_end() { return sigterm_seen; }
 
 }  // namespace spillway

@@ -6,12 +6,14 @@
 #include <atomic>
 #include <cstdlib>
 #include <future>
+#include <thread>
 
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "transport/archive.h"
 #include "transport/mailbox.h"
+#include "transport/mpi/launcher.h"
 #include "transport/mpi/pulse.h"
 #include "transport/mpi/wire.h"
 #include "transport/mpi/world.h"
@@ -31,6 +33,8 @@ constexpr auto time_to_join = 5min;
 // After a failure: for rank 0 to save finished rows and answer its clients.
 constexpr auto time_to_leave = 5s;
 constexpr auto time_to_finalize = 20s;
+// Every rank answers a signal with a heartbeat, and rank 0 waits this long for them after SIGTERM.
+constexpr auto time_to_answer = 100ms;
 
 std::chrono::seconds rank_timeout() {
   return std::chrono::ceil<std::chrono::seconds>(seconds_variable("SPILLWAY_RANK_TIMEOUT", 15, 2));
@@ -51,6 +55,8 @@ class MpiTransport final : public MailboxTransport {
     if (joined.wait_for(time_to_join) == std::future_status::timeout) {
       give_up("some ranks never started; check that every host can run spillway");
     }
+    catch_launcher_signals();
+    watcher_ = std::jthread([this](const std::stop_token& stop) { watch_launcher(stop); });
   }
 
   ~MpiTransport() override {
@@ -111,6 +117,47 @@ class MpiTransport final : public MailboxTransport {
     std::call_once(shown_, [&] { log_line(LogLevel::error, failure.reason); });
   }
 
+  // Shown at once, because the launcher may not leave this rank the time to finish.
+  void lose(const std::string& reason) {
+    const Failure lost{reason};
+    lost_a_rank_ = true;
+    if (!mailbox_.fail(lost)) return;
+    if (rank() == 0) show(lost);
+    spread(lost);
+  }
+
+  // On a thread of its own, since Open MPI may never return from a call that meets a dead peer.
+  void watch_launcher(const std::stop_token& stop) {
+    do {
+      if (!await_launcher_signal(stop) || leaving_) return;
+      if (rank() != 0) post({0, heartbeat_tag});
+      if (rank() == 0) look_for_dead_neighbours();
+    } while (!was_told_to_end());
+
+    const auto asked = Clock::now() - 2 * time_to_answer;
+    for (const auto end = Clock::now() + time_to_answer + deference(); Clock::now() < end;) {
+      std::this_thread::sleep_for(10ms);
+      if (leaving_) return;
+    }
+    // A rank on another host may be the reason, and its heartbeats' timeout would come too late.
+    const std::optional<Rank> quiet = pulse_->quietest_since(asked);
+    if (rank() != 0 || !quiet) return abort(Failure{"the run was ended by SIGTERM"});
+    const bool heard_nobody = last_turn_.load() < asked && size() > 2;
+    if (heard_nobody)
+      return lose("a rank on another host stopped answering; mpirun's log names it");
+    lose(fmt::format("{} stopped answering, and the run was ended by SIGTERM", name(*quiet)));
+  }
+
+  // A doorbell goes with its process.
+  void look_for_dead_neighbours() {
+    for (Rank peer = 1; peer < size(); ++peer) {
+      const World::Member& member = world_.members[peer];
+      if (member.within_earshot && !doorbell_.ring(member.doorbell)) {
+        return lose(fmt::format("{} has died: it was killed, or it crashed", name(peer)));
+      }
+    }
+  }
+
   // The rest runs on the link's thread.
 
   void run_link() {
@@ -138,6 +185,7 @@ class MpiTransport final : public MailboxTransport {
     for (const Rank peer : heard) pulse_->heard(peer);
     for (WireParcel& parcel : arrived) deliver(std::move(parcel));
     if (wire_.parts_moved() != parts_before) last_traffic_ = Clock::now();
+    last_turn_ = Clock::now();
     if (Clock::now() >= next_beat_) beat();
     if (const auto failure = mailbox_.failure()) hurry(*failure, leaving);
     return leaving && others_have_left();
@@ -179,8 +227,7 @@ class MpiTransport final : public MailboxTransport {
     const Failure lost{fmt::format("{} has not answered {} for {} s: it is dead, paused or cut off",
                                    name(*silent), name(rank()), timeout_.count())};
     if (*silent == 0) end_run(lost);
-    lost_a_rank_ = true;
-    if (mailbox_.fail(lost)) spread(lost);
+    lose(lost.reason);
   }
 
   // After a failure, nobody waits long for a thread that is loading, computing or stuck.
@@ -221,6 +268,8 @@ class MpiTransport final : public MailboxTransport {
   std::mutex outbox_mutex_;
   std::vector<WireParcel> outbox_;
   std::atomic<bool> leaving_ = false;
+  std::atomic<bool> lost_a_rank_ = false;
+  std::atomic<Clock::time_point> last_turn_;
   std::once_flag shown_;
   std::promise<void> joined_;
   std::promise<void> all_left_;
@@ -230,10 +279,10 @@ class MpiTransport final : public MailboxTransport {
   Clock::time_point last_traffic_ = Clock::now();
   Clock::time_point next_beat_;
   std::optional<Clock::time_point> deadline_;
-  bool lost_a_rank_ = false;
   std::optional<MPI_Request> farewell_;
 
   std::future<void> link_;
+  std::jthread watcher_;
 };
 
 }  // namespace

@@ -10,6 +10,7 @@ namespace spillway {
 //
 // A rank that is silent for SPILLWAY_RANK_TIMEOUT seconds (15) ends the run. Heartbeats come from
 // a thread that touches no disk and computes nothing, so a slow rank is not a silent one.
+// SIGTERM fails the run, so that rank 0 can tell its clients, and name a rank that has died.
 std::unique_ptr<Transport> connect_over_mpi();
 
 }  // namespace spillway

@@ -16,6 +16,7 @@ void Pulse::watch(Rank peer) {
 void Pulse::heard(Rank peer) {
   const std::lock_guard lock(mutex_);
   silent_beats_[peer] = 0;
+  last_heard_[peer] = std::chrono::steady_clock::now();
 }
 
 std::chrono::duration<double> Pulse::silence(Rank peer) const {
@@ -40,6 +41,17 @@ std::optional<Rank> Pulse::silent_peer() const {
     if (beats > beats_allowed_) return peer;
   }
   return std::nullopt;
+}
+
+std::optional<Rank> Pulse::quietest_since(std::chrono::steady_clock::time_point time) const {
+  const std::lock_guard lock(mutex_);
+  std::optional<Rank> quietest;
+  for (const auto& [peer, heard] : last_heard_) {
+    if (heard >= time) continue;
+    time = heard;
+    quietest = peer;
+  }
+  return quietest;
 }
 
 }  // namespace spillway

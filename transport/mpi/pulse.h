@@ -27,11 +27,14 @@ class Pulse {
   // Counts one interval, and returns the peers that are owed a heartbeat.
   std::vector<Rank> beat();
   std::optional<Rank> silent_peer() const;
+  // The peer that was heard longest ago, if that was before `time`.
+  std::optional<Rank> quietest_since(std::chrono::steady_clock::time_point time) const;
 
  private:
   std::int64_t beats_allowed_;
   mutable std::mutex mutex_;
   std::map<Rank, int> silent_beats_;
+  std::map<Rank, std::chrono::steady_clock::time_point> last_heard_;
 };
 
 }  // namespace spillway
