@@ -56,7 +56,8 @@ ExitStatus execute(const ServeOptions& options, Transport& transport) {
   std::optional<FrontDoor> door;
   on_rank_0(transport, [&] { door.emplace(front_door_options(options), transport); });
 
-  OpenModel opened = open_model(transport, options.model);
+  OpenModel opened = open_model(transport, options.model,
+                                [&] { return door->batches().recorded_commit(options.model); });
   limit_context(opened.model, options.max_context);
   const Model& model = opened.model;
   Workload workload;

@@ -6,9 +6,7 @@ set -uo pipefail
 drained=75
 if [ "$*" = serve ]; then
   read -ra options <<<"${SPILLWAY_OPTIONS:-}"
-  # SageMaker checks its callers itself, and passes no key on.
-  [ -n "${SPILLWAY_API_KEY:-}" ] || options+=(--no-auth)
-  set -- serve "${SPILLWAY_MODEL:-/opt/ml/model}" --host "${SPILLWAY_HOST:-0.0.0.0}" \
+  set -- serve "${SPILLWAY_MODEL:-/opt/ml/model}" --sagemaker --host "${SPILLWAY_HOST:-0.0.0.0}" \
     --port "${SAGEMAKER_BIND_TO_PORT:-8080}" "${options[@]}"
   drained=0
 fi

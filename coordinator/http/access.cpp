@@ -61,6 +61,14 @@ void Access::check_key(const HttpRequest& head, std::string_view offered) const 
   }
 }
 
+bool Access::may_use_storage(const HttpRequest& head) const {
+  if (!key_.empty()) return has_key(head);
+  // A proxy that the same user runs speaks for others.
+  const bool forwarded = !head.header("forwarded").empty() ||
+                         !head.header("x-forwarded-for").empty() || !head.header("via").empty();
+  return head.from_own_user && !forwarded;
+}
+
 bool Access::is_own_name(std::string_view authority) const {
   const std::string_view name = authority.substr(0, authority.find(':'));
   const bool is_address =

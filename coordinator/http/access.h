@@ -23,6 +23,9 @@ class Access {
   // 401 unless the key is in the Authorization header, or is `offered` in some other way.
   void check_key(const HttpRequest& head, std::string_view offered = {}) const;
 
+  // Stored files and batches are for those with the key, or else for the server's own user.
+  bool may_use_storage(const HttpRequest& head) const;
+
  private:
   bool is_own_name(std::string_view authority) const;
 

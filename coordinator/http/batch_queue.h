@@ -1,7 +1,10 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
+#include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -21,6 +24,8 @@ class BatchQueue {
  public:
   BatchQueue(const std::filesystem::path& folder, FileStore& files);
 
+  // The Hub commit of `model` on which the unfinished batches were begun; or empty.
+  std::string recorded_commit(const std::string& model) const;
   // Refuses to go on with unfinished batches if their answers would change: under another model,
   // precision, context or defaults.
   void require_resumable(const Model& model, const Plan& plan, const Request& defaults,
@@ -33,11 +38,12 @@ class BatchQueue {
   Json create(const Json& request);
   Json cancel(std::string_view id);
   Json get(std::string_view id) const;
-  // The oldest first.
-  Json all() const;
+  Json list(const Selection& selection) const;
 
-  // Whether an unfinished batch reads this file.
-  bool reads(std::string_view file_id) const;
+  // Refuses a file that an unfinished batch reads.
+  void remove_file(std::string_view file_id);
+  // Leaves such a file until the batch has ended.
+  void remove_expired_files();
 
  private:
   struct Running {
@@ -46,17 +52,27 @@ class BatchQueue {
     bool cancelled = false;
   };
 
+  // Of a batch whose last try failed.
+  struct Setback {
+    int failures = 0;  // in a row, with no row finished between them
+    std::int64_t finished = 0;
+    std::chrono::steady_clock::time_point next_try;
+  };
+
   void work(const Served& served, const std::stop_token& stop);
   std::filesystem::path workplace(const std::string& id) const { return catalog_.folder() / id; }
   std::filesystem::path output_of(const std::string& id) const {
     return workplace(id) / "output.jsonl";
   }
-  JobSpec spec_of(const std::string& id, const Request& defaults,
-                  const std::string& defaults_json) const;
+  JobSpec spec_of(const std::string& id, Request defaults, const std::string& defaults_json) const;
   std::unique_ptr<Job> open_job(const std::string& id, const Served& served);
   void run(const std::string& id, const Served& served, const std::stop_token& stop);
-  void publish(const std::string& id);
-  Json unfinished() const;
+  void set_back(const std::string& id, const std::string& reason);
+  void publish(const std::string& id, const Json& errors);
+  Json errors_json(const std::string& id, const char* code, std::string reason) const;
+  Json next_batch() const;
+  bool reads(std::string_view file_id) const;
+  Json unfinished() const;  // their ids
   Json with_progress(Json batch) const;
   void forget_oldest();
 
@@ -66,6 +82,7 @@ class BatchQueue {
   mutable std::mutex mutex_;  // taken before the catalog's
   std::condition_variable_any created_;
   Running running_;
+  std::map<std::string, Setback, std::less<>> setbacks_;
   std::jthread thread_;
 };
 

@@ -33,7 +33,7 @@ struct Catalog::Objects : std::map<std::string, Json, std::less<>> {};
 
 Catalog::Catalog(std::filesystem::path folder, std::string noun)
     : folder_(std::move(folder)), noun_(std::move(noun)), objects_(std::make_unique<Objects>()) {
-  std::filesystem::create_directories(folder_);
+  if (std::filesystem::create_directories(folder_)) sync_folder(folder_.parent_path());
   for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
     const std::filesystem::path& path = entry.path();
     if (path.extension() == ".json") objects_->emplace(path.stem().string(), read_record(path));
@@ -53,11 +53,30 @@ Json Catalog::get(std::string_view id) const {
   return find(id);
 }
 
-Json Catalog::all() const {
+Json Catalog::select(const Selection& selection) const {
   const std::scoped_lock lock(mutex_);
   Json objects = Json::array();
-  for (const auto& [id, object] : *objects_) objects.push_back(object);
+  const auto take = [&](auto at, auto end) {
+    for (; at != end && objects.size() < selection.limit; ++at) {
+      if (!selection.wanted || selection.wanted(at->second)) objects.push_back(at->second);
+    }
+  };
+  if (selection.oldest_first) {
+    take(objects_->begin(), objects_->end());
+  } else {
+    take(objects_->rbegin(), objects_->rend());
+  }
   return objects;
+}
+
+void Catalog::visit(const std::function<void(const Json&)>& visitor) const {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [id, object] : *objects_) visitor(object);
+}
+
+bool Catalog::contains(std::string_view id) const {
+  const std::scoped_lock lock(mutex_);
+  return objects_->contains(id);
 }
 
 Json Catalog::put(const Json& object) {
@@ -79,6 +98,7 @@ Json Catalog::remove(std::string_view id) {
   Json object = find(id);
   std::filesystem::remove(path_of(object));
   objects_->erase(std::string(id));
+  sync_folder(folder_);  // before the caller deletes what the record stood for
   return object;
 }
 

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -15,6 +16,12 @@ namespace spillway {
 void write_record(const std::filesystem::path& path, const Json& value);
 Json read_record(const std::filesystem::path& path);
 
+struct Selection {
+  std::function<bool(const Json&)> wanted;  // all, if unset
+  std::size_t limit = std::numeric_limits<std::size_t>::max();
+  bool oldest_first = false;  // ids sort by age
+};
+
 // JSON objects that outlast the process, by their "id". Thread-safe.
 class Catalog {
  public:
@@ -27,8 +34,11 @@ class Catalog {
 
   // Throws 404 for an unknown id, so an id that was found is safe to use in a path.
   Json get(std::string_view id) const;
-  // An array, in order of id.
-  Json all() const;
+  // An array of copies, since the objects may change.
+  Json select(const Selection& selection) const;
+  // In order of id. `visitor` must not use the catalog.
+  void visit(const std::function<void(const Json&)>& visitor) const;
+  bool contains(std::string_view id) const;
 
   // Returns the object that had its id, or null.
   Json put(const Json& object);

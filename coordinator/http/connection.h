@@ -4,10 +4,12 @@
 #include <atomic>
 #include <chrono>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <unordered_set>
 #include <utility>
+#include <vector>
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
@@ -21,23 +23,37 @@ namespace spillway {
 
 class Connection;
 
-// What the connections of one server share. All but `replying` belongs to the network thread.
-struct Connections {
-  static constexpr std::size_t handler_threads = 4;
+// Memory for one kind of body, granted in order of arrival. A body that waits stays in the kernel.
+struct Lane {
+  Bytes capacity = 0;
+  Bytes used = 0;
+  std::deque<std::shared_ptr<Connection>> waiting;
+};
 
+// What the connections of one server share. All but the atomics belongs to the network thread.
+struct Connections {
   HttpHandler& handler;
   ServerLimits limits;
   boost::asio::io_context network{1};
-  boost::asio::thread_pool handlers{handler_threads};
+  boost::asio::thread_pool handlers{ServerLimits::handler_threads};
+  // Large bodies take turns on one thread, so that they delay no other call, and each reuses the
+  // memory that malloc kept from the one before.
+  boost::asio::thread_pool large_handler{1};
 
   std::unordered_set<std::shared_ptr<Connection>> open;
   std::deque<std::shared_ptr<Connection>> streams_to_write;
-  Bytes buffered = 0;
-  Bytes keyless = 0;
-  std::atomic<int> replying = 0;
+  std::array<char, 8 * kib> block{};  // for every read
 
-  bool buffers_full() const { return buffered > limits.buffered_bytes; }
-  bool full() const { return buffers_full() || open.size() >= limits.connections; }
+  Lane small_bodies;
+  Lane large_bodies;
+  Lane uploads;
+  Bytes keyless = 0;
+  Bytes heads = 0;
+  Bytes unsent_events = 0;
+  Bytes unsent_replies = 0;
+  std::atomic<bool> replies_full = false;
+  std::vector<std::function<void()>> held_work;  // until replies have been sent
+  std::atomic<int> replying = 0;
 };
 
 // One client, one request at a time, all on the network thread. A read is always pending, which
@@ -49,16 +65,17 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Connection(boost::asio::ip::tcp::socket socket, Connections& all);
 
   void await_request();
-  // Whether it is the client's turn to send or to read, and has been for longer than `patience`.
-  bool has_waited(Clock::duration patience) const;
-  // Sends a comment on a stream that has been silent for too long.
-  void keep_stream_alive();
+  // Whether it is the client's turn to send or to read, and has been for too long.
+  bool is_too_slow() const;
+  // Fills a stream's long silence with a comment, and ends a request that is past its time limit.
+  void watch_reply();
   void close();
 
  private:
   class Handle;
   enum class Phase {
     head,
+    waiting,  // for memory to read the body into
     body,
     replying,
     flushing,   // the reply has ended but is not all sent
@@ -66,19 +83,35 @@ class Connection : public std::enable_shared_from_this<Connection> {
     closed,
   };
 
+  // The memory for a body. It outlasts the request if the handler does.
+  struct Claim {
+    Lane* lane = nullptr;
+    Bytes size = 0;
+    bool keyless = false;
+    bool granted = false;
+  };
+
   void enter(Phase phase);
   void count_buffers();
+  void claim_body_memory();
+  void grant(Lane& lane);
+  void release(const Claim& claim);
+  void give_up_claim();
 
   void receive();
+  Bytes room_to_read() const;
+  void read_some();
   bool parse_some();
+  void check_head_memory() const;
   void admit();
   void check_body_size(std::uint64_t size) const;
+  [[noreturn]] void refuse_for_memory(std::string_view cause) const;
   void count_body(Bytes more);
   void consume(std::string piece);
   void dispatch(std::string body);
 
   void begin_reply(int status);
-  void send_reply(const HttpReply& reply);
+  void send_reply(HttpReply reply);
   void send_file(const std::shared_ptr<const File>& file, Bytes offset, Bytes size);
   void begin_events();
   void send_event(std::string_view data);
@@ -88,6 +121,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void send(std::string_view bytes);
   void send_in_turn(std::string_view bytes);
+  void drop_slowest_streams();
   void write_streams_soon();
   void write_slice();
   void on_all_sent();
@@ -95,16 +129,20 @@ class Connection : public std::enable_shared_from_this<Connection> {
   boost::asio::ip::tcp::socket socket_;
   Connections& all_;
   const bool spare_;  // accepted past the limit
+  const bool from_own_user_;
   Phase phase_ = Phase::head;
   Clock::time_point waiting_since_;
-  Bytes buffered_ = 0;  // this connection's part of the shared count
-  Bytes keyless_ = 0;   // likewise
+  // This connection's parts of the shared counts.
+  Bytes head_memory_ = 0;
+  Bytes unsent_events_ = 0;
+  Bytes unsent_replies_ = 0;
 
-  std::array<char, 8 * kib> block_;
   std::string input_;
   std::optional<RequestParser> parser_;
   HttpRequest head_;
   Intake intake_;
+  Clock::time_point admitted_;
+  Claim claim_;
   Bytes received_ = 0;  // of the body
   bool reading_ = false;
   bool consuming_ = false;
@@ -113,6 +151,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   int status_ = 0;            // until the reply's head is queued
   bool keep_alive_ = false;
   bool streaming_ = false;
+  bool sends_events_ = false;  // also while a stream that has ended is flushed
+  bool timed_out_ = false;
   std::function<void()> on_disconnect_;
   std::function<void()> when_sent_;
   std::string queued_;

@@ -29,16 +29,18 @@ void FileStore::Draft::append(std::string_view bytes) {
   store_.used_ += std::ssize(bytes);
 }
 
-Json FileStore::Draft::keep(std::string_view filename, std::string_view purpose) {
+Json FileStore::Draft::keep(std::string_view filename, std::string_view purpose,
+                            std::optional<std::int64_t> lifetime_seconds) {
+  const std::int64_t now = unix_seconds();
   Json object = {{"id", id_},
                  {"object", "file"},
                  {"bytes", size_},
-                 {"created_at", unix_seconds()},
+                 {"created_at", now},
+                 {"expires_at", lifetime_seconds ? Json(now + *lifetime_seconds) : Json()},
                  {"filename", filename},
                  {"purpose", purpose},
                  {"status", "processed"}};
-  file_.sync();
-  std::filesystem::rename(file_.path(), store_.path_of(id_));
+  rename_durably(file_.path(), store_.path_of(id_));
   const Json replaced = store_.catalog_.put(object);
   if (!replaced.is_null()) store_.used_ -= replaced.at("bytes").get<Bytes>();
   kept_ = true;
@@ -47,7 +49,15 @@ Json FileStore::Draft::keep(std::string_view filename, std::string_view purpose)
 
 FileStore::FileStore(const std::filesystem::path& folder, FileLimits limits)
     : limits_(limits), catalog_(folder, "file") {
-  for (const Json& file : catalog_.all()) used_ += file.at("bytes").get<Bytes>();
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    if (entry.path().extension() != ".jsonl") continue;
+    const std::string id = entry.path().stem();
+    if (catalog_.contains(id)) {
+      used_ += catalog_.get(id).at("bytes").get<Bytes>();
+    } else {
+      std::filesystem::remove(entry);  // a server died while it stored or deleted the file
+    }
+  }
 }
 
 void FileStore::require_room(Bytes more) const {
@@ -64,6 +74,15 @@ std::filesystem::path FileStore::contents(std::string_view id) const {
 void FileStore::remove(std::string_view id) {
   used_ -= catalog_.remove(id).at("bytes").get<Bytes>();
   std::filesystem::remove(path_of(id));
+}
+
+std::vector<std::string> FileStore::expired() const {
+  std::vector<std::string> ids;
+  catalog_.visit([&, now = unix_seconds()](const Json& file) {
+    const Json& end = field(file, "expires_at");
+    if (end.is_number() && end <= now) ids.push_back(file.at("id"));
+  });
+  return ids;
 }
 
 std::filesystem::path FileStore::path_of(std::string_view id) const {

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/file.h"
 #include "coordinator/http/catalog.h"
@@ -29,8 +32,9 @@ class FileStore {
 
     Bytes size() const { return size_; }
     void append(std::string_view bytes);
-    // Replaces any file with the same id, and returns the file object.
-    Json keep(std::string_view filename, std::string_view purpose);
+    // Replaces any file with the same id, and returns the file object. It is then durable.
+    Json keep(std::string_view filename, std::string_view purpose,
+              std::optional<std::int64_t> lifetime_seconds = {});
 
    private:
     FileStore& store_;
@@ -52,6 +56,8 @@ class FileStore {
   // The same for an id that the catalog has known.
   std::filesystem::path path_of(std::string_view id) const;
   void remove(std::string_view id);
+  // The ids of files that are past their `expires_at`.
+  std::vector<std::string> expired() const;
 
  private:
   FileLimits limits_;

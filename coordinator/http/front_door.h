@@ -37,7 +37,9 @@ class FrontDoor {
   void serve(const Served& served, const std::function<bool()>& should_drain);
 
  private:
-  Routes routes();
+  // Until `condition` holds or the engine fails.
+  void wait_for(const std::function<bool()>& condition);
+  Routes routes(const FrontDoorOptions& options);
 
   Access access_;
   StateFolder state_;

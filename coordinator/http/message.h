@@ -18,6 +18,7 @@ struct HttpRequest {
   std::string query;
   std::map<std::string, std::string, std::less<>> headers;  // by lower-case name
   std::string body;
+  bool from_own_user = false;  // a process of the server's user, on this host, is the client
 
   // Empty if absent.
   std::string_view header(std::string_view name) const {

@@ -52,13 +52,23 @@ Intake Router::admit(const HttpRequest& head) {
   const Route* route = find(head);
   if (!route) {
     const std::string methods = methods_of(head.path);
-    if (methods.empty()) throw HttpError(404, "no such path; /openapi.json lists them");
+    if (methods.empty()) {
+      throw HttpError(404, methods_of("/openapi.json").empty()
+                               ? "no such path; without SPILLWAY_API_KEY, a SageMaker endpoint "
+                                 "serves only /ping and /invocations"
+                               : "no such path; /openapi.json lists them");
+    }
     throw HttpError(405, fmt::format("this path takes {}", methods));
   }
   if (route->key == KeyIn::header) access_.check_key(head);
+  if (route->uses_storage && !access_.may_use_storage(head)) {
+    throw HttpError(403,
+                    "without SPILLWAY_API_KEY, files and batches answer only the user who started "
+                    "the server, on its own host");
+  }
 
   Upload body = route->upload ? route->upload(head)
-                              : Upload{.limit = max_body_bytes, .handle = route->handle};
+                              : Upload{.limit = route->body_limit, .handle = route->handle};
   return {.body_limit = body.limit,
           .consume = std::move(body.consume),
           .handle =
@@ -66,7 +76,8 @@ Intake Router::admit(const HttpRequest& head) {
                 handle({request, *match(route->path, request.path), exchange});
               },
           .quick = route->quick,
-          .keyless = !access_.has_key(head)};
+          .keyless = !access_.has_key(head),
+          .time_limit = route->time_limit};
 }
 
 HttpReply Router::describe(const HttpRequest& head, const HttpError& error) {

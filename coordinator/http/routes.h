@@ -1,7 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -49,7 +51,10 @@ struct Route {
   std::function<Upload(const HttpRequest& head)> upload;  // instead of `handle`
   HttpReply (*describe)(const HttpError&) = plain_error_reply;
   KeyIn key = KeyIn::header;
-  bool quick = false;  // see Intake
+  bool quick = false;         // see Intake
+  bool uses_storage = false;  // see Access
+  Bytes body_limit = max_body_bytes;
+  std::optional<std::chrono::duration<double>> time_limit;  // see Intake
 };
 
 using Routes = std::vector<Route>;
@@ -60,7 +65,8 @@ void add_batch_routes(Routes& routes, const Service& service, FileStore& files,
 void add_translate_routes(Routes& routes, Service& service, const Access& access);
 void add_tgi_routes(Routes& routes, Service& service);
 void add_token_routes(Routes& routes, const Service& service);
-void add_status_routes(Routes& routes, const Service& service, const BatchQueue& batches);
+void add_status_routes(Routes& routes, const Service& service, const BatchQueue& batches,
+                       const Access& access);
 
 // For APIs that accept OpenAI's bodies too.
 void answer_openai_call(Service& service, const Call& call, const Json& body, bool chat);

@@ -3,9 +3,11 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <future>
 #include <thread>
 #include <utility>
 
+#include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 
 #include "base/error.h"
@@ -51,8 +53,8 @@ std::size_t room_for_connections() {
 class HttpServer::Listener {
  public:
   Listener(const std::string& host, int port, HttpHandler& handler, ServerLimits limits)
-      : all_{handler, limits} {
-    all_.limits.connections = std::min(limits.connections, room_for_connections());
+      : all_{handler} {
+    apply(limits);
     if (port < 0 || port > 65535) refuse("there is no port {}", port);
     try {
       acceptor_ = Tcp::acceptor(all_.network, Tcp::endpoint(addresses_of(host).front(), port));
@@ -67,6 +69,13 @@ class HttpServer::Listener {
     thread_ = std::thread([this] { all_.network.run(); });
   }
 
+  void set_limits(const ServerLimits& limits) {
+    std::packaged_task<void()> task([&] { apply(limits); });
+    const std::future<void> applied = task.get_future();
+    asio::post(all_.network, [task = std::move(task)]() mutable { task(); });
+    applied.wait();
+  }
+
   void stop(std::chrono::milliseconds grace) {
     if (!thread_.joinable()) return;
     const auto deadline = Connection::Clock::now() + grace;
@@ -75,8 +84,11 @@ class HttpServer::Listener {
     }
     all_.network.stop();
     thread_.join();
-    all_.handlers.stop();
-    all_.handlers.join();
+    for (asio::thread_pool* pool : {&all_.handlers, &all_.large_handler}) {
+      pool->stop();
+      pool->join();
+    }
+    all_.held_work.clear();
     ErrorCode ignored;
     std::ignore = acceptor_.close(ignored);
     for (const auto& connection : std::exchange(all_.open, {})) connection->close();
@@ -85,6 +97,14 @@ class HttpServer::Listener {
   const Tcp::endpoint& endpoint() const { return endpoint_; }
 
  private:
+  void apply(const ServerLimits& limits) {
+    all_.limits = limits;
+    all_.limits.connections = std::min(limits.connections, room_for_connections());
+    all_.small_bodies.capacity = limits.small_body_memory;
+    all_.large_bodies.capacity = limits.large_body_memory;
+    all_.uploads.capacity = limits.upload_memory;
+  }
+
   // Pauses until the next sweep when descriptors run out; the kernel keeps those who wait.
   void accept() {
     accepting_ = all_.open.size() < all_.limits.connections + spare_connections;
@@ -93,6 +113,7 @@ class HttpServer::Listener {
       accepting_ = !error;
       if (error) return warn("cannot accept a connection: {}", error.message());
       std::ignore = socket.set_option(Tcp::no_delay(true), error);
+      std::ignore = socket.non_blocking(true, error);
       const auto connection = std::make_shared<Connection>(std::move(socket), all_);
       all_.open.insert(connection);
       connection->await_request();
@@ -101,12 +122,13 @@ class HttpServer::Listener {
   }
 
   void sweep() {
-    const auto patience = all_.full() ? all_.limits.patience_when_full : all_.limits.patience;
-    std::vector<std::shared_ptr<Connection>> slow;
-    std::ranges::copy_if(all_.open, std::back_inserter(slow),
-                         [&](const auto& connection) { return connection->has_waited(patience); });
-    for (const auto& connection : slow) connection->close();
-    for (const auto& connection : all_.open) connection->keep_stream_alive();
+    for (const auto& connection : std::vector(all_.open.begin(), all_.open.end())) {
+      if (connection->is_too_slow()) {
+        connection->close();
+      } else {
+        connection->watch_reply();
+      }
+    }
     if (!accepting_) accept();
     timer_.expires_after(sweep_period);
     timer_.async_wait([this](ErrorCode) { sweep(); });
@@ -126,6 +148,8 @@ HttpServer::HttpServer(const std::string& host, int port, HttpHandler& handler, 
 HttpServer::~HttpServer() { stop({}); }
 
 void HttpServer::start() { listener_->start(); }
+
+void HttpServer::set_limits(const ServerLimits& limits) { listener_->set_limits(limits); }
 
 void HttpServer::stop(std::chrono::milliseconds grace) { listener_->stop(grace); }
 

@@ -3,9 +3,11 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/types.h"
+#include "coordinator/http/limits.h"
 #include "coordinator/http/message.h"
 
 namespace spillway {
@@ -20,6 +22,8 @@ struct Intake {
   bool quick = false;
   // The head lacks the key, so anybody may be sending this body.
   bool keyless = false;
+  // A reply that has not begun by then becomes a 504, as if the client had left.
+  std::optional<std::chrono::duration<double>> time_limit;
 };
 
 // Called on the network thread.
@@ -32,18 +36,6 @@ class HttpHandler {
   virtual void record(const HttpRequest& head, int status) = 0;
 };
 
-struct ServerLimits {
-  Bytes head_bytes = 16 * kib;
-  std::size_t connections = 4096;
-  Bytes buffered_bytes = 256 * mib;  // of bodies and unsent replies, over all connections
-  Bytes keyless_bytes = 16 * mib;    // the part of those that keyless bodies may take
-  // How long a client may take to send a head, or to send or accept 64 KiB of a body.
-  std::chrono::milliseconds patience{30'000};
-  // The same while connections or buffers are at their limit, so that slow clients make room.
-  std::chrono::milliseconds patience_when_full{2'000};
-  std::chrono::milliseconds stream_silence{5'000};  // after which a keep-alive is sent
-};
-
 // HTTP/1.1 with one thread for every socket and a few for handlers. A Refusal from a handler
 // becomes a 400, an HttpError its own status and any other exception a 500.
 class HttpServer {
@@ -53,6 +45,8 @@ class HttpServer {
   ~HttpServer();
 
   void start();
+  // Returns once they apply. The server must have started.
+  void set_limits(const ServerLimits& limits);
   // Gives replies under way `grace` to be sent. No handler runs after it returns.
   void stop(std::chrono::milliseconds grace);
 

@@ -1,14 +1,13 @@
 #include "coordinator/http/state_folder.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 
-#include "base/disk.h"
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/file.h"
 
 namespace spillway {
 namespace {
@@ -21,7 +20,7 @@ fs::path make_private_folder(const fs::path& state_dir) {
   std::error_code error;
   fs::create_directories(state_dir, error);
   if (!error && fs::is_empty(state_dir, error)) ::chmod(state_dir.c_str(), S_IRWXU);
-  if (!error) fs::create_directory(folder, error);
+  if (!error && fs::create_directory(folder, error)) sync_folder(state_dir);
   if (error) refuse("cannot create {}: {}; choose a --state-dir", folder.string(), error.message());
 
   struct stat status{};
@@ -41,11 +40,9 @@ fs::path user_state_folder() {
 }  // namespace
 
 StateFolder::StateFolder(const fs::path& state_dir)
-    : path_(make_private_folder(state_dir)), lock_(path_ / "lock", O_RDWR | O_CREAT) {
-  if (!try_lock(lock_)) {
-    refuse("another server is using {}; choose another --state-dir", state_dir.string());
-  }
-}
+    : path_(make_private_folder(state_dir)),
+      lock_(path_ / "owner", fmt::format("another server is using {}; choose another --state-dir",
+                                         state_dir.string())) {}
 
 fs::path StateFolder::default_for(const std::string& model, int port) {
   constexpr std::size_t longest_name = 200;

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "base/file.h"
+#include "base/path_lock.h"
 
 namespace spillway {
 
@@ -13,13 +13,15 @@ class StateFolder {
   explicit StateFolder(const std::filesystem::path& state_dir);
 
   const std::filesystem::path& path() const { return path_; }
+  // Throws if another server has taken the folder over.
+  void check() const { lock_.check(); }
 
   // Under $XDG_STATE_HOME, and the same whenever this model is served on this port.
   static std::filesystem::path default_for(const std::string& model, int port);
 
  private:
   std::filesystem::path path_;
-  File lock_;
+  PathLock lock_;
 };
 
 }  // namespace spillway

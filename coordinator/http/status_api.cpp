@@ -2,6 +2,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "coordinator/http/access.h"
 #include "coordinator/http/assets.h"
 #include "coordinator/http/batch_queue.h"
 #include "coordinator/http/routes.h"
@@ -40,7 +41,7 @@ Json health_json(const Service& service) {
   return health;
 }
 
-Json status_json(const Service& service, const BatchQueue& queue) {
+Json status_json(const Service& service, Json batches) {
   Json status = health_json(service);
   if (service.state() == Service::State::loading) return status;
   const EngineStats stats = service.stats();
@@ -49,9 +50,6 @@ Json status_json(const Service& service, const BatchQueue& queue) {
                                       {"disk_wait_seconds", stats.ranks[rank].disk_wait},
                                       {"link_wait_seconds", stats.ranks[rank].link_wait}});
   }
-  Json batches = queue.all();
-  std::reverse(batches.begin(), batches.end());
-  if (batches.size() > batches_shown) batches.erase(batches.begin() + batches_shown, batches.end());
   status.update(Json{{"model", service.served().model.name},
                      {"waiting", stats.waiting},
                      {"running", stats.running},
@@ -70,7 +68,8 @@ void reply_text(const Call& call, const char* content_type, std::string text) {
 
 }  // namespace
 
-void add_status_routes(Routes& routes, const Service& service, const BatchQueue& batches) {
+void add_status_routes(Routes& routes, const Service& service, const BatchQueue& batches,
+                       const Access& access) {
   constexpr const char* html = "text/html; charset=utf-8";
   const auto add_open = [&](const char* path, Handler handle, const char* method = "GET") {
     routes.push_back(
@@ -93,7 +92,11 @@ void add_status_routes(Routes& routes, const Service& service, const BatchQueue&
   const auto add = [&](const char* path, Handler handle) {
     routes.push_back({"GET", path, std::move(handle)});
   };
-  add("/status", [&](const Call& call) { call.reply(status_json(service, batches)); });
+  add("/status", [&](const Call& call) {
+    const bool shown = access.may_use_storage(call.request);
+    call.reply(
+        status_json(service, shown ? batches.list({.limit = batches_shown}) : Json::array()));
+  });
   add("/metrics", [&](const Call& call) {
     reply_text(call, "text/plain; version=0.0.4", service.metrics().text(service.stats()));
   });

@@ -1,6 +1,7 @@
 // The only file that sees Beast, which is slow to compile.
 #include "coordinator/http/wire.h"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -45,7 +46,13 @@ RequestParser::~RequestParser() = default;
 
 bool RequestParser::read(std::string& input) {
   boost::system::error_code error;
+  const bool in_head = !has_head();
   const std::size_t used = beast_->put(boost::asio::buffer(input), error);
+  if (in_head) {
+    constexpr Bytes per_field = 160;
+    const std::string_view head(input.data(), used);
+    head_memory_ += 2 * std::ssize(head) + per_field * std::ranges::count(head, '\n');
+  }
   input.erase(0, used);
   if (error == http::error::header_limit) {
     throw HttpError(431, fmt::format("the head is over {} bytes", head_limit_));
@@ -71,9 +78,11 @@ HttpRequest RequestParser::head() const {
   return head;
 }
 
-bool RequestParser::keeps_alive() const {
-  return beast_->get().version() >= 11 && beast_->get().keep_alive();
-}
+bool RequestParser::keeps_alive() const { return reads_chunks() && beast_->get().keep_alive(); }
+
+bool RequestParser::reads_chunks() const { return beast_->get().version() >= 11; }
+
+bool RequestParser::sends_chunks() const { return beast_->chunked(); }
 
 bool RequestParser::wants_reply_body() const { return beast_->get().method() != http::verb::head; }
 
@@ -87,17 +96,17 @@ std::string reply_head(const HttpReply& reply, Bytes body_size, bool keep_alive)
   return head_with(reply, fmt::format("Content-Length: {}\r\n", body_size), keep_alive);
 }
 
-std::string events_head(bool keep_alive) {
+std::string events_head(bool chunked, bool keep_alive) {
   return head_with({.content_type = "text/event-stream", .headers = {{"X-Accel-Buffering", "no"}}},
-                   keep_alive ? "Transfer-Encoding: chunked\r\n" : "", keep_alive);
+                   chunked ? "Transfer-Encoding: chunked\r\n" : "", keep_alive);
 }
 
-std::string event_bytes(std::string_view data, bool keep_alive) {
-  return framed(fmt::format("data: {}\n\n", data), keep_alive);
+std::string event_bytes(std::string_view data, bool chunked) {
+  return framed(fmt::format("data: {}\n\n", data), chunked);
 }
 
-std::string comment_bytes(bool keep_alive) { return framed(": keep-alive\n\n", keep_alive); }
+std::string comment_bytes(bool chunked) { return framed(": keep-alive\n\n", chunked); }
 
-std::string_view events_end(bool keep_alive) { return keep_alive ? "0\r\n\r\n" : ""; }
+std::string_view events_end(bool chunked) { return chunked ? "0\r\n\r\n" : ""; }
 
 }  // namespace spillway

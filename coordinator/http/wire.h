@@ -23,9 +23,14 @@ class RequestParser {
   bool has_head() const;
   bool done() const;
 
+  // About what the part of the head that has been read takes, with the copies made of it.
+  Bytes head_memory() const { return head_memory_; }
+
   // These need the head.
   HttpRequest head() const;
   bool keeps_alive() const;
+  bool reads_chunks() const;  // the client does
+  bool sends_chunks() const;
   bool wants_reply_body() const;
   std::uint64_t stated_length() const;  // 0 if there is none
 
@@ -36,16 +41,17 @@ class RequestParser {
  private:
   struct Beast;
   Bytes head_limit_;
+  Bytes head_memory_ = 0;
   std::unique_ptr<Beast> beast_;
 };
 
 std::string reply_head(const HttpReply& reply, Bytes body_size, bool keep_alive);
 
-// Server-sent events go in chunks on a connection that is kept alive. Otherwise closing it marks
-// their end, which HTTP/1.0 understands too.
-std::string events_head(bool keep_alive);
-std::string event_bytes(std::string_view data, bool keep_alive);
-std::string comment_bytes(bool keep_alive);  // which clients skip
-std::string_view events_end(bool keep_alive);
+// Server-sent events go in chunks, by which a client can tell their end from a broken connection.
+// For HTTP/1.0, closing the connection marks it.
+std::string events_head(bool chunked, bool keep_alive);
+std::string event_bytes(std::string_view data, bool chunked);
+std::string comment_bytes(bool chunked);  // which clients skip
+std::string_view events_end(bool chunked);
 
 }  // namespace spillway

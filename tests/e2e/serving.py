@@ -9,9 +9,6 @@ from long_job import paused
 
 from bench.server import Server
 
-# Thirteen million tokens, which outlast any test.
-ENDLESS = {"prompt": ["A"] * 400, "n": 128, "max_tokens": 255, "ignore_eos": True, "temperature": 1}
-
 
 class TestedServer(Server):
     __test__ = False

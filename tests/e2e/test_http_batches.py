@@ -12,14 +12,19 @@ import openai
 import pytest
 from gates import ROWS_BEFORE_INPUT_GATE
 from harness import plan, spillway, write_json
-from serving import ENDLESS, serve
+from serving import serve
 
 from bench.server import wait_for
 
 
 @pytest.fixture(scope="module")
-def server(tiny_model, tmp_path_factory):
-    with serve(tiny_model("qwen2"), tmp_path_factory.mktemp("state")) as server:
+def state(tmp_path_factory):
+    return tmp_path_factory.mktemp("state")
+
+
+@pytest.fixture(scope="module")
+def server(tiny_model, state):
+    with serve(tiny_model("qwen2"), state) as server:
         yield server
 
 
@@ -102,6 +107,60 @@ def test_a_file_that_is_no_batch_fails_with_the_reason(server):
     assert "spillway-state" not in batch.errors.data[0].message
 
 
+def test_an_empty_file_and_a_repeated_custom_id_fail_the_batch(server):
+    row = json.dumps({"custom_id": "twice", "url": "/v1/completions", "body": {"prompt": "A"}})
+    for contents, reason in (("", "empty"), (f"{row}\n{row}\n", "custom_id")):
+        batch = ended(server, server.start_batch_file(contents.encode()))
+        assert batch.status == "failed" and reason in batch.errors.data[0].message
+
+
+def test_the_same_rows_sent_twice_get_other_samples_and_ids(server):
+    rows = [{"prompt": "A", "max_tokens": 20, "ignore_eos": True, "temperature": 1}] * 3
+    rows.append(rows[0] | {"seed": 7})
+    first, second = (ended(server, server.start_batch(rows)) for _ in range(2))
+    same = [a == b for a, b in zip(texts(server, first), texts(server, second), strict=True)]
+    assert same == [False, False, False, True]
+    replies = lines(server, first.output_file_id) + lines(server, second.output_file_id)
+    assert len({row["id"] for row in replies}) == 8
+    assert len({row["response"]["body"]["id"] for row in replies}) == 8
+
+
+def test_files_expire_when_asked_but_not_under_a_batch(server, state):
+    files, soon = server.openai.files, {"anchor": "created_at", "seconds": 1}
+    row = json.dumps({"custom_id": "0", "url": "/v1/completions", "body": bodies(1)[0]}).encode()
+    kept = files.create(file=("kept", row), purpose="batch")
+    with server.stalled():
+        read = files.create(file=("a", row), purpose="batch", expires_after=soon | {"seconds": 2})
+        batch = server.openai.batches.create(
+            input_file_id=read.id,
+            endpoint="/v1/completions",
+            completion_window="24h",
+            output_expires_after=soon,
+        )
+        idle = files.create(file=("b", row), purpose="batch", expires_after=soon | {"seconds": 2})
+        assert idle.expires_at == idle.created_at + 2
+        wait_for(lambda: idle not in files.list())
+        assert read in files.list()
+    batch = ended(server, batch)
+    assert batch.request_counts.completed == 1
+    for gone in (idle.id, read.id, batch.output_file_id):
+        wait_for(lambda gone=gone: not list(state.rglob(f"{gone}*")))
+    assert files.retrieve(kept.id).expires_at is None
+    with pytest.raises(openai.BadRequestError, match="expires_after"):
+        files.create(file=("c", row), purpose="batch", expires_after=soon | {"seconds": 0})
+
+
+def test_a_batch_that_fails_at_every_try_ends_and_blocks_nothing(server, state):
+    with server.stalled():
+        server.start_batch(bodies(1))
+        broken, later = server.start_batch(bodies(1)), server.start_batch(bodies(1))
+        (state / "spillway-state" / "batches" / broken.id).write_text("in place of its folder")
+    later, broken = ended(server, later), ended(server, broken)
+    assert later.status == "completed" and later.completed_at < broken.failed_at
+    assert "Not a directory" in broken.errors.data[0].message
+    assert str(state) not in broken.errors.data[0].message
+
+
 def test_requests_are_answered_during_a_batch_and_cancelling_keeps_finished_rows(
     tiny_model, input_gate, tmp_path
 ):
@@ -126,12 +185,15 @@ def test_requests_are_answered_during_a_batch_and_cancelling_keeps_finished_rows
 
 
 def test_a_backlog_of_interactive_requests_does_not_starve_a_batch(tiny_model, tmp_path):
-    with (
-        ThreadPoolExecutor() as pool,
-        serve(tiny_model("qwen2"), tmp_path, "--max-memory", "cpu=10MiB", ranks=1) as server,
-    ):
-        backlog = pool.submit(server.http.post, "/v1/completions", json=ENDLESS)
-        wait_for(lambda: server.get("/status")["running"])
+    model = tiny_model("qwen2")
+    saved = plan(model, "--dtype", "float32")
+    saved["pipelines"][0]["cache_slots"] = 300  # so that requests run one after another
+    options = "--plan", write_json(tmp_path / "plan.json", saved)
+    many = {"prompt": ["A"] * 500, "max_tokens": 255, "ignore_eos": True, "temperature": 1}
+    with ThreadPoolExecutor() as pool, serve(model, tmp_path, *options, ranks=1) as server:
+        backlog = pool.submit(server.http.post, "/v1/completions", json=many)
+        wait_for(lambda: server.get("/status")["running"] or backlog.done())
+        assert not backlog.done(), backlog.result().text
         assert ended(server, server.start_batch(bodies(20, tokens=4))).status == "completed"
         assert server.get("/status")["waiting"] > 200 and not backlog.done()
 
@@ -139,6 +201,8 @@ def test_a_backlog_of_interactive_requests_does_not_starve_a_batch(tiny_model, t
 def test_a_batch_outlives_the_server_with_each_row_once(tiny_model, input_gate, tmp_path):
     model, count = tiny_model("qwen2"), 2 * ROWS_BEFORE_INPUT_GATE + 5000
     rows = bodies(count, tokens=2)
+    for row in rows[1::2]:
+        del row["seed"]
     with serve(model, tmp_path, env=input_gate.env) as server:
         batch = server.start_batch(rows)
         input_gate.wait_for(server.process)
@@ -166,9 +230,12 @@ def test_a_batch_outlives_the_server_with_each_row_once(tiny_model, input_gate, 
         answers = texts(server, batch)
         assert [index for index, _ in answers] == list(range(count))
         assert all(text == server.complete(**rows[i]) for i, text in answers[::500])
+    # Rows without a seed took theirs from the batch, whichever server ran them.
+    with serve(model, tmp_path / "again", "--seed", batch.seed, ranks=1) as server:
+        assert texts(server, ended(server, server.start_batch(rows))) == answers
 
 
-def test_a_resumed_batch_keeps_its_settings_its_cuts_and_its_rows(tiny_model, input_gate, tmp_path):
+def test_a_resumed_batch_keeps_its_settings_and_its_rows(tiny_model, input_gate, tmp_path):
     model, state = shutil.copytree(tiny_model("qwen2"), tmp_path / "model"), tmp_path / "state"
     saved = plan(model, "--dtype", "float32")
 
@@ -180,10 +247,9 @@ def test_a_resumed_batch_keeps_its_settings_its_cuts_and_its_rows(tiny_model, in
         return spillway("serve", model, "--port", 0, "--state-dir", state, *args, status=2).stderr
 
     with serve(model, state, *with_cache(100), ranks=1, env=input_gate.env) as server:
-        batch = server.start_batch(bodies(2 * ROWS_BEFORE_INPUT_GATE, tokens=200))
+        batch = server.start_batch(bodies(2 * ROWS_BEFORE_INPUT_GATE, tokens=20))
         under_way(server, batch)
 
-    assert "need 100 tokens in the cache" in refusal(*with_cache(80))
     assert "is now 128" in refusal("--dtype", "float32", "--max-context", 128)
     added = write_json(model / "added_tokens.json", {})
     assert "added_tokens.json changed" in refusal(*with_cache(100))
@@ -193,14 +259,13 @@ def test_a_resumed_batch_keeps_its_settings_its_cuts_and_its_rows(tiny_model, in
     with serve(model, state, *with_cache(400), ranks=1, env=input_gate.env) as server:
         seen = under_way(server, batch, beyond=before).request_counts.completed
 
-    # Without its input the batch cannot go on, but cancelling still yields what it finished.
+    # Without its input the batch cannot go on, but it still yields what it finished.
     for path in state.rglob(f"{batch.input_file_id}*"):
         if path.stat().st_size > 100_000:
             path.write_text("{}")
     with serve(model, state, *with_cache(400), ranks=1) as server:
-        wait_for(lambda: "is paused" in server.log())
-        server.openai.batches.cancel(batch.id)
         batch = ended(server, batch)
         rows = lines(server, batch.output_file_id)
-    assert batch.status == "cancelled" and len(rows) == batch.request_counts.completed >= seen
-    assert {row["response"]["body"]["usage"]["total_tokens"] for row in rows} == {101}
+    assert batch.status == "failed" and "the input had" in batch.errors.data[0].message
+    assert len(rows) == batch.request_counts.completed >= seen
+    assert {row["response"]["body"]["usage"]["completion_tokens"] for row in rows} == {20}

@@ -1,6 +1,7 @@
 """Limits, clients that misbehave, and the server's start and end."""
 
 import contextlib
+import http.client
 import json
 import os
 import re
@@ -10,17 +11,21 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import openai
 import pytest
-from harness import spillway
+from harness import need_true_memory, spillway
+from huggingface_hub import InferenceClient
 from oracle import config_of
-from serving import ENDLESS, TestedServer, serve
+from serving import TestedServer, serve
 
 from bench.server import wait_for
 
 LIMITS = "--max-concurrency", 4, "--max-context", 128
+SMALL_BUDGET = "--max-memory", "cpu=100MiB"
+REQUEST_MEMORY = (16 << 20) + (100 << 20) // 32  # what the plan sets aside under that
 LONG = {"prompt": "A", "max_tokens": 100, "ignore_eos": True}
 
 
@@ -76,8 +81,7 @@ def test_limits_are_refused_with_their_status(server):
         (json.dumps({"prompt": [1] * 129}), "128"),
         (json.dumps({"prompt": ["A"] * 5}), "--max-concurrency"),
         (json.dumps({"prompt": ["A"] * 2000, "target_lang": "x" * 10**6}), "may hold"),
-        (json.dumps({"prompt": "A", "n": 128, "logprobs": 400}), "log-probabilities"),
-        (json.dumps({"prompt": "A"} | {str(i): 0 for i in range(300_000)}), "`0`|keys"),
+        (json.dumps({"prompt": "A"} | {str(i): 0 for i in range(100_000)}), "`0`|keys"),
     ):
         with pytest.raises(openai.BadRequestError, match=named):
             content = body if isinstance(body, bytes) else body.encode()
@@ -87,15 +91,13 @@ def test_limits_are_refused_with_their_status(server):
 
 
 def test_bodies_without_a_key_leave_room_for_those_with_one(tiny_model, tmp_path):
-    size, env = 4 << 20, {"SPILLWAY_API_KEY": "secret"}
-    with serve(tiny_model("qwen2"), tmp_path, ranks=1, env=env) as server:
+    size, env = 90_000, {"SPILLWAY_API_KEY": "secret"}
+    with serve(tiny_model("qwen2"), tmp_path, *SMALL_BUDGET, ranks=1, env=env) as server:
         with contextlib.ExitStack() as stack:
             length = f"Content-Length: {size}"
             clients = [
                 stack.enter_context(send(server, "/translate", {}, length)) for _ in range(5)
             ]
-            for client in clients:
-                client.sendall(bytes(size - 10))
             refused, _, _ = select.select(clients, [], [], 20)
             assert refused[0].recv(12) == b"HTTP/1.1 429"
             padded = json.dumps(LONG).ljust(size)
@@ -106,6 +108,117 @@ def test_bodies_without_a_key_leave_room_for_those_with_one(tiny_model, tmp_path
                 == 401
             )
         )
+
+
+def test_memory_stays_within_the_budget_whatever_clients_send(tiny_model, tmp_path):
+    need_true_memory()
+    with (
+        ThreadPoolExecutor(8) as pool,
+        serve(tiny_model("qwen2"), tmp_path, *SMALL_BUDGET, ranks=1) as server,
+    ):
+
+        def post(path, body):
+            return server.http.post(path, content=json.dumps(body, separators=(",", ":")))
+
+        def peak():
+            status = Path(f"/proc/{server.process.pid}/status").read_text()
+            return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+
+        server.complete(**LONG)
+        before = peak()
+        text = "a b, " * ((4 << 20) // 5 - 10)
+        for reply in pool.map(lambda _: post("/tokenize", {"prompt": text}), range(8)):
+            assert reply.status_code == 413 and "--max-memory" in reply.text
+        size = int(re.search(r"over (\d+) bytes", reply.text)[1]) - 200
+
+        replies = [pool.submit(post, "/tokenize", {"prompt": text[:size]}) for _ in range(32)]
+        assert server.complete(**LONG)
+        assert {reply.result().status_code for reply in replies} == {200}
+        for item, cost in ((0, 2), ([], 5), ("", 7), ({"": 0}, 13), ([[[[[[[[]]]]]]]], 33)):
+            for name in ("prompt", "stop", "logit_bias"):
+                body = {"prompt": "A", name: [item] * (size // cost)}
+                assert post("/v1/completions", body).status_code == 400
+
+        with contextlib.ExitStack() as stack:
+            head = "".join(f"{number}:\r\n" for number in range(2000)) + "Content-Length: 9"
+            for _ in range(100):
+                stack.enter_context(send(server, "/tokenize", {}, head))
+            assert server.complete(**LONG)
+        unread = LONG | {"n": 128, "temperature": 1, "stream": True}
+        with send(server, "/v1/completions", unread) as client:
+            assert client.recv(12) == b"HTTP/1.1 200"
+            await_requests(server, 0)
+        print(f"the peak grew by {(peak() - before) / 2**20:.1f} MiB")
+        assert peak() - before < REQUEST_MEMORY
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+def test_without_a_key_files_and_batches_answer_only_the_servers_user(server):
+    batch = server.start_batch([{"prompt": "confidential", "max_tokens": 1}])
+
+    def as_another_user(method, path, body=None):
+        connection = http.client.HTTPConnection("127.0.0.1", server.port)
+        os.seteuid(65534)  # a socket belongs to the user who makes it
+        try:
+            connection.sock = socket.socket()
+        finally:
+            os.seteuid(0)
+        with contextlib.closing(connection):
+            connection.sock.connect(("127.0.0.1", server.port))
+            connection.request(method, path, body)
+            reply = connection.getresponse()
+            return reply.status, reply.read().decode()
+
+    paths = server.get("/openapi.json")["paths"]
+    stored = [path for path in paths if path.startswith(("/v1/files", "/v1/batches"))]
+    assert len(stored) == 6
+    for path in stored:
+        known = batch.input_file_id if "files" in path else batch.id
+        for method in paths[path].keys() - {"parameters"}:
+            status, text = as_another_user(method.upper(), re.sub("{.*}", known, path))
+            assert status == 403 and "SPILLWAY_API_KEY" in text
+    assert json.loads(as_another_user("GET", "/status")[1])["batches"] == []
+    assert as_another_user("POST", "/v1/completions", json.dumps(LONG))[0] == 200
+    assert server.get("/status")["batches"][0]["id"] == batch.id
+    output = wait_for(lambda: server.openai.batches.retrieve(batch.id).output_file_id)
+    assert all(server.openai.files.delete(file).deleted for file in (batch.input_file_id, output))
+
+
+def test_a_keyless_sagemaker_endpoint_serves_two_routes_within_its_time_limit(tiny_model, tmp_path):
+    env = {"SPILLWAY_INVOCATION_TIMEOUT": "3"}
+    with serve(tiny_model("qwen2"), tmp_path, "--sagemaker", env=env) as server:
+        assert server.http.get("/ping").status_code == 200
+        for path in ("/", "/status", "/v1/files", "/v1/batches", "/v1/completions", "/metrics"):
+            reply = server.http.get(path)
+            assert reply.status_code == 404 and "only /ping and /invocations" in reply.text
+        with send(server, "/invocations", {}, f"Content-Length: {(6 << 20) + 1}") as client:
+            assert b"over 6291456 bytes" in client.recv(1000)
+        with contextlib.ExitStack() as stack:
+            with server.stalled():
+                stream = stack.enter_context(
+                    server.http.stream("POST", "/invocations", json=LONG | {"stream": True})
+                )
+                late = server.http.post("/invocations", json=LONG)
+            assert late.status_code == 504 and "3 s" in late.text
+            assert stream.read().endswith(b"data: [DONE]\n\n")
+
+
+def test_real_clients_get_a_streams_head_at_once_and_skip_its_keep_alives(server):
+    expected = server.complete("A", max_tokens=5, temperature=0)
+    with contextlib.ExitStack() as stack:
+        with server.stalled():
+            chunks = server.openai.completions.create(
+                model="any", prompt="A", max_tokens=5, temperature=0, stream=True
+            )
+            hub_client = stack.enter_context(InferenceClient(server.url))
+            tokens = hub_client.text_generation("A", max_new_tokens=5, stream=True)
+            beams = LONG | {"num_beams": 2, "stream": True}
+            raw = stack.enter_context(server.http.stream("POST", "/v1/completions", json=beams))
+            lines = raw.iter_lines()
+            assert next(lines) == ": keep-alive"
+        assert "".join(chunk.choices[0].text for chunk in chunks) == expected
+        assert "".join(tokens) == expected
+        assert "data: [DONE]" in lines
 
 
 def test_an_abandoned_upload_leaves_nothing(server, state):
@@ -210,9 +323,8 @@ def test_health_is_degraded_for_as_long_as_a_rank_is_silent(server):
 def test_a_silent_rank_is_named_to_clients_and_ends_the_server(tiny_model, tmp_path):
     env = {"SPILLWAY_RANK_TIMEOUT": "3"}
     with ThreadPoolExecutor() as pool, serve(tiny_model("qwen2"), tmp_path, env=env) as server:
-        reply = pool.submit(server.http.post, "/v1/completions", json=ENDLESS)
-        wait_for(lambda: server.get("/status")["running"])
         with server.stalled():
+            reply = pool.submit(server.http.post, "/v1/completions", json=LONG)
             assert reply.result().status_code == 500 and "rank 1" in reply.result().text
             assert server.process.wait(60) != 0
         with pytest.raises(httpx.TransportError):

@@ -34,6 +34,17 @@ TEST(Access, OnlyTheWholeKeyOpens) {
   }
 }
 
+TEST(Access, StorageIsForTheKeyOrElseForTheServersOwnUser) {
+  const Access open("0.0.0.0", "", true);
+  EXPECT_TRUE(open.may_use_storage({.from_own_user = true}));
+  EXPECT_FALSE(open.may_use_storage({}));
+  EXPECT_FALSE(
+      open.may_use_storage({.headers = {{"x-forwarded-for", "a"}}, .from_own_user = true}));
+  const Access keyed("0.0.0.0", "secret", false);
+  EXPECT_TRUE(keyed.may_use_storage({.headers = {{"authorization", "Bearer secret"}}}));
+  EXPECT_FALSE(keyed.may_use_storage({.from_own_user = true}));
+}
+
 TEST(Access, PagesFromOtherOriginsAreRefused) {
   const Access access("127.0.0.1", "", false);
   EXPECT_EQ(status(access, {{"host", "localhost:80"}, {"origin", "http://localhost:80"}}), 200);

@@ -51,6 +51,7 @@ TEST_F(FileStoreTest, KeepsFilesAndDropsDraftsAcrossARestart) {
   FileStore before(folder_);
   add(before, "a", "123456");
   const FileStore::Draft interrupted(before, "b");
+  write_file(before.path_of("half-deleted"), "private");
 
   const FileStore after(folder_, {.total_bytes = 10});
   EXPECT_EQ(read_file(after.contents("a")), "123456");

@@ -7,9 +7,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <filesystem>
 #include <future>
 #include <list>
+#include <thread>
 
 #include "base/error.h"
 
@@ -76,6 +78,8 @@ class HttpServerTest : public testing::Test, public HttpHandler {
     Intake intake{.body_limit = body_limit,
                   .handle = [this](const auto& request, const auto& to) { handle(request, *to); },
                   .quick = head.path == "/quick"};
+    if (head.path.starts_with("/large")) intake.body_limit = gib;
+    if (head.path == "/late") intake.time_limit = 1ms;
     if (head.path == "/upload") {
       intake.body_limit = gib;
       intake.consume = [this](std::string_view piece) { uploaded_ += piece; };
@@ -98,6 +102,24 @@ class HttpServerTest : public testing::Test, public HttpHandler {
       exchange.on_disconnect([this] { left_.set_value(); });
       return exchange.send_event(request.path == "/flood" ? std::string(32 * mib, 'x') : "one");
     }
+    if (request.path == "/silent") return exchange.begin_events();
+    if (request.path == "/late") return exchange.on_disconnect([this] { left_.set_value(); });
+    if (request.path == "/user")
+      return exchange.reply({.status = request.from_own_user ? 200 : 403});
+    if (request.path == "/large/held") {
+      ++held_;
+      released_.wait();
+    }
+    if (request.path.starts_with("/large")) return exchange.reply({.body = "<large>"});
+    if (request.path == "/endless") {
+      auto left = left_.get_future();
+      exchange.on_disconnect([this] { left_.set_value(); });
+      while (left.wait_for(1ms) != std::future_status::ready && streamed_ < 64 * mib) {
+        exchange.send_event(std::string(32 * kib, 'x'));
+        streamed_ += 32 * kib;
+      }
+      return release_.set_value();
+    }
     if (request.path == "/broken") {
       exchange.send_event("one");
       fail("broke");
@@ -109,6 +131,10 @@ class HttpServerTest : public testing::Test, public HttpHandler {
 
   std::string uploaded_;
   std::promise<void> left_;
+  std::promise<void> release_;
+  std::shared_future<void> released_ = release_.get_future();
+  std::atomic<int> held_ = 0;
+  Bytes streamed_ = 0;
   std::optional<HttpServer> server_;
 };
 
@@ -162,7 +188,7 @@ TEST_F(HttpServerTest, HeadGetsNoBody) {
 }
 
 TEST_F(HttpServerTest, UploadsAndDownloadsNeedNoRoomInTheBuffers) {
-  const int port = start({.buffered_bytes = mib});
+  const int port = start(ServerLimits::within(0));
   std::string contents;
   while (std::ssize(contents) < 3 * mib) contents += std::to_string(contents.size());
   Client client(port);
@@ -183,6 +209,73 @@ TEST_F(HttpServerTest, AnErrorInAStreamIsItsLastEvent) {
               EndsWith("\r\n\r\ndata: one\n\ndata: <broke>\n\n"));
 }
 
+TEST_F(HttpServerTest, ASilentStreamGetsItsHeadAndThenComments) {
+  Client client(start({.stream_silence = 1ms}));
+  client.send(post("/silent", "", "Connection: close\r\n"));
+  EXPECT_THAT(client.read(": keep-alive\n\n\r\n"),
+              testing::AllOf(StartsWith("HTTP/1.1 200"), HasSubstr("Transfer-Encoding: chunked")));
+  EXPECT_THAT(client.read("\r\n"), HasSubstr(": keep-alive"));
+}
+
+TEST_F(HttpServerTest, ARequestPastItsTimeLimitIsCancelledWithA504) {
+  EXPECT_THAT(Client(start()).send(post("/late", "")).read(), StartsWith("HTTP/1.1 504"));
+  EXPECT_TRUE(noticed_leaving());
+}
+
+TEST_F(HttpServerTest, KnowsAClientOfItsOwnUser) {
+  EXPECT_THAT(Client(start()).send(post("/user", "")).read("\r\n\r\n"), StartsWith("HTTP/1.1 200"));
+}
+
+TEST_F(HttpServerTest, LargeBodiesWaitForMemoryWhileSmallOnesOvertakeThem) {
+  const int port = start({.small_handler_memory = 32 * kib, .large_body_memory = 10 * kib});
+  std::list<Client> large;
+  for (int i = 0; i < 8; ++i) {
+    large.emplace_back(port).send(post("/large/held", std::string(5 * kib, 'x')));
+  }
+  while (held_ == 0) std::this_thread::yield();
+  EXPECT_THAT(Client(port).send(post("/", "small")).read(">"), EndsWith("<small>"));
+  EXPECT_EQ(held_, 1);
+  large.pop_back();  // a client may leave while it waits
+  release_.set_value();
+  for (Client& client : large) EXPECT_THAT(client.read(">"), EndsWith("<large>"));
+}
+
+TEST_F(HttpServerTest, RefusesABodyThatCouldNeverFitUnlessTheLimitsAreProvisional) {
+  const int port = start({.large_handler_memory = 320 * kib, .provisional = true});
+  const std::string head = "POST /large HTTP/1.1\r\nContent-Length: 10241\r\n\r\n";
+  EXPECT_THAT(Client(port).send(head).read(), StartsWith("HTTP/1.1 503"));
+  server_->set_limits({.large_handler_memory = 320 * kib});
+  const auto too_large = testing::AllOf(StartsWith("HTTP/1.1 413"), HasSubstr("--max-memory"));
+  EXPECT_THAT(Client(port).send(head).read(), testing::AllOf(too_large, HasSubstr("10240")));
+  EXPECT_THAT(Client(port).send(post("/large", std::string(5 * kib, '['))).read(">"), too_large);
+  EXPECT_THAT(Client(port).send(post("/large", std::string(10 * kib, 'x'))).read(">"),
+              EndsWith("<large>"));
+}
+
+TEST_F(HttpServerTest, AStreamThatIsNotReadCannotPileUp) {
+  Client stalled(start({.stream_memory = mib, .patience = 1000s, .patience_when_full = 1000s}));
+  stalled.send(post("/endless", ""));
+  released_.wait();
+  EXPECT_LT(streamed_, 64 * mib);
+  EXPECT_FALSE(stalled.read().ends_with("0\r\n\r\n"));
+}
+
+TEST(ServerLimits, TheSharesFitTheMemoryAndEachHoldsItsLargestClaim) {
+  for (Bytes memory = ServerLimits::min_memory; memory < 4 * gib; memory += memory / 3) {
+    const ServerLimits limits = ServerLimits::within(memory);
+    const auto threads = static_cast<Bytes>(ServerLimits::handler_threads);
+    EXPECT_LE(static_cast<Bytes>(limits.connections) * ServerLimits::memory_per_connection +
+                  limits.head_memory + threads * limits.small_handler_memory +
+                  limits.large_handler_memory + limits.small_body_memory +
+                  limits.large_body_memory + limits.upload_memory + limits.reply_memory +
+                  limits.stream_memory,
+              memory);
+    EXPECT_GE(limits.small_body_memory, limits.max_small_body());
+    EXPECT_GE(limits.large_body_memory, 2 * limits.max_body());
+    EXPECT_GE(limits.upload_memory, 2 * ServerLimits::memory_per_upload);
+  }
+}
+
 TEST_F(HttpServerTest, NoticesAClientThatLeavesWhileNothingIsBeingSent) {
   Client(start()).send(post("/wait", "")).read("one\n\n\r\n");
   EXPECT_TRUE(noticed_leaving());
@@ -195,7 +288,7 @@ TEST_F(HttpServerTest, DropsAClientThatNeverFinishesItsRequest) {
 }
 
 TEST_F(HttpServerTest, DropsAClientThatDoesNotReadWhenBuffersAreFull) {
-  const int port = start({.buffered_bytes = mib, .patience = 1000s, .patience_when_full = 500ms});
+  const int port = start({.stream_memory = mib, .patience = 1000s, .patience_when_full = 500ms});
   Client stalled(port);
   stalled.send(post("/flood", ""));
   EXPECT_TRUE(noticed_leaving());
