@@ -21,7 +21,7 @@ class PairMap {
 
   // The pair's value, which becomes `initial` if it had none.
   Value& emplace(std::int32_t first, std::int32_t second, const Value& initial) {
-    if (3 * (size_ + 1) > 2 * slots_.size()) grow();
+    if (4 * (size_ + 1) > 3 * slots_.size()) grow();
     const std::uint64_t key = key_of(first, second);
     Slot& slot = slots_[place(key)];
     if (slot.key == vacant) {

@@ -18,7 +18,7 @@ class Unigram {
           UnigramOptions options)
       : vocabulary_(std::move(vocabulary)),
         options_(std::move(options)),
-        pieces_(3 * scores.size()) {
+        pieces_(7 * scores.size() / 2) {
     if (scores.empty() || std::ssize(scores) != vocabulary_->size()) {
       refuse("a Unigram model needs one score for each piece");
     }
