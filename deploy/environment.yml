@@ -18,7 +18,6 @@ dependencies:
   - icu
   - libboost-devel
   - libcurl
-  - libsentencepiece
   - libsqlite
   - libtorch >=2.11 cpu*
   - ninja
