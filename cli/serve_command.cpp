@@ -53,6 +53,7 @@ Workload serving_workload(const OpenModel& opened, const ServeOptions& options) 
 }  // namespace
 
 ExitStatus execute(const ServeOptions& options, Transport& transport) {
+  exit_on_drain(transport.rank() == 0);
   std::optional<FrontDoor> door;
   on_rank_0(transport, [&] { door.emplace(front_door_options(options), transport); });
 
