@@ -23,7 +23,8 @@ include(Sanitizers)
 include(Install)
 find_package(PkgConfig REQUIRED)
 
-foreach(layer base model tokenizer transport planner worker coordinator cli)
+foreach(layer base model tokenizer transport program backends planner worker coordinator runtime api jobs server
+              cli)
   add_subdirectory(${layer})
 endforeach()
 

@@ -25,12 +25,12 @@ std::filesystem::path user_cache_folder() {
   return folder;
 }
 
-std::chrono::duration<double> seconds_variable(const char* name, double usual, double least) {
+std::chrono::duration<double> seconds_variable(const char* name, double usual, double minimum) {
   const std::string text = first_variable({name});
   char* rest = nullptr;
   const double seconds = text.empty() ? usual : std::strtod(text.c_str(), &rest);
-  if ((rest && *rest) || !(seconds >= least && seconds <= 1e6)) {
-    refuse("{} is '{}'; it must be seconds, from {} to 1000000", name, text, least);
+  if ((rest && *rest) || !(seconds >= minimum && seconds <= 1e6)) {
+    refuse("{} is '{}'; it must be seconds, from {} to 1000000", name, text, minimum);
   }
   return std::chrono::duration<double>(seconds);
 }

@@ -17,7 +17,7 @@ std::filesystem::path user_folder(const char* variable, const std::filesystem::p
 // $XDG_CACHE_HOME or ~/.cache. Refuses if there is neither.
 std::filesystem::path user_cache_folder();
 
-// `usual` if it is unset. Refuses anything but a number from `least` to a million.
-std::chrono::duration<double> seconds_variable(const char* name, double usual, double least);
+// `usual` if it is unset. Refuses anything but a number from `minimum` to a million.
+std::chrono::duration<double> seconds_variable(const char* name, double usual, double minimum);
 
 }  // namespace spillway

@@ -52,9 +52,9 @@ void File::read(Bytes offset, std::span<std::byte> into) const {
   read_at_least(std::ssize(into), offset, into);
 }
 
-void File::read_at_least(Bytes least, Bytes offset, std::span<std::byte> into) const {
-  if (read_until(least, offset, into) < least) {
-    fail("{} ends before byte {}", path_.string(), offset + least);
+void File::read_at_least(Bytes minimum, Bytes offset, std::span<std::byte> into) const {
+  if (read_until(minimum, offset, into) < minimum) {
+    fail("{} ends before byte {}", path_.string(), offset + minimum);
   }
 }
 

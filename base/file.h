@@ -30,7 +30,7 @@ class File {
   Bytes read_up_to(Bytes offset, std::span<std::byte> into) const;
   void read(Bytes offset, std::span<std::byte> into) const;
   // For direct I/O, whose aligned range may reach past the end of the file.
-  void read_at_least(Bytes least, Bytes offset, std::span<std::byte> into) const;
+  void read_at_least(Bytes minimum, Bytes offset, std::span<std::byte> into) const;
   void write(Bytes offset, std::span<const std::byte> bytes) const;
   void sync() const;
 

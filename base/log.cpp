@@ -26,7 +26,7 @@ spdlog::level::level_enum to_spdlog(LogLevel level) {
 
 }  // namespace
 
-void set_log_level(LogLevel least) { logger().set_level(to_spdlog(least)); }
+void set_log_level(LogLevel minimum) { logger().set_level(to_spdlog(minimum)); }
 
 void log_line(LogLevel level, std::string_view line) {
   const char* label = level == LogLevel::warning ? "warning: "

@@ -10,8 +10,8 @@ namespace spillway {
 
 enum class LogLevel { note, warning, error };
 
-// Shows `least` and above; the default is `note`.
-void set_log_level(LogLevel least);
+// Shows `minimum` and above; the default is `note`.
+void set_log_level(LogLevel minimum);
 void log_line(LogLevel level, std::string_view line);
 
 template <typename... Args>

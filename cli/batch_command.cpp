@@ -6,14 +6,15 @@
 #include "base/log.h"
 #include "cli/batch_progress.h"
 #include "cli/batch_report.h"
-#include "cli/drain.h"
-#include "cli/launch.h"
+#include "cli/commands.h"
 #include "cli/trace.h"
-#include "coordinator/chat_prompt.h"
-#include "coordinator/jobs/changes.h"
-#include "coordinator/jobs/job.h"
-#include "coordinator/jobs/runner.h"
-#include "coordinator/workload.h"
+#include "coordinator/requests/chat_prompt.h"
+#include "coordinator/requests/workload.h"
+#include "jobs/changes.h"
+#include "jobs/job.h"
+#include "jobs/runner.h"
+#include "runtime/drain.h"
+#include "runtime/runtime.h"
 #include "transport/collective.h"
 
 namespace spillway {
@@ -24,13 +25,13 @@ namespace fs = std::filesystem;
 // Well inside the minute's warning that Slurm's --signal gives by default.
 constexpr std::chrono::seconds drain_grace{20};
 
-JobSpec spec_of(const BatchOptions& options, const OpenModel& opened) {
+JobSpec spec_of(const BatchOptions& options, const Runtime& runtime) {
   return {.input = options.input,
           .output = options.output,
           .defaults = options.defaults,
           .defaults_json = options.defaults_json,
           .output_key = options.output_key,
-          .instruct = is_instruct(opened.model, opened.tokenizer.get()),
+          .instruct = is_instruct(runtime.model(), runtime.tokenizer()),
           .overwrite = options.overwrite,
           .retry_failed = options.retry_failed,
           .grace = drain_grace};
@@ -74,17 +75,17 @@ void keep_precision(const Job& job, PlacementOptions& placing) {
 }
 
 // The plan is made fast for the typical rows, and large enough for the largest.
-Workload workload_of(const Job& job, const OpenModel& opened, bool retrying) {
+Workload workload_of(const Job& job, const Runtime& runtime, bool retrying) {
   const JobProgress progress = job.progress();
   const InputSample sample = job.sample();
   const auto at_once = std::clamp<std::int64_t>(progress.rows - progress.finished, 1, window_rows);
-  const Tokenizer* tokenizer = opened.tokenizer.get();
-  Workload workload = estimate_workload(opened.model, tokenizer, sample.typical, at_once);
-  include_largest(workload,
-                  estimate_workload(opened.model, tokenizer, sample.largest, sample.largest_count));
+  const Tokenizer* tokenizer = runtime.tokenizer();
+  Workload workload = estimate_workload(runtime.model(), tokenizer, sample.typical, at_once);
+  include_largest(workload, estimate_workload(runtime.model(), tokenizer, sample.largest,
+                                              sample.largest_count));
   workload.needed_request_memory =
       std::max(workload.needed_request_memory, RequestMemory::total_for_text(sample.longest_line));
-  workload.room_before_speed = retrying;  // the rows may have failed for want of room
+  workload.capacity_before_speed = retrying;  // the rows may have failed for want of room
   return workload;
 }
 
@@ -130,7 +131,7 @@ std::optional<ExitStatus> decide(Transport& transport,
 ExitStatus execute(const BatchOptions& options, Transport& transport) {
   exit_on_drain(transport.rank() == 0);
   print_if_interrupted(transport, "run the same command again to carry on");
-  const OpenModel opened = open_model(transport, options.model, [&] {
+  Runtime runtime(transport, options.model, [&] {
     return options.overwrite ? "" : recorded_commit(options.output, options.model);
   });
   PlacementOptions placing = options.placement;
@@ -142,8 +143,8 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
 
   const auto open_job = [&]() -> std::optional<ExitStatus> {
     refuse_trace_over_job_files(options);
-    refuse_unknown_languages(options.defaults, opened.tokenizer.get());
-    job.emplace(spec_of(options, opened), opened.model);
+    refuse_unknown_languages(options.defaults, runtime.tokenizer());
+    job.emplace(spec_of(options, runtime), runtime.model());
     refuse_trace_over_other_files(*job, options);
     keep_precision(*job, placing);
     introduce(*job, options);
@@ -151,17 +152,17 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
       job->restore_output();
       return conclude(*job, options);
     }
-    workload = workload_of(*job, opened, options.retry_failed);
+    workload = workload_of(*job, runtime, options.retry_failed);
     return std::nullopt;
   };
   if (const auto status = decide(transport, open_job)) return *status;
 
   placing.dtype = broadcast(transport, placing.dtype);
-  const Placement placement = place_model(transport, opened.model, placing, workload);
+  const Placement& placement = runtime.place(placing, workload);
 
   const auto check_plan = [&]() -> std::optional<ExitStatus> {
     job->require_precision(placement.plan.precision());
-    preparer.emplace(opened.model, opened.tokenizer.get(), least_room(placement.plan));
+    preparer.emplace(runtime.model(), runtime.tokenizer(), request_limits(placement.plan));
     job->require_usable_defaults(*preparer);
     if (options.dry_run) return dry_run(*job, *preparer, placement);
     if (!options.trace.empty()) trace.emplace(options.trace, transport);
@@ -169,8 +170,7 @@ ExitStatus execute(const BatchOptions& options, Transport& transport) {
   };
   if (const auto status = decide(transport, check_plan)) return *status;
 
-  return run_cluster(
-      transport, opened, placement,
+  return runtime.run(
       [&](Engine& engine) {
         run_with_progress(*job, engine, *preparer, placement, transport, how_to_resume(options));
         return conclude(*job, options);

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "coordinator/engine.h"
-#include "coordinator/jobs/job.h"
+#include "jobs/job.h"
 #include "transport/transport.h"
 
 namespace spillway {

@@ -10,7 +10,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "cli/output.h"
-#include "coordinator/jobs/output.h"
+#include "jobs/output.h"
 #include "planner/report/phrases.h"
 
 namespace spillway {

@@ -3,8 +3,8 @@
 #include <string>
 
 #include "cli/commands.h"
-#include "cli/placement.h"
-#include "coordinator/jobs/job.h"
+#include "jobs/job.h"
+#include "runtime/placement.h"
 
 // What `spillway batch` tells the user before and after a job runs.
 namespace spillway {

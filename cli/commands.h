@@ -1,12 +1,11 @@
 #pragma once
 
 #include "cli/options.h"
+#include "runtime/exit_status.h"
 #include "transport/transport.h"
 
 // Every rank calls the same command. What it throws, `main` prints once and turns into a status.
 namespace spillway {
-
-enum class ExitStatus { done = 0, failed = 1, refused = 2, rows_failed = 3, drained = 75 };
 
 ExitStatus execute(const RunOptions& options, Transport& transport);
 ExitStatus execute(const BatchOptions& options, Transport& transport);

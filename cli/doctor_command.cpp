@@ -5,16 +5,16 @@
 #include <set>
 #include <utility>
 
+#include "backends/device_check.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/size.h"
 #include "cli/commands.h"
-#include "cli/link_check.h"
 #include "cli/output.h"
-#include "cli/sharing.h"
-#include "cli/survey.h"
 #include "planner/report/phrases.h"
-#include "worker/device_check.h"
+#include "runtime/link_check.h"
+#include "runtime/probe_cluster.h"
+#include "runtime/sharing.h"
 
 namespace spillway {
 namespace {
@@ -35,34 +35,34 @@ std::string format_speed(double bytes_per_second) {
   return format_rate(bytes_per_second / 1e9) + " GB/s";
 }
 
-void describe_resources(Examination& found, const Survey& survey, Rank rank) {
-  const Node& node = survey.cluster.node_of(rank);
-  const RankFindings& own = survey.findings[rank];
-  const int node_number = survey.cluster.ranks[rank].node;
-  const auto sharers = std::ranges::count(survey.cluster.ranks, node_number, &RankDevice::node);
+void describe_resources(Examination& found, const ClusterProbe& probed, Rank rank) {
+  const Node& node = probed.cluster.node_of(rank);
+  const RankFindings& own = probed.findings[rank];
+  const int node_number = probed.cluster.ranks[rank].node;
+  const auto sharers = std::ranges::count(probed.cluster.ranks, node_number, &RankDevice::node);
   found.line(
       "cores",
-      fmt::format("{} on {} allowed{}", count_of(survey.cluster.ranks[rank].threads, "thread"),
+      fmt::format("{} on {} allowed{}", count_of(probed.cluster.ranks[rank].threads, "thread"),
                   count_of(std::ssize(own.cores), "core"),
                   own.core_quota ? fmt::format(", with a quota of {}", *own.core_quota) : ""));
   found.line("memory", fmt::format("{}{}, from {}", format_size(node.cpu),
                                    sharers > 1 ? fmt::format(" shared by {} ranks", sharers) : "",
                                    node.cpu_source));
   found.line("disk",
-             survey.offload_folder.empty()
+             probed.offload_folder.empty()
                  ? "none is local, so weights can be paged only in place"
                  : fmt::format("{} in {}, read at {}", format_size(node.disk),
-                               survey.offload_folder.string(), format_speed(node.disk_speed)));
+                               probed.offload_folder.string(), format_speed(node.disk_speed)));
   if (!own.gpu) return;
-  const auto& device = survey.cluster.ranks[rank];
+  const auto& device = probed.cluster.ranks[rank];
   found.line("gpu", fmt::format("{} of the {} free on GPU {} ({}), filled at {}",
                                 format_size(device.gpu_memory), format_size(own.gpu->free),
                                 own.gpu->number, own.gpu->name, format_speed(device.upload_speed)));
 }
 
-void examine_kernels(Examination& found, const Transport& transport, const Survey& survey,
+void examine_kernels(Examination& found, const Transport& transport, const ClusterProbe& probed,
                      DType type) {
-  const RankDevice& device = survey.cluster.ranks[transport.rank()];
+  const RankDevice& device = probed.cluster.ranks[transport.rank()];
   const std::vector<KernelCheck> checks = check_kernels(device.gpu, device.threads, type);
   int right = 0;
   for (const auto& [kernel, error, tolerance] : checks) {
@@ -77,7 +77,7 @@ void examine_kernels(Examination& found, const Transport& transport, const Surve
   found.line(name_of(type),
              fmt::format("{} GFLOP/s, {} from memory; {} of {} {} kernels match the reference",
                          format_rate(device.flops / 1e9), format_speed(device.memory_speed), right,
-                         checks.size(), survey.findings[transport.rank()].kernels));
+                         checks.size(), probed.findings[transport.rank()].kernels));
 }
 
 // Those that a plan uses: around the ring, and between the coordinator and every rank.
@@ -113,21 +113,21 @@ void print_verdict(const Transport& transport, const std::vector<Examination>& a
 }  // namespace
 
 ExitStatus execute(const DoctorOptions& options, Transport& transport) {
-  Survey survey = survey_ranks(transport, options.placement);
+  ClusterProbe probed = probe_cluster(transport, options.placement);
   const SpeedCache cache(/*refreshed=*/true);
   Examination speeds;
-  std::filesystem::path disk = survey.offload_folder;
+  std::filesystem::path disk = probed.offload_folder;
   for (const DType type : {DType::float32, DType::bfloat16, DType::float16}) {
-    measure_ranks(transport, survey, type, std::exchange(disk, {}), cache);
-    together(transport, [&] { examine_kernels(speeds, transport, survey, type); });
+    measure_ranks(transport, probed, type, std::exchange(disk, {}), cache);
+    together(transport, [&] { examine_kernels(speeds, transport, probed, type); });
   }
-  measure_links(transport, survey.cluster, cache);
+  measure_links(transport, probed.cluster, cache);
   examine_links(speeds, transport);
 
   Examination resources;
-  describe_resources(resources, survey, transport.rank());
+  describe_resources(resources, probed, transport.rank());
   speeds.text.insert(0, resources.text);
-  if (transport.rank() == 0 && survey.cluster.was_busy) {
+  if (transport.rank() == 0 && probed.cluster.was_busy) {
     note("other programs were in the way, so some of these speeds are too low, and were not kept");
   }
   const std::vector<Examination> all = from_all_ranks(transport, speeds);

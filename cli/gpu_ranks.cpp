@@ -7,8 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "cli/sharing.h"
-#include "worker/device_check.h"
+#include "runtime/claim_gpu.h"
 
 namespace spillway {
 namespace {
@@ -31,8 +30,6 @@ bool computes(const Command& command) {
   return !std::holds_alternative<ConvertOptions>(command) &&
          !std::holds_alternative<PrintText>(command);
 }
-
-std::vector<Gpu> usable_gpus() { return cuda_version().empty() ? std::vector<Gpu>() : find_gpus(); }
 
 }  // namespace
 
@@ -61,23 +58,6 @@ void restart_for_gpus(const Command& command, const std::vector<const char*>& wo
   ::execlp("mpirun", "mpirun", "--allow-run-as-root", "--oversubscribe", "--quiet", "--bind-to",
            "none", "--host", hosts.c_str(), "-np", ranks.c_str(), program.c_str(), nullptr);
   warn("using one of {} GPUs, since mpirun cannot be started: {}", gpus, last_error());
-}
-
-std::optional<Gpu> claim_gpu(Transport& transport) {
-  std::vector<Gpu> seen;
-  together(transport, [&] {
-    if (cuda_version().empty() && !find_gpus().empty()) {
-      warn("computing on the processor, since this Spillway was built without CUDA");
-    }
-    seen = usable_gpus();
-  });
-  const char* share = std::getenv("SPILLWAY_SHARE_GPUS");
-  std::optional<Gpu> own = deal_gpus(from_all_ranks(transport, seen),
-                                     share && std::string_view(share) == "1")[transport.rank()];
-  together(transport, [&] {
-    if (own) own->free = free_memory_of(*own);
-  });
-  return own;
 }
 
 }  // namespace spillway

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cli/options.h"
-#include "planner/probe/gpus.h"
+#include "runtime/probe/gpus.h"
 #include "transport/transport.h"
 
 // One rank for each GPU.
@@ -19,8 +19,5 @@ std::vector<const char*> command_line(int count, const char* const* words);
 // If no launcher started this process and the command could use several GPUs, replaces the process
 // with mpirun and a rank for each.
 void restart_for_gpus(const Command& command, const std::vector<const char*>& words);
-
-// This rank's GPU, with its free memory. Every rank calls this.
-std::optional<Gpu> claim_gpu(Transport& transport);
 
 }  // namespace spillway

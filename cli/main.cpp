@@ -3,9 +3,9 @@
 #include "base/log.h"
 #include "base/types.h"
 #include "cli/commands.h"
-#include "cli/drain.h"
 #include "cli/gpu_ranks.h"
 #include "cli/output.h"
+#include "runtime/drain.h"
 
 namespace spillway {
 namespace {

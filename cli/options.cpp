@@ -2,12 +2,12 @@
 
 #include <CLI/CLI.hpp>
 
+#include "backends/device_check.h"
 #include "base/error.h"
 #include "base/suggest.h"
 #include "cli/request_flags.h"
 #include "tokenizer/unicode.h"
 #include "transport/transport.h"
-#include "worker/device_check.h"
 
 namespace spillway {
 namespace {
@@ -31,9 +31,9 @@ class Section {
     return command_.add_option(name, into, help)->type_name(placeholder)->group(heading_);
   }
 
-  CLI::Option* number(const std::string& name, int& into, int least, int most,
+  CLI::Option* number(const std::string& name, int& into, int minimum, int maximum,
                       const std::string& help) {
-    return value(name, "N", into, help)->check(CLI::Range(least, most).description(""));
+    return value(name, "N", into, help)->check(CLI::Range(minimum, maximum).description(""));
   }
 
   CLI::Option* toggle(const std::string& name, bool& into, const std::string& help) {

@@ -6,23 +6,11 @@
 #include <variant>
 #include <vector>
 
-#include "coordinator/request.h"
+#include "coordinator/requests/request.h"
+#include "runtime/placement_options.h"
 
 // The command line, parsed and not yet interpreted.
 namespace spillway {
-
-struct PlacementOptions {
-  std::string max_memory;
-  std::string device_map = "auto";
-  std::vector<std::string> no_split;
-  std::filesystem::path plan;
-  std::string dtype = "auto";
-  std::string quantize = "none";
-  std::string speculate = "auto";
-  std::string draft;
-  std::filesystem::path offload_dir;
-  int threads = 0;  // 0 follows the allowed cores
-};
 
 struct ModelOptions {
   std::string model;

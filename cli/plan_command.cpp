@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "cli/placement.h"
-#include "coordinator/workload.h"
+#include "coordinator/requests/workload.h"
+#include "runtime/placement.h"
 #include "transport/collective.h"
 
 namespace spillway {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cli/options.h"
-#include "coordinator/request_fields.h"
+#include "coordinator/requests/request_fields.h"
 
 // Request fields, spelled as flags.
 namespace spillway {

@@ -7,11 +7,12 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "cli/launch.h"
+#include "cli/commands.h"
 #include "cli/output.h"
-#include "coordinator/chat_prompt.h"
-#include "coordinator/jobs/row_format.h"
-#include "coordinator/workload.h"
+#include "coordinator/requests/chat_prompt.h"
+#include "coordinator/requests/workload.h"
+#include "jobs/row_format.h"
+#include "runtime/runtime.h"
 #include "transport/collective.h"
 
 namespace spillway {
@@ -37,7 +38,7 @@ std::string read_standard_input() {
   return text;
 }
 
-Request request_of(const RunOptions& options, const OpenModel& opened) {
+Request request_of(const RunOptions& options, const Runtime& runtime) {
   Request request = options.defaults;
   const bool has_prompt = !std::holds_alternative<std::monostate>(request.prompt);
   if (has_prompt && options.text) refuse("give only one of TEXT, --prompt and --messages");
@@ -50,7 +51,7 @@ Request request_of(const RunOptions& options, const OpenModel& opened) {
     return request;
   }
   if (!has_prompt) request.prompt = options.text ? *options.text : read_standard_input();
-  if (!request.chat) request.chat = is_instruct(opened.model, opened.tokenizer.get());
+  if (!request.chat) request.chat = is_instruct(runtime.model(), runtime.tokenizer());
   return request_for_text(std::get<std::string>(request.prompt), request);
 }
 
@@ -117,12 +118,12 @@ void print_answer(Engine& engine, const Request& request, const Prepared& prepar
   const auto stream = std::make_shared<AnswerStream>();
   Listener listener{.on_done = [stream](Outcome outcome) { stream->finish(std::move(outcome)); }};
   if (!as_json) {
-    listener.on_piece = [stream](const Completion& piece) {
-      if (piece.index == 0) stream->add_text(piece.text);
+    listener.on_delta = [stream](const Completion& delta) {
+      if (delta.index == 0) stream->add_text(delta.text);
     };
   }
   const Bytes fixed = memory_need(*prepared).fixed;
-  const auto claim = std::make_shared<MemoryAccount::Claim>(engine.memory(), fixed);
+  const auto claim = std::make_shared<MemorySemaphore::Claim>(engine.memory(), fixed);
   claim->request();
   engine.submit({prepared, std::move(listener), Priority::interactive, claim, fixed});
 
@@ -136,25 +137,25 @@ void print_answer(Engine& engine, const Request& request, const Prepared& prepar
 }  // namespace
 
 ExitStatus execute(const RunOptions& options, Transport& transport) {
-  const OpenModel opened = open_model(transport, options.model);
-  const Tokenizer* tokenizer = opened.tokenizer.get();
+  Runtime runtime(transport, options.model);
+  const Tokenizer* tokenizer = runtime.tokenizer();
   Request request;
   Workload workload;
   on_rank_0(transport, [&] {
-    request = request_of(options, opened);
+    request = request_of(options, runtime);
     if (tokenizer == nullptr) request.return_token_ids = true;
-    workload = estimate_workload(opened.model, tokenizer, std::span(&request, 1), 1);
+    workload = estimate_workload(runtime.model(), tokenizer, std::span(&request, 1), 1);
   });
-  const Placement placement = place_model(transport, opened.model, options.placement, workload);
+  const Placement& placement = runtime.place(options.placement, workload);
 
   // A bad request is refused before any rank spends time on loading.
   Prepared prepared;
   on_rank_0(transport, [&] {
-    prepared =
-        RequestPreparer(opened.model, tokenizer, least_room(placement.plan)).prepare(request);
+    prepared = RequestPreparer(runtime.model(), tokenizer, request_limits(placement.plan))
+                   .prepare(request);
   });
 
-  return run_cluster(transport, opened, placement, [&](Engine& engine) {
+  return runtime.run([&](Engine& engine) {
     print_answer(engine, request, prepared);
     return ExitStatus::done;
   });

@@ -3,10 +3,11 @@
 
 #include "base/environment.h"
 #include "base/error.h"
-#include "cli/drain.h"
-#include "cli/launch.h"
-#include "coordinator/http/front_door.h"
-#include "coordinator/workload.h"
+#include "cli/commands.h"
+#include "coordinator/requests/workload.h"
+#include "runtime/drain.h"
+#include "runtime/runtime.h"
+#include "server/api_server.h"
 #include "transport/collective.h"
 
 namespace spillway {
@@ -16,7 +17,7 @@ namespace {
 constexpr int default_max_concurrency = 1024;
 constexpr int default_planned_requests = 64;
 
-FrontDoorOptions front_door_options(const ServeOptions& options) {
+ApiServerOptions api_server_options(const ServeOptions& options) {
   return {.host = options.host,
           .port = options.port,
           .api_key = first_variable({"SPILLWAY_API_KEY"}),
@@ -37,10 +38,10 @@ void limit_context(Model& model, int max_context) {
   if (max_context > 0) model.context = max_context;
 }
 
-Workload serving_workload(const OpenModel& opened, const ServeOptions& options) {
-  const Model& model = opened.model;
+Workload serving_workload(const Runtime& runtime, const ServeOptions& options) {
+  const Model& model = runtime.model();
   Workload workload = estimate_workload(
-      model, opened.tokenizer.get(), {&options.defaults, 1},
+      model, runtime.tokenizer(), {&options.defaults, 1},
       options.max_concurrency > 0 ? options.max_concurrency : default_planned_requests);
   workload.wanted_request_memory = std::numeric_limits<Bytes>::max();
   if (options.max_context > 0) {  // a context that was asked for must fit
@@ -54,28 +55,28 @@ Workload serving_workload(const OpenModel& opened, const ServeOptions& options) 
 
 ExitStatus execute(const ServeOptions& options, Transport& transport) {
   exit_on_drain(transport.rank() == 0);
-  std::optional<FrontDoor> door;
-  on_rank_0(transport, [&] { door.emplace(front_door_options(options), transport); });
+  std::optional<ApiServer> server;
+  on_rank_0(transport, [&] { server.emplace(api_server_options(options), transport); });
 
-  OpenModel opened = open_model(transport, options.model,
-                                [&] { return door->batches().recorded_commit(options.model); });
-  limit_context(opened.model, options.max_context);
-  const Model& model = opened.model;
+  Runtime runtime(transport, options.model,
+                  [&] { return server->batches().recorded_commit(options.model); });
+  limit_context(runtime.model(), options.max_context);
+  const Model& model = runtime.model();
   Workload workload;
-  on_rank_0(transport, [&] { workload = serving_workload(opened, options); });
-  const Placement placement = place_model(transport, model, options.placement, workload);
+  on_rank_0(transport, [&] { workload = serving_workload(runtime, options); });
+  const Placement& placement = runtime.place(options.placement, workload);
   on_rank_0(transport, [&] {
-    door->batches().require_resumable(model, placement.plan, options.defaults,
-                                      options.defaults_json);
+    server->batches().require_resumable(model, placement.plan, options.defaults,
+                                        options.defaults_json);
   });
 
-  return run_cluster(transport, opened, placement, [&](Engine& engine) {
+  return runtime.run([&](Engine& engine) {
     if (transport.size() == 1) drain_on_sigterm();
     engine.favor_latency();
-    const RequestPreparer preparer(model, opened.tokenizer.get(), least_room(placement.plan));
-    door->serve({model, opened.tokenizer.get(), placement.plan, engine, preparer, options.defaults,
-                 options.defaults_json, placement.json, placement.picture},
-                drain_requested);
+    const RequestPreparer preparer(model, runtime.tokenizer(), request_limits(placement.plan));
+    server->serve({model, runtime.tokenizer(), placement.plan, engine, preparer, options.defaults,
+                   options.defaults_json, placement.json, placement.picture},
+                  drain_requested);
     return ExitStatus::drained;
   });
 }

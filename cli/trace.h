@@ -4,7 +4,7 @@
 #include <fstream>
 #include <string_view>
 
-#include "transport/step.h"
+#include "program/step.h"
 #include "transport/transport.h"
 
 namespace spillway {

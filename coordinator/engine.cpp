@@ -7,8 +7,8 @@
 #include <thread>
 #include <utility>
 
-#include "coordinator/generation/dispatcher.h"
-#include "transport/messages.h"
+#include "coordinator/scheduling/dispatcher.h"
+#include "program/messages.h"
 
 namespace spillway {
 namespace {
@@ -32,7 +32,7 @@ std::vector<Capacity> capacities(const Model& model, const Plan& plan, bool has_
   std::vector<Capacity> result;
   for (const Pipeline& pipeline : plan.pipelines) {
     const auto pages = [&](Rank rank) { return pages_matrices(model, plan.ranks[rank]); };
-    const auto drafts = [&](Rank rank) { return !plan.ranks[rank].stand_ins.empty(); };
+    const auto drafts = [&](Rank rank) { return !plan.ranks[rank].self_draft_weights.empty(); };
     const std::set<Rank> ranks = ranks_of(pipeline);
     result.push_back({.steps_in_flight = pipeline.steps_in_flight,
                       .step_tokens = pipeline.step_tokens,
@@ -42,7 +42,7 @@ std::vector<Capacity> capacities(const Model& model, const Plan& plan, bool has_
                       .speculation = {plan.speculate, std::ranges::any_of(ranks, drafts)},
                       .ranks = static_cast<int>(ranks.size()),
                       .usual_step_tokens = pipeline.usual_step_tokens,
-                      .least_group = pipeline.least_group,
+                      .min_micro_batch = pipeline.min_micro_batch,
                       .balanced_rows = plan.balanced_rows});
   }
   if (has_draft_model) result.front().speculation.has_draft = true;
@@ -200,7 +200,7 @@ class Engine::Loop {
   // The draft model goes through real steps too, beside the workers, to keep its cache like theirs.
   StepResult run_draft_model(Step step) {
     if (!step.draft) {
-      for (Segment& segment : step.segments) segment.picks.clear();
+      for (Segment& segment : step.segments) segment.samples.clear();
     }
     draft_->send(0, Channel::worker, pack(WorkerMessage{std::move(step)}));
     while (true) {

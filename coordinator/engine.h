@@ -8,13 +8,13 @@
 #include <variant>
 #include <vector>
 
-#include "coordinator/answer.h"
-#include "coordinator/memory_account.h"
-#include "coordinator/request_preparer.h"
+#include "coordinator/memory_semaphore.h"
+#include "coordinator/requests/answer.h"
+#include "coordinator/requests/request_preparer.h"
 #include "model/model.h"
-#include "planner/plan.h"
+#include "program/plan.h"
+#include "program/step.h"
 #include "tokenizer/tokenizer.h"
-#include "transport/step.h"
 #include "transport/transport.h"
 
 namespace spillway {
@@ -28,7 +28,7 @@ using Outcome = std::variant<Answer, RequestError>;
 // Called on the engine's thread, so neither may block.
 struct Listener {
   // Optional. The pieces of one index join to its Completion; beams come in one piece.
-  std::function<void(const Completion& piece)> on_piece;
+  std::function<void(const Completion& delta)> on_delta;
   // Exactly once, last, whatever happens to the request or the run.
   std::function<void(Outcome outcome)> on_done;
 };
@@ -67,7 +67,7 @@ class Engine {
     Listener listener;
     Priority priority = Priority::interactive;
     // Granted by `memory()`, and grown if the answer outruns `claimed`, this request's part of it.
-    std::shared_ptr<MemoryAccount::Claim> claim;
+    std::shared_ptr<MemorySemaphore::Claim> claim;
     Bytes claimed = 0;
   };
 
@@ -80,7 +80,7 @@ class Engine {
   // For a server: from now on, steps stay short and are shared among the requests that are open.
   void favor_latency();
 
-  MemoryAccount& memory() { return memory_; }
+  MemorySemaphore& memory() { return memory_; }
 
   EngineStats stats() const;
 
@@ -89,7 +89,7 @@ class Engine {
 
  private:
   class Loop;
-  MemoryAccount memory_;
+  MemorySemaphore memory_;
   std::unique_ptr<Loop> loop_;
 };
 

@@ -23,11 +23,12 @@ bool Config::has(const char* key) const { return find(key) != nullptr; }
 
 bool Config::is_null(const char* key) const { return values_->contains(key) && !has(key); }
 
-int Config::integer(const char* key, int fallback, int least, int most) const {
+int Config::integer(const char* key, int fallback, int minimum, int maximum) const {
   const Json* value = find(key);
   if (!value) return fallback;
-  if (!value->is_number_integer() || value->get<double>() < least || value->get<double>() > most) {
-    reject(key, fmt::format("a whole number from {} to {}", least, most));
+  if (!value->is_number_integer() || value->get<double>() < minimum ||
+      value->get<double>() > maximum) {
+    reject(key, fmt::format("a whole number from {} to {}", minimum, maximum));
   }
   return value->get<int>();
 }

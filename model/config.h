@@ -22,7 +22,7 @@ class Config {
   bool has(const char* key) const;
   bool is_null(const char* key) const;  // present, as null
 
-  int integer(const char* key, int fallback, int least, int most = max_size) const;
+  int integer(const char* key, int fallback, int minimum, int maximum = max_size) const;
   // A width, a vocabulary or a number of positions.
   int size(const char* key, int fallback) const { return integer(key, fallback, 1); }
   // A number of layers or heads, or a head's size.

@@ -16,9 +16,9 @@ namespace {
 namespace fs = std::filesystem;
 
 // Files are written to a hidden folder inside the output, which may be a mount point of its own.
-class Draft {
+class PendingFolder {
  public:
-  explicit Draft(const fs::path& output)
+  explicit PendingFolder(const fs::path& output)
       : output_(make_folder(output)),
         lock_(output / lock_name,
               fmt::format("another conversion is writing to {}", output.string())),
@@ -33,9 +33,9 @@ class Draft {
     }
     make_folder(folder_);
   }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() {
+  PendingFolder(const PendingFolder&) = delete;
+  PendingFolder& operator=(const PendingFolder&) = delete;
+  ~PendingFolder() {
     std::error_code ignored;
     fs::remove_all(folder(), ignored);
   }
@@ -128,7 +128,7 @@ void convert_model(const Model& model, const Conversion& conversion) {
   if (conversion.type) {
     config["dtype"] = config["torch_dtype"] = name_of(*conversion.type);  // transformers 5, and 4
   }
-  const Draft draft(conversion.output);
+  const PendingFolder draft(conversion.output);
   copy_companions(model.folder, draft.folder());
   write_weights(model, divide_into_shards(model, conversion), draft.folder());
   draft.publish(config);

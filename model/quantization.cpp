@@ -24,9 +24,9 @@ template <int Count>
   return std::bit_cast<float>(std::rotr(furthest, 1));
 }
 
-// The nearest whole number from `least` to `most`; `least` for NaN.
-[[gnu::always_inline]] inline float nearest(float number, float least, float most) {
-  return std::rint(number > least ? (number < most ? number : most) : least);
+// The nearest whole number from `minimum` to `maximum`; `minimum` for NaN.
+[[gnu::always_inline]] inline float nearest(float number, float minimum, float maximum) {
+  return std::rint(number > minimum ? (number < maximum ? number : maximum) : minimum);
 }
 
 [[gnu::always_inline]] inline float inverse(float scale) { return scale == 0 ? 0 : 1 / scale; }

@@ -1,2 +1,2 @@
 spillway_layer(planner)
-target_link_libraries(spillway_planner PUBLIC spillway_model PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(spillway_planner PUBLIC spillway_program)

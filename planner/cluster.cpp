@@ -89,7 +89,7 @@ std::vector<RankDevice> describe_devices(const Fields& node, int cores) {
   }
   if (!devices.empty()) return devices;
   return {{.threads = cores,
-           .most_threads = cores,
+           .max_threads = cores,
            .flops = node.number("cpu_tflops", 0.1 * cores) * 1e12,
            .memory_speed = node.speed("cpu_memory_speed", cores_reading_memory(cores) * 8e9)}};
 }
@@ -130,7 +130,7 @@ RankDevice RankDevice::with_threads(int count) const {
   const double efficiency = count > threads ? 0.9 : 1;
   const double gain = is_gpu() ? 1 : 1 + efficiency * (count - threads) / threads;
   RankDevice device = *this;
-  device.threads = device.most_threads = count;
+  device.threads = device.max_threads = count;
   device.flops *= gain;
   device.memory_speed *= gain;
   return device;
@@ -170,7 +170,7 @@ void double_cores(Cluster& cluster) {
     if (device.is_gpu()) continue;
     const Node& node = cluster.nodes[device.node];
     device.threads *= 2;
-    device.most_threads *= 2;
+    device.max_threads *= 2;
     if (!node.fixed_flops) device.flops *= 2;
     if (node.fixed_memory_speed) continue;
     device.memory_speed = device.memory_speed / cores_reading_memory(node.cores) *

@@ -6,7 +6,7 @@
 
 #include "base/json.h"
 #include "base/types.h"
-#include "planner/plan.h"
+#include "program/plan.h"
 
 // The machines to plan for, probed or described. Speeds are in bytes or operations a second.
 namespace spillway {
@@ -31,8 +31,8 @@ struct RankDevice {
   int node = 0;
   int gpu = -1;  // among the node's, or -1 for the processor
   Bytes gpu_memory = 0;
-  int threads = 1;       // while every rank of the node works; the speeds are for these
-  int most_threads = 1;  // with the cores of ranks that sit the run out
+  int threads = 1;      // while every rank of the node works; the speeds are for these
+  int max_threads = 1;  // with the cores of ranks that sit the run out
   double flops = 0;
   double memory_speed = 0;
   double upload_speed = 0;  // from host memory to the GPU

@@ -15,7 +15,7 @@
 namespace spillway {
 namespace {
 
-constexpr std::size_t most_problems_shown = 40;
+constexpr std::size_t max_problems_shown = 40;
 
 Place parse_place(const Json& value, const Cluster& cluster) {
   const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
@@ -73,9 +73,9 @@ class MapReader {
     for (const Block& block : model_.blocks) check_uncut(block, places);
     if (problems_.empty()) return places;
 
-    if (const std::size_t count = problems_.size(); count > most_problems_shown) {
-      problems_.resize(most_problems_shown);
-      problems_.push_back(fmt::format("and {} more", count - most_problems_shown));
+    if (const std::size_t count = problems_.size(); count > max_problems_shown) {
+      problems_.resize(max_problems_shown);
+      problems_.push_back(fmt::format("and {} more", count - max_problems_shown));
     }
     refuse("the device map cannot be used:\n  {}", fmt::join(problems_, "\n  "));
   }
@@ -112,7 +112,7 @@ class MapReader {
   }
 
   std::string suggestion(const std::string& key) const {
-    if (problems_.size() >= most_problems_shown) return "";
+    if (problems_.size() >= max_problems_shown) return "";
     const std::string prefix = model_.base_prefix + ".";
     std::vector<std::string> names;
     for (const std::string& name : known_) {

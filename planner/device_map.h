@@ -8,7 +8,7 @@
 #include "base/json.h"
 #include "model/model.h"
 #include "planner/cluster.h"
-#include "planner/plan.h"
+#include "program/plan.h"
 
 // RankDevice maps: JSON from module names to places, as accelerate writes them or with ranks.
 namespace spillway {

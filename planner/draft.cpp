@@ -4,15 +4,15 @@
 
 #include "base/error.h"
 #include "base/size.h"
-#include "planner/footprint.h"
-#include "planner/timing.h"
+#include "planner/cost_model.h"
+#include "program/memory_layout.h"
 
 namespace spillway {
 namespace {
 
 // What every rank needs to verify a tree of guesses.
 const Pipeline verifying{.step_tokens = draft_tree_rows, .logit_rows = draft_tree_rows / 4};
-constexpr int guess_slots = 2 * draft_tree_rows;
+constexpr int draft_slots = 2 * draft_tree_rows;
 
 void check_match(const Model& model, const Model& draft) {
   if (draft.vocabulary != model.vocabulary) {
@@ -30,18 +30,18 @@ void check_match(const Model& model, const Model& draft) {
 
 Plan resident_plan(const Model& draft, const RankDevice& device, const Workload& workload,
                    Precision precision) {
-  constexpr int most_requests = 32;  // more than this do not speculate
+  constexpr int max_requests = 32;  // more than this do not speculate
   constexpr int ample_context = 2048;
   const std::int64_t longest =
       workload.longest_prompt + std::int64_t{workload.sequences} * workload.longest_answer;
-  const std::int64_t usual = std::min<std::int64_t>(workload.requests, most_requests) *
+  const std::int64_t usual = std::min<std::int64_t>(workload.requests, max_requests) *
                              (workload.prompt_tokens + workload.answer_tokens);
   const std::int64_t slots =
       std::max({longest, usual, std::int64_t{std::min(draft.context, ample_context)}});
   Pipeline pipeline{
       .step_tokens = 2 * draft_tree_rows + (draft.has_encoder() ? workload.longest_prompt : 0),
       .logit_rows = 16,
-      .cache_slots = static_cast<int>(slots) + guess_slots};
+      .cache_slots = static_cast<int>(slots) + draft_slots};
   if (draft.has_encoder()) pipeline.stages.push_back({0, 0, draft.encoder_blocks});
   pipeline.stages.push_back({0, draft.encoder_blocks, static_cast<int>(draft.blocks.size())});
 
@@ -69,7 +69,7 @@ void set_aside(Cluster& cluster, Rank rank, Bytes on_device, Bytes on_host) {
 
 }  // namespace
 
-Bytes draft_bytes(const Draft& draft) {
+Bytes draft_bytes(const DraftModel& draft) {
   const Pipeline& pipeline = draft.plan.pipelines.front();
   Bytes bytes = workspace_bytes(draft.model, pipeline, draft.plan.precision());
   for (const Weight& weight : draft.model.weights)
@@ -83,7 +83,7 @@ Bytes draft_bytes(const Draft& draft) {
   return bytes;
 }
 
-Plan make_plan_with_draft(const Model& model, Draft& draft, Cluster cluster, Workload workload,
+Plan make_plan_with_draft(const Model& model, DraftModel& draft, Cluster cluster, Workload workload,
                           PlanRules rules) {
   check_match(model, draft.model);
   workload = within_limits(workload, model);
@@ -91,13 +91,13 @@ Plan make_plan_with_draft(const Model& model, Draft& draft, Cluster cluster, Wor
   draft.plan = resident_plan(draft.model, device, workload, rules.precision);
   const Pipeline& mirror = draft.plan.pipelines.front();
   set_aside(cluster, 0, draft_bytes(draft),
-            host_overhead_bytes(draft.model, mirror, 1, device.most_threads));
+            host_overhead_bytes(draft.model, mirror, 1, device.max_threads));
 
   for (Rank rank = 0; rank < cluster.size(); ++rank) {
     set_aside(cluster, rank, workspace_bytes(model, verifying, rules.precision),
               host_overhead_bytes(model, verifying, cluster.size(), 0));
   }
-  workload.longest_answer += guess_slots;
+  workload.longest_answer += draft_slots;
   rules.speculate = false;  // the draft takes the place of 4-bit copies
   Plan plan = make_plan(model, cluster, workload, rules);
   plan.speculate = true;

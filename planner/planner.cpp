@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "planner/caches.h"
+#include "planner/kv_cache_fit.h"
 #include "planner/search/search.h"
 
 namespace spillway {
@@ -40,7 +40,7 @@ class Planner {
         workload_(within_limits(workload, model)),
         rules_(rules),
         sized_(model, rules.precision),
-        pieces_(cut_into_pieces(sized_, rules.no_split, rules.places)) {}
+        groups_(group_model(sized_, rules.no_split, rules.places)) {}
 
   Plan plan() const {
     std::vector<Rank> ranks(cluster_.size());
@@ -78,7 +78,7 @@ class Planner {
     if (proposal.cost.missing > 0) return std::nullopt;
     Plan plan = plan_of(proposal);
     const std::vector needed(plan.pipelines.size(),
-                             least_pipeline(sized_.model, workload_).cache_slots);
+                             min_pipeline(sized_.model, workload_).cache_slots);
     if (!shrink_caches_to_fit(plan, needed, sized_.model, cluster_)) return std::nullopt;
     return plan;
   }
@@ -103,8 +103,8 @@ class Planner {
     }
     for (Replica* replica : distinct) {
       replica->solution =
-          search_pipeline({sized_, pieces_, replica->cluster, proposal.workload, may_draft()},
-                          rules_.dealing, effort / std::ssize(distinct));
+          search_pipeline({sized_, groups_, replica->cluster, proposal.workload, may_draft()},
+                          rules_.rule, effort / std::ssize(distinct));
       proposal.cost = std::max(proposal.cost, replica->solution.trial.cost);
     }
     for (Replica& replica : proposal.replicas) replica.solution = (*twin_of(replica))->solution;
@@ -117,7 +117,7 @@ class Planner {
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, {}, [&](Rank rank) { return cluster_.node_of(rank).host; });
     Bytes model_bytes = 0;
-    for (const Atom& atom : pieces_.atoms) model_bytes += atom.bytes;
+    for (const BlockGroup& block_group : groups_.block_groups) model_bytes += block_group.bytes;
 
     std::vector<Replica> replicas;
     for (auto first = order.begin();
@@ -132,7 +132,7 @@ class Planner {
 
   // First guesses choose the width, and only the winner is searched in full.
   std::optional<Proposal> best_replicated() const {
-    if (rules_.dealing || !rules_.places.empty()) return std::nullopt;
+    if (rules_.rule || !rules_.places.empty()) return std::nullopt;
     std::optional<Proposal> best;
     int widths_tried = 0;
     for (const int width : widths_up_to(std::max(1, cluster_.size() / 2))) {
@@ -154,35 +154,36 @@ class Planner {
       layout = taking_turns(layout, replica.cluster).value_or(layout);
     }
     Pipeline pipeline =
-        with_spare_memory({sized_, pieces_, replica.cluster, workload}, layout, trial);
+        with_spare_memory({sized_, groups_, replica.cluster, workload}, layout, trial);
     pipeline.stages = layout.stages;
     for (Stage& stage : pipeline.stages) stage.rank = replica.ranks[stage.rank];
     plan.pipelines.push_back(std::move(pipeline));
 
-    const auto rank_plan = [&](int load) -> RankPlan& {
-      return plan.ranks[replica.ranks[layout.loads[load].rank]];
+    const auto rank_plan = [&](int shard) -> RankPlan& {
+      return plan.ranks[replica.ranks[layout.shards[shard].rank]];
     };
-    for (int load = 0; load < std::ssize(layout.loads); ++load) {
-      RankPlan& rank = rank_plan(load);
-      rank.threads = layout.loads[load].device.threads;
-      rank.page_bytes = trial.tiering.holdings[load].page_bytes;
-      rank.ring_pages = trial.tiering.holdings[load].ring_pages;
+    for (int shard = 0; shard < std::ssize(layout.shards); ++shard) {
+      RankPlan& rank = rank_plan(shard);
+      rank.threads = layout.shards[shard].device.threads;
+      rank.page_bytes = trial.tiering.placements[shard].page_bytes;
+      rank.ring_pages = trial.tiering.placements[shard].ring_pages;
     }
-    for (std::size_t block = 0; block < layout.load_of_block.size(); ++block) {
-      RankPlan& rank = rank_plan(layout.load_of_block[block]);
+    for (std::size_t block = 0; block < layout.shard_of_block.size(); ++block) {
+      RankPlan& rank = rank_plan(layout.shard_of_block[block]);
       for (const WeightId id : sized_.block_weights[block]) rank.tiers[id] = rank.device_tier();
     }
     std::vector<Tier> tiers = trial.tiering.tiers;
-    interleave_tiers(pieces_, layout, tiers);
+    interleave_tiers(groups_, layout, tiers);
     for (std::size_t i = 0; i < tiers.size(); ++i) {
-      const Parcel& parcel = pieces_.parcels[i];
-      const int load = layout.load_of_block[parcel.block];
-      RankPlan& rank = rank_plan(load);
+      const WeightGroup& weight_group = groups_.weight_groups[i];
+      const int shard = layout.shard_of_block[weight_group.block];
+      RankPlan& rank = rank_plan(shard);
       const bool drafts =
-          tiers[i] != rank.device_tier() && trial.tiering.holdings[load].stand_ins > 0;
-      for (const WeightId id : parcel.weights) {
+          tiers[i] != rank.device_tier() && trial.tiering.placements[shard].self_draft_weights > 0;
+      for (const WeightId id : weight_group.weights) {
         rank.tiers[id] = tiers[i];
-        if (drafts && sized_.singles[id].stand_in > 0) rank.stand_ins.push_back(id);
+        if (drafts && sized_.singles[id].self_draft_bytes > 0)
+          rank.self_draft_weights.push_back(id);
       }
     }
   }
@@ -191,7 +192,7 @@ class Planner {
   Workload workload_;
   const PlanRules& rules_;
   SizedModel sized_;
-  Pieces pieces_;
+  ModelGroups groups_;
 };
 
 }  // namespace
@@ -204,9 +205,9 @@ Plan make_plan(const Model& model, const Cluster& cluster, const Workload& workl
 Workload within_limits(Workload workload, const Model& model) {
   workload.requests = std::clamp<std::int64_t>(workload.requests, 1, 1 << 30);
   workload.sequences = std::max(workload.sequences, 1);
-  const auto limit = [](int& typical, int& longest, int most) {
-    typical = std::clamp(typical, 1, most);
-    longest = std::clamp(longest, typical, most);
+  const auto limit = [](int& typical, int& longest, int maximum) {
+    typical = std::clamp(typical, 1, maximum);
+    longest = std::clamp(longest, typical, maximum);
   };
   limit(workload.prompt_tokens, workload.longest_prompt, model.context);
   limit(workload.answer_tokens, workload.longest_answer,
@@ -214,10 +215,10 @@ Workload within_limits(Workload workload, const Model& model) {
   return workload;
 }
 
-std::optional<Dealing> named_map(std::string_view name) {
-  if (name == "balanced") return Dealing::even;
-  if (name == "balanced_low_0") return Dealing::even_but_first;
-  if (name == "sequential") return Dealing::in_order;
+std::optional<PartitionRule> named_map(std::string_view name) {
+  if (name == "balanced") return PartitionRule::even;
+  if (name == "balanced_low_0") return PartitionRule::even_but_first;
+  if (name == "sequential") return PartitionRule::in_order;
   return std::nullopt;
 }
 

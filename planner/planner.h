@@ -9,9 +9,9 @@
 #include "model/model.h"
 #include "planner/cluster.h"
 #include "planner/device_map.h"
-#include "planner/plan.h"
-#include "planner/search/cuts.h"
+#include "planner/search/partition.h"
 #include "planner/workload.h"
+#include "program/plan.h"
 
 namespace spillway {
 
@@ -20,7 +20,7 @@ struct PlanRules {
   Precision precision{};
   bool speculate = true;
   std::vector<std::string> no_split;  // empty for the family's layer classes
-  std::optional<Dealing> dealing;     // from a named device map
+  std::optional<PartitionRule> rule;  // from a named device map
   std::vector<Place> places;          // from a device map file
   std::int64_t effort = 4'000'000;    // about a tenth of a second
 };
@@ -34,6 +34,6 @@ Plan make_plan(const Model& model, const Cluster& cluster, const Workload& workl
 Workload within_limits(Workload workload, const Model& model);
 
 // The rule behind "balanced", "balanced_low_0" or "sequential".
-std::optional<Dealing> named_map(std::string_view name);
+std::optional<PartitionRule> named_map(std::string_view name);
 
 }  // namespace spillway

@@ -23,7 +23,7 @@ struct Workload {
   // `max_tokens` must end, and the memory that all open requests could use.
   int wanted_answer = 0;
   Bytes wanted_request_memory = 0;
-  bool room_before_speed = false;  // hold as much of both as fits, whatever that costs
+  bool capacity_before_speed = false;  // hold as much of both as fits, whatever that costs
 };
 
 }  // namespace spillway

@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 
 # One test program for each layer that has a folder here. Tests are built without optimisation,
 # which halves their compile time; the code under test keeps its own flags.
-foreach(layer base model tokenizer transport planner worker coordinator)
+foreach(layer base model tokenizer transport program backends planner worker coordinator runtime jobs server)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cpp)
   if(sources)
     add_executable(${layer}_test ${sources})

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cpu/sampling.h"
+#include "backends/sampler.h"
 #include "base/error.h"
-#include "worker/pick.h"
-#include "worker/picker.h"
 #include "worker/positions.h"
 
 namespace spillway {
@@ -57,18 +57,20 @@ void Executor::list_matrices(const Stage& stage, Load load, std::vector<WeightId
       [](const Normalize&) {},
       [&](const Project& project) { add(project.linear); },
       [&](const Head& head) {
-        for (auto picks = load.picks; picks > 0; picks -= pipeline_.logit_rows) add(head.linear);
+        for (auto samples = load.samples; samples > 0; samples -= pipeline_.logit_rows)
+          add(head.linear);
       },
   };
-  const bool stops_early = load.picks == 0 && stage.end_block == std::ssize(model_.blocks);
+  const bool stops_early = load.samples == 0 && stage.end_block == std::ssize(model_.blocks);
   const int end = stops_early ? past_attention_ : stage.end_block;
   for (int index = stage.first_block; index < end; ++index) {
     std::visit(list, model_.blocks[index].operation);
   }
 }
 
-std::vector<Choice> Executor::run(const Stage& stage, const StepLayout& layout, Cargo& cargo) {
-  using enum Cargo::Side;
+std::vector<SampleResult> Executor::run(const Stage& stage, const StepLayout& layout,
+                                        Activations& activations) {
+  using enum Activations::Side;
   const std::int64_t source_rows = layout.encoder.rows();
   if (source_rows + layout.decoder.rows() > pipeline_.step_tokens) {
     fail("a step has more than the plan's {} tokens", pipeline_.step_tokens);
@@ -77,38 +79,38 @@ std::vector<Choice> Executor::run(const Stage& stage, const StepLayout& layout, 
   const bool ends = stage.end_block == std::ssize(model_.blocks);
   pass_ = {&layout, encodes ? &layout.encoder : &layout.decoder};
   index_upload_.fill(device_, std::as_bytes(std::span(layout.indices)));
-  pass_.stream = cargo.unload(encoder, source_rows, memory_.stream.get());
+  pass_.stream = activations.unload(encoder, source_rows, memory_.stream.get());
   if (!encodes) {
     // The encoder's output is only multiplied from here on, so it moves in among the operands.
     const Matrix encoded = pass_.stream;
     pass_.encoded = operands(memory_.operand, source_rows, encoded.columns);
     if (source_rows > 0) kernels_.gather({.from = encoded, .output = pass_.encoded});
-    pass_.stream = cargo.unload(decoder, layout.decoder.rows(), memory_.stream.get());
+    pass_.stream = activations.unload(decoder, layout.decoder.rows(), memory_.stream.get());
   }
 
   for (int index = stage.first_block; index < stage.end_block; ++index) {
     if (ends && index == std::max(stage.first_block, past_attention_)) {
-      if (layout.picks.empty()) break;
-      keep_picked_rows();
+      if (layout.samples.empty()) break;
+      keep_sampled_rows();
     }
     const Block& block = model_.blocks[index];
     std::visit([&](const auto& operation) { apply(block, operation); }, block.operation);
   }
 
-  if (!ends) cargo.load(encodes ? encoder : decoder, pass_.stream);
+  if (!ends) activations.load(encodes ? encoder : decoder, pass_.stream);
   device_.finish(compute);
   weights_.check_files_unchanged();
-  return device_.picker() ? device_.picker()->take_choices() : std::move(pass_.choices);
+  return device_.sampler() ? device_.sampler()->take_results() : std::move(pass_.results);
 }
 
 // Past the last attention no row reads another, so the rest of a prompt's rows are done.
-void Executor::keep_picked_rows() {
-  const StepLayout::Run picked = pass_.layout->picked_rows;
-  pass_.picked = indices(picked);
-  if (picked.count >= pass_.stream.rows || columns().wide < pass_.stream.columns) return;
-  const Matrix kept = floats(memory_.wide, picked.count, pass_.stream.columns);
+void Executor::keep_sampled_rows() {
+  const StepLayout::Run sampled = pass_.layout->sampled_rows;
+  pass_.sampled = indices(sampled);
+  if (sampled.count >= pass_.stream.rows || columns().wide < pass_.stream.columns) return;
+  const Matrix kept = floats(memory_.wide, sampled.count, pass_.stream.columns);
   kernels_.gather(
-      {.from = pass_.stream, .rows = std::exchange(pass_.picked, nullptr), .output = kept});
+      {.from = pass_.stream, .rows = std::exchange(pass_.sampled, nullptr), .output = kept});
   pass_.stream.rows = kept.rows;
   kernels_.gather({.from = kept, .output = pass_.stream});
 }
@@ -120,7 +122,7 @@ void Executor::apply(const Block& /*block*/, const Embed& embed) {
   stream = floats(memory_.stream, rows, embed.project ? outputs(*embed.project) : columns);
   const Matrix embedded = embed.project ? block_input(columns) : stream;
   look_up(embed.tokens, pass_.side->tokens, 0, {.scale = embed.scale, .output = embedded});
-  if (embed.project) multiply(*embed.project, {.input = embedded, .output = stream});
+  if (embed.project) matmul(*embed.project, {.input = embedded, .output = stream});
   if (embed.positions) {
     look_up(*embed.positions, pass_.side->positions, embed.position_offset,
             {.add_to_output = true, .output = stream});
@@ -130,7 +132,7 @@ void Executor::apply(const Block& /*block*/, const Embed& embed) {
 
 void Executor::apply(const Block& block, const Attention& attention) {
   const bool cross = attention.kind == Attention::Kind::cross;
-  const Cache cache = memory_.cache_of(block, attention);
+  const KvCache cache = memory_.cache_of(block, attention);
   const Matrix queries = project_attention(attention, enter(attention.norm), cache);
   const Matrix attended = operands(memory_.inner, queries.rows, queries.columns);
   kernels_.attend({.queries = queries,
@@ -147,7 +149,7 @@ void Executor::apply(const Block& block, const Attention& attention) {
 
 // Returns the queries, and puts the new keys and values in the cache.
 Matrix Executor::project_attention(const Attention& attention, const Matrix& input,
-                                   const Cache& cache) {
+                                   const KvCache& cache) {
   const std::int64_t query_width = attention.heads * attention.head_size;
   const std::int64_t key_width = attention.kv_heads * attention.head_size;
   const bool cross = attention.kind == Attention::Kind::cross;
@@ -160,7 +162,7 @@ Matrix Executor::project_attention(const Attention& attention, const Matrix& inp
     const Matrix& from = column == 0 ? input : source;
     if (from.rows == 0) break;
     const Matrix output = all.row_range(0, from.rows).column_range(column, outputs(linear));
-    multiply(linear, {.input = from, .output = output});
+    matmul(linear, {.input = from, .output = output});
     column += output.columns;
   }
 
@@ -171,25 +173,25 @@ Matrix Executor::project_attention(const Attention& attention, const Matrix& inp
   const Matrix keys = fresh.column_range(0, key_width);
   if (attention.key_norm) normalize(*attention.key_norm, keys, keys);
   if (attention.rope) {
-    kernels_.rotate(all.column_range(0, query_width + key_width), turns_of(*attention.rope));
+    kernels_.rope(all.column_range(0, query_width + key_width), cos_sin_of(*attention.rope));
   }
-  kernels_.remember(fresh, indices(cross ? pass_.layout->source_slots : pass_.side->own_slots),
+  kernels_.store_kv(fresh, indices(cross ? pass_.layout->source_slots : pass_.side->own_slots),
                     cache);
   return queries;
 }
 
 void Executor::apply(const Block& /*block*/, const FeedForward& feed_forward) {
   const Matrix input = enter(feed_forward.norm);
-  Product up{.input = input,
-             .activation = feed_forward.activation,
-             .output = operands(memory_.inner, input.rows, outputs(feed_forward.up))};
+  Matmul up{.input = input,
+            .activation = feed_forward.activation,
+            .output = operands(memory_.inner, input.rows, outputs(feed_forward.up))};
   if (feed_forward.gate) {
     up.gate = floats(memory_.wide, input.rows, up.output.columns);
-    multiply(*feed_forward.gate, {.input = input,
-                                  .activation = std::exchange(up.activation, Activation::none),
-                                  .output = up.gate});
+    matmul(*feed_forward.gate, {.input = input,
+                                .activation = std::exchange(up.activation, Activation::none),
+                                .output = up.gate});
   }
-  multiply(feed_forward.up, up);
+  matmul(feed_forward.up, up);
   leave(feed_forward.norm, feed_forward.down, up.output);
 }
 
@@ -201,31 +203,31 @@ void Executor::apply(const Block& /*block*/, const Project& project) {
   const Matrix input = block_input(pass_.stream.columns);
   kernels_.gather({.from = pass_.stream, .output = input});
   pass_.stream = floats(memory_.stream, input.rows, outputs(project.linear));
-  multiply(project.linear, {.input = input, .output = pass_.stream});
+  matmul(project.linear, {.input = input, .output = pass_.stream});
 }
 
 void Executor::apply(const Block& /*block*/, const Head& head) {
   const StepLayout& layout = *pass_.layout;
   const std::int64_t vocabulary = outputs(head.linear);
-  pass_.choices.resize(layout.picks.size());
-  for (std::int64_t first = 0; first < std::ssize(layout.picks); first += pipeline_.logit_rows) {
+  pass_.results.resize(layout.samples.size());
+  for (std::int64_t first = 0; first < std::ssize(layout.samples); first += pipeline_.logit_rows) {
     const auto rows =
-        std::min<std::int64_t>(pipeline_.logit_rows, layout.picked_rows.count - first);
+        std::min<std::int64_t>(pipeline_.logit_rows, layout.sampled_rows.count - first);
     const Matrix input = operands(memory_.operand, rows, pass_.stream.columns);
     const Matrix logits = floats(memory_.logits, rows, vocabulary);
-    kernels_.gather({.from = pass_.picked ? pass_.stream : pass_.stream.row_range(first, rows),
-                     .rows = pass_.picked ? pass_.picked + first : nullptr,
+    kernels_.gather({.from = pass_.sampled ? pass_.stream : pass_.stream.row_range(first, rows),
+                     .rows = pass_.sampled ? pass_.sampled + first : nullptr,
                      .scale = head.scale,
                      .output = input});
-    multiply(head.linear, {.input = input, .output = logits});
-    if (Picker* picker = device_.picker()) {
-      picker->pick(std::span(layout.picks).subspan(first, rows), logits);
+    matmul(head.linear, {.input = input, .output = logits});
+    if (Sampler* sampler = device_.sampler()) {
+      sampler->sample(std::span(layout.samples).subspan(first, rows), logits);
       continue;
     }
     auto* const values = reinterpret_cast<float*>(logits.data);
     pool_.run(rows, [&](std::int64_t row, int /*thread*/) {
-      pass_.choices[first + row] =
-          choose(*layout.picks[first + row], std::span(values + row * vocabulary, vocabulary));
+      pass_.results[first + row] = sample_row(*layout.samples[first + row],
+                                              std::span(values + row * vocabulary, vocabulary));
     });
   }
 }
@@ -243,21 +245,21 @@ Matrix Executor::enter(const ResidualNorm& norm) {
 
 // The end of one: adds its last product to the stream.
 void Executor::leave(const ResidualNorm& norm, const Linear& linear, const Matrix& input) {
-  multiply(linear, {.input = input, .add_to_output = true, .output = pass_.stream});
+  matmul(linear, {.input = input, .add_to_output = true, .output = pass_.stream});
   if (norm.after) normalize(norm, pass_.stream, pass_.stream);
 }
 
-void Executor::multiply(const Linear& linear, const Product& product) {
+void Executor::matmul(const Linear& linear, const Matmul& op) {
   const float* bias = weights_.small(linear.bias);
   weights_.visit(linear.weight, pass_.layout->draft,
                  [&](const Matrix& weights, std::int64_t first) {
-                   Product part = product;
+                   Matmul part = op;
                    part.weights = weights;
                    part.same_input = first > 0;
                    part.bias = bias ? bias + first : nullptr;
-                   part.output = product.output.column_range(first, weights.rows);
-                   if (part.gate.data) part.gate = product.gate.column_range(first, weights.rows);
-                   kernels_.multiply(part);
+                   part.output = op.output.column_range(first, weights.rows);
+                   if (part.gate.data) part.gate = op.gate.column_range(first, weights.rows);
+                   kernels_.matmul(part);
                  });
 }
 
@@ -270,9 +272,9 @@ void Executor::normalize(const Norm& norm, const Matrix& input, const Matrix& ou
 void Executor::look_up(WeightId table, StepLayout::Run rows, int offset, Gather gather) {
   const std::span<const std::int32_t> wanted = pass_.layout->values(rows);
   const Weight& weight = model_.weights[table];
-  if (const auto [least, most] = std::ranges::minmax(wanted);
-      least < 0 || most + offset >= weight.rows) {
-    fail("{} has no row {}", weight.names.front(), least < 0 ? least : most + offset);
+  if (const auto [minimum, maximum] = std::ranges::minmax(wanted);
+      minimum < 0 || maximum + offset >= weight.rows) {
+    fail("{} has no row {}", weight.names.front(), minimum < 0 ? minimum : maximum + offset);
   }
   if (const Matrix* resident = weights_.resident(table, pass_.layout->draft)) {
     gather.from = *resident;
@@ -288,14 +290,14 @@ void Executor::look_up(WeightId table, StepLayout::Run rows, int offset, Gather 
   kernels_.gather(gather);
 }
 
-Matrix Executor::turns_of(const Rope& rope) {
+Matrix Executor::cos_sin_of(const Rope& rope) {
   if (!pass_.rope || *pass_.rope != rope) {
-    const auto turns = keep(rope_turns(rope, pass_.layout->values(pass_.side->positions)));
+    const auto cos_sin = keep(rope_cos_sin(rope, pass_.layout->values(pass_.side->positions)));
     pass_.rope = &rope;
-    pass_.turns = {turn_upload_.fill(device_, turns), DType::float32, pass_.side->rows(),
-                   2 * std::ssize(rope.frequencies)};
+    pass_.cos_sin = {cos_sin_upload_.fill(device_, cos_sin), DType::float32, pass_.side->rows(),
+                     2 * std::ssize(rope.frequencies)};
   }
-  return pass_.turns;
+  return pass_.cos_sin;
 }
 
 Matrix Executor::floats(const Buffer& buffer, std::int64_t rows, std::int64_t columns) {

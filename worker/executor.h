@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "model/model.h"
-#include "planner/plan.h"
-#include "worker/cargo.h"
+#include "program/plan.h"
+#include "worker/activations.h"
 #include "worker/rank_memory.h"
 #include "worker/step_layout.h"
-#include "worker/weights.h"
+#include "worker/weights/weights.h"
 
 namespace spillway {
 
@@ -23,7 +23,7 @@ class Executor {
   // What decides which matrices a stage multiplies.
   struct Load {
     bool encodes = false;
-    std::int64_t picks = 0;
+    std::int64_t samples = 0;
     bool draft = false;
   };
   // Appends those that must be paged, in order, for Weights::expect.
@@ -31,8 +31,9 @@ class Executor {
   Weights& weights() { return weights_; }
   const Workspace& columns() const { return memory_.columns; }
 
-  // Takes `cargo` through the stage, in place. The stage with the head returns its choices.
-  std::vector<Choice> run(const Stage& stage, const StepLayout& layout, Cargo& cargo);
+  // Takes `activations` through the stage, in place. The stage with the head returns its choices.
+  std::vector<SampleResult> run(const Stage& stage, const StepLayout& layout,
+                                Activations& activations);
 
  private:
   void apply(const Block& block, const Embed& embed);
@@ -42,14 +43,14 @@ class Executor {
   void apply(const Block& block, const Project& project);
   void apply(const Block& block, const Head& head);
 
-  void keep_picked_rows();
-  Matrix project_attention(const Attention& attention, const Matrix& input, const Cache& cache);
+  void keep_sampled_rows();
+  Matrix project_attention(const Attention& attention, const Matrix& input, const KvCache& cache);
   Matrix enter(const ResidualNorm& norm);
   void leave(const ResidualNorm& norm, const Linear& linear, const Matrix& input);
-  void multiply(const Linear& linear, const Product& product);
+  void matmul(const Linear& linear, const Matmul& op);
   void normalize(const Norm& norm, const Matrix& input, const Matrix& output);
   void look_up(WeightId table, StepLayout::Run rows, int offset, Gather gather);
-  Matrix turns_of(const Rope& rope);
+  Matrix cos_sin_of(const Rope& rope);
 
   static Matrix floats(const Buffer& buffer, std::int64_t rows, std::int64_t columns);
   Matrix operands(const Buffer& buffer, std::int64_t rows, std::int64_t columns) const;
@@ -82,19 +83,19 @@ class Executor {
   RankMemory memory_;
   Weights weights_;
   Upload index_upload_;
-  Upload turn_upload_;
+  Upload cos_sin_upload_;
 
   // The stage being run.
   struct Pass {
     const StepLayout* layout = nullptr;
     const StepLayout::Side* side = nullptr;
-    Matrix stream;                         // of `side`
-    Matrix encoded;                        // the encoder's output, in a decoder stage
-    const std::int32_t* picked = nullptr;  // rows of `stream`; null if it has only those
+    Matrix stream;                          // of `side`
+    Matrix encoded;                         // the encoder's output, in a decoder stage
+    const std::int32_t* sampled = nullptr;  // rows of `stream`; null if it has only those
     const Rope* rope = nullptr;
-    Matrix turns;  // of `rope`
+    Matrix cos_sin;  // of `rope`
     std::vector<std::shared_ptr<void>> kept;
-    std::vector<Choice> choices;
+    std::vector<SampleResult> results;
   } pass_;
 };
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/kernels.h"
 #include "model/read_rows.h"
-#include "worker/kernels/kernels.h"
 
 namespace spillway {
 namespace {
@@ -27,17 +27,17 @@ int bucket_of(int distance, int buckets, int max_distance, bool bidirectional) {
 
 }  // namespace
 
-std::vector<float> rope_turns(const Rope& rope, std::span<const std::int32_t> positions) {
+std::vector<float> rope_cos_sin(const Rope& rope, std::span<const std::int32_t> positions) {
   const std::size_t half = rope.frequencies.size();
-  std::vector<float> turns(positions.size() * 2 * half);
+  std::vector<float> cos_sin(positions.size() * 2 * half);
   for (std::size_t row = 0; row < positions.size(); ++row) {
     for (std::size_t i = 0; i < half; ++i) {
       const float angle = static_cast<float>(positions[row]) * rope.frequencies[i];
-      turns[2 * half * row + i] = std::cos(angle) * rope.scale;
-      turns[2 * half * row + half + i] = std::sin(angle) * rope.scale;
+      cos_sin[2 * half * row + i] = std::cos(angle) * rope.scale;
+      cos_sin[2 * half * row + half + i] = std::sin(angle) * rope.scale;
     }
   }
-  return turns;
+  return cos_sin;
 }
 
 std::vector<float> bias_by_distance(const Model& model, const Attention& attention) {

@@ -10,7 +10,7 @@
 namespace spillway {
 
 // [positions, head_size], for Kernels::rotate.
-std::vector<float> rope_turns(const Rope& rope, std::span<const std::int32_t> positions);
+std::vector<float> rope_cos_sin(const Rope& rope, std::span<const std::int32_t> positions);
 
 // [heads, 2 · reach + 1], for Attend::distance_bias.
 std::vector<float> bias_by_distance(const Model& model, const Attention& attention);

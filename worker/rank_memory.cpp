@@ -49,9 +49,9 @@ Buffer RankMemory::allocate(Device& device, Bytes bytes, Bytes warm_bytes) {
 void RankMemory::add_attention(const Model& model, const Block& block, const Attention& attention,
                                Device& device) {
   if (attention.head_size > largest_head_size ||
-      attention.heads > most_heads_per_key * attention.kv_heads) {
+      attention.heads > max_heads_per_key * attention.kv_heads) {
     refuse("{} is past the limits of attention: heads of size {}, and {} heads to one key head",
-           block.name, largest_head_size, most_heads_per_key);
+           block.name, largest_head_size, max_heads_per_key);
   }
   if (attention.kind != Attention::Kind::bidirectional && !caches_.contains(block.layer)) {
     const Bytes slot = slot_bytes(attention, type_);
@@ -67,7 +67,7 @@ void RankMemory::add_attention(const Model& model, const Block& block, const Att
   }
 }
 
-Cache RankMemory::cache_of(const Block& block, const Attention& attention) const {
+KvCache RankMemory::cache_of(const Block& block, const Attention& attention) const {
   if (attention.kind == Attention::Kind::bidirectional) {
     return {encoder_cache_.get(), type_, step_tokens_, attention.kv_heads, attention.head_size};
   }

@@ -5,11 +5,11 @@
 #include <utility>
 #include <vector>
 
+#include "backends/device.h"
+#include "backends/thread_pool.h"
 #include "model/model.h"
-#include "planner/footprint.h"
-#include "planner/plan.h"
-#include "worker/device.h"
-#include "worker/thread_pool.h"
+#include "program/memory_layout.h"
+#include "program/plan.h"
 
 namespace spillway {
 
@@ -18,7 +18,7 @@ struct RankMemory {
   RankMemory(const Model& model, DType type, const Pipeline& pipeline, Rank rank, Device& device,
              ThreadPool& pool);
 
-  Cache cache_of(const Block& block, const Attention& attention) const;
+  KvCache cache_of(const Block& block, const Attention& attention) const;
   // Without data if the block has no relative bias.
   Matrix distance_bias_of(const Attention& attention) const;
 

@@ -30,40 +30,40 @@ StageLoop::StageLoop(const Model& model, const Plan& plan, int pipeline, Transpo
     : pipeline_index_(pipeline),
       pipeline_(plan.pipelines[pipeline]),
       transport_(transport),
-      agenda_(model, pipeline_, transport.rank()),
+      stage_queue_(model, pipeline_, transport.rank()),
       executor_(model, plan, pipeline_, transport.rank(), device, pool, offload_folder),
-      courier_(pipeline_, executor_.columns(), transport, device, std::move(links)) {}
+      exchange_(pipeline_, executor_.columns(), transport, device, std::move(links)) {}
 
 void StageLoop::run() {
   while (true) {
     while (transport_.has_message(Channel::worker)) take_message();
-    if (stopping_ && agenda_.empty()) return wait_for_links(&Courier::is_sending);
-    const std::vector<Agenda::Task> forecast = agenda_.forecast();
+    if (stopping_ && stage_queue_.empty()) return wait_for_links(&ActivationExchange::is_sending);
+    const std::vector<StageQueue::StageRun> forecast = stage_queue_.forecast();
     if (executor_.weights().pages()) read_ahead(forecast);
-    if (forecast.empty() || !agenda_.can_start(forecast.front())) {
+    if (forecast.empty() || !stage_queue_.can_start(forecast.front())) {
       take_message();
-    } else if (courier_.is_held_up()) {
-      wait_for_links(&Courier::is_held_up);
+    } else if (exchange_.is_held_up()) {
+      wait_for_links(&ActivationExchange::is_held_up);
     } else {
-      run_task(forecast.front());
+      run_stage(forecast.front());
     }
   }
 }
 
 void StageLoop::take_message() {
-  const Message message = transport_.receive(Channel::worker);
+  const Message received = transport_.receive(Channel::worker);
   std::visit(Overloaded{[&](Stop) { stopping_ = true; },
-                        [&](Step&& step) { agenda_.add(std::move(step)); },
-                        [&](Activations&& activations) {
-                          courier_.collect(activations, message.from);
-                          agenda_.add(std::move(activations));
+                        [&](Step&& step) { stage_queue_.add(std::move(step)); },
+                        [&](ActivationMessage&& message) {
+                          exchange_.collect(message, received.from);
+                          stage_queue_.add(std::move(message));
                         }},
-             unpack_for_worker(message.payload));
+             unpack_for_worker(received.payload));
 }
 
 // Without a deadline: the other rank may be in a long stage, and its death comes as a message.
-void StageLoop::wait_for_links(bool (Courier::*busy)()) {
-  while ((courier_.*busy)()) {
+void StageLoop::wait_for_links(bool (ActivationExchange::*busy)()) {
+  while ((exchange_.*busy)()) {
     if (transport_.has_message(Channel::worker)) take_message();
     std::this_thread::sleep_for(std::chrono::microseconds(20));
   }
@@ -71,32 +71,33 @@ void StageLoop::wait_for_links(bool (Courier::*busy)()) {
 
 // The disk works on while this rank waits: for the steps in hand, then for the likeliest next one,
 // which decodes one more token.
-void StageLoop::read_ahead(const std::vector<Agenda::Task>& forecast) {
+void StageLoop::read_ahead(const std::vector<StageQueue::StageRun>& forecast) {
   std::vector<WeightId> order;
-  for (const Agenda::Task task : forecast) {
-    const StepLayout& layout = agenda_.work(task).layout;
-    executor_.list_matrices(pipeline_.stages[task.stage],
-                            {layout.encoder.rows() > 0, std::ssize(layout.picks), layout.draft},
+  for (const StageQueue::StageRun stage_run : forecast) {
+    const StepLayout& layout = stage_queue_.work(stage_run).layout;
+    executor_.list_matrices(pipeline_.stages[stage_run.stage],
+                            {layout.encoder.rows() > 0, std::ssize(layout.samples), layout.draft},
                             order);
   }
-  for (const int stage : agenda_.decoder_stages()) {
-    executor_.list_matrices(pipeline_.stages[stage], {.picks = 1}, order);
+  for (const int stage : stage_queue_.decoder_stages()) {
+    executor_.list_matrices(pipeline_.stages[stage], {.samples = 1}, order);
   }
   executor_.weights().expect(order);
 }
 
-void StageLoop::run_task(Agenda::Task task) {
-  const Agenda::Work& work = agenda_.work(task);
+void StageLoop::run_stage(StageQueue::StageRun stage_run) {
+  const StageQueue::QueuedStep& work = stage_queue_.work(stage_run);
   const Clock::time_point start = Clock::now();
-  StageTiming timing{pipeline_index_, task.stage, task.step,
+  StageTiming timing{pipeline_index_, stage_run.stage, stage_run.step,
                      seconds(std::chrono::system_clock::now().time_since_epoch())};
   timing.link_wait = seconds(start - std::max(idle_since_, work.announced));
   const double waited_before = executor_.weights().waited_seconds();
 
-  Activations activations = agenda_.take_activations(task);
-  Cargo cargo = courier_.unpack(activations);
-  std::vector<Choice> choices = executor_.run(pipeline_.stages[task.stage], work.layout, cargo);
-  agenda_.finish(task);
+  ActivationMessage message = stage_queue_.take_message(stage_run);
+  Activations activations = exchange_.unpack(message);
+  std::vector<SampleResult> results =
+      executor_.run(pipeline_.stages[stage_run.stage], work.layout, activations);
+  stage_queue_.finish(stage_run);
 
   idle_since_ = Clock::now();
   timing.disk_wait = executor_.weights().waited_seconds() - waited_before;
@@ -106,13 +107,13 @@ void StageLoop::run_task(Agenda::Task task) {
   };
   report(timing);
 
-  if (++activations.stage == std::ssize(pipeline_.stages)) {
-    courier_.discard(activations);
-    return report(StepResult{pipeline_index_, task.step, std::move(choices)});
+  if (++message.stage == std::ssize(pipeline_.stages)) {
+    exchange_.discard(message);
+    return report(StepResult{pipeline_index_, stage_run.step, std::move(results)});
   }
-  const Rank next = pipeline_.stages[activations.stage].rank;
-  if (next == transport_.rank()) return agenda_.add(std::move(activations));
-  courier_.send(std::move(activations), next);
+  const Rank next = pipeline_.stages[message.stage].rank;
+  if (next == transport_.rank()) return stage_queue_.add(std::move(message));
+  exchange_.send(std::move(message), next);
 }
 
 }  // namespace spillway

@@ -4,9 +4,9 @@
 #include <filesystem>
 
 #include "transport/transport.h"
-#include "worker/agenda.h"
-#include "worker/courier.h"
+#include "worker/activation_exchange.h"
 #include "worker/executor.h"
+#include "worker/stage_queue.h"
 
 namespace spillway {
 
@@ -27,16 +27,16 @@ class StageLoop {
   using Clock = std::chrono::steady_clock;
 
   void take_message();
-  void wait_for_links(bool (Courier::*busy)());
-  void read_ahead(const std::vector<Agenda::Task>& forecast);
-  void run_task(Agenda::Task task);
+  void wait_for_links(bool (ActivationExchange::*busy)());
+  void read_ahead(const std::vector<StageQueue::StageRun>& forecast);
+  void run_stage(StageQueue::StageRun stage_run);
 
   int pipeline_index_;
   const Pipeline& pipeline_;
   Transport& transport_;
-  Agenda agenda_;
+  StageQueue stage_queue_;
   Executor executor_;
-  Courier courier_;
+  ActivationExchange exchange_;
   bool stopping_ = false;
   Clock::time_point idle_since_ = Clock::now();
 };

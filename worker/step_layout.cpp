@@ -48,7 +48,7 @@ void lay_out_decoder(const Step& step, StepLayout& layout) {
   Indices tokens;
   Indices positions;
   Indices own_slots;
-  Indices picked_rows;
+  Indices sampled_rows;
   Indices key_slots;
   const auto add_keys = [&](const std::vector<Slot>& slots) {
     return static_cast<std::int32_t>(add_run(key_slots, slots).first);
@@ -62,9 +62,9 @@ void lay_out_decoder(const Step& step, StepLayout& layout) {
     append(tokens, segment.tokens);
     append_counting(positions, keys - rows, rows);
     append(own_slots, std::span(segment.slots).last(rows));
-    for (const Pick& pick : segment.picks) {
-      picked_rows.push_back(row + pick.row);
-      layout.picks.push_back(&pick);
+    for (const SampleRequest& sample : segment.samples) {
+      sampled_rows.push_back(row + sample.row);
+      layout.samples.push_back(&sample);
     }
     if (segment.source < 0) continue;
     // The beams of one source read its keys together.
@@ -77,7 +77,7 @@ void lay_out_decoder(const Step& step, StepLayout& layout) {
   layout.decoder.tokens = add_run(layout.indices, tokens);
   layout.decoder.positions = add_run(layout.indices, positions);
   layout.decoder.own_slots = add_run(layout.indices, own_slots);
-  layout.picked_rows = add_run(layout.indices, picked_rows);
+  layout.sampled_rows = add_run(layout.indices, sampled_rows);
   // The keys grow with every step. With them last, steps of one size find the rest in the same
   // place, and a GPU can replay their calls.
   const auto keys_start = static_cast<std::int32_t>(add_run(layout.indices, key_slots).first);

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "transport/step.h"
-#include "worker/kernels/kernels.h"
+#include "backends/kernels.h"
+#include "program/step.h"
 
 namespace spillway {
 
@@ -38,9 +38,9 @@ struct StepLayout {
   Side decoder;
   Run source_slots;  // where cross-attention keeps the keys of each encoder row
   std::vector<QueryGroup> cross_groups;
-  Run picked_rows;
+  Run sampled_rows;
   bool draft = false;
-  std::vector<const Pick*> picks;  // into the step
+  std::vector<const SampleRequest*> samples;  // into the step
 };
 
 }  // namespace spillway

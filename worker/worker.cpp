@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "backends/device_check.h"
 #include "base/error.h"
 #include "transport/collective.h"
-#include "worker/device_check.h"
 #include "worker/stage_loop.h"
 
 namespace spillway {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "model/model.h"
-#include "planner/plan.h"
+#include "program/plan.h"
 #include "transport/transport.h"
 
 namespace spillway {

@@ -13,9 +13,9 @@ namespace {
 
 using Located = Checkpoint::Located;
 
-std::string abridge(const std::vector<std::string>& items, std::ptrdiff_t most,
+std::string abridge(const std::vector<std::string>& items, std::ptrdiff_t maximum,
                     std::string_view separator) {
-  const std::ptrdiff_t shown = std::min(most, std::ssize(items));
+  const std::ptrdiff_t shown = std::min(maximum, std::ssize(items));
   std::string text = fmt::format("{}", fmt::join(items.begin(), items.begin() + shown, separator));
   if (shown < std::ssize(items)) {
     text += fmt::format("{}and {} more", separator, items.size() - shown);

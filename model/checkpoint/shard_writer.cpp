@@ -39,7 +39,7 @@ Weight as_in_checkpoint(Weight weight) {
 }
 
 // Returns the offset of the tensor's end.
-Bytes cut_into_pieces(const Weight& source, DType type, Bytes offset, std::vector<Piece>& pieces) {
+Bytes group_model(const Weight& source, DType type, Bytes offset, std::vector<Piece>& pieces) {
   // Small pieces stay in the processor's cache, but a transposed source needs long runs of rows.
   const Bytes piece_size = source.stored->column_stride == 1 ? mib : 32 * mib;
   const std::int64_t step = divide_up(piece_size, source.columns * size_of(type));
@@ -90,7 +90,7 @@ void ShardWriter::write(Shard shard, const std::filesystem::path& path) {
   std::vector<Piece> pieces;
   Bytes end = std::ssize(header);
   for (std::size_t i = 0; i < shard.size(); ++i) {
-    end = cut_into_pieces(sources[i], shard[i].type, end, pieces);
+    end = group_model(sources[i], shard[i].type, end, pieces);
   }
 
   const File file(path, O_WRONLY | O_CREAT | O_EXCL);

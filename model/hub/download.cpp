@@ -111,7 +111,7 @@ void download_file(HubClient& client, const RemoteFile& remote, const fs::path& 
   std::optional<PathLock> turn;
   if (!wait_for_turn(turn, locks / (remote.etag + ".owner"), target)) return;
 
-  DownloadDraft draft(target, remote.size);
+  PartialDownload draft(target, remote.size);
   Bytes done = draft.size();
   require_free_space(target.parent_path(), remote.size - done);
 

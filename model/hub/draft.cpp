@@ -32,7 +32,7 @@ fs::path take_over_or_name(const fs::path& target) {
 
 }  // namespace
 
-DownloadDraft::DownloadDraft(fs::path target, Bytes whole)
+PartialDownload::PartialDownload(fs::path target, Bytes whole)
     : target_(std::move(target)),
       file_(take_over_or_name(target_), O_RDWR | O_CREAT),
       digest_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
@@ -44,30 +44,30 @@ DownloadDraft::DownloadDraft(fs::path target, Bytes whole)
   }
 }
 
-void DownloadDraft::hash(std::string_view bytes) {
+void PartialDownload::hash(std::string_view bytes) {
   check(EVP_DigestUpdate(digest_.get(), bytes.data(), bytes.size()));
   size_ += std::ssize(bytes);
 }
 
-void DownloadDraft::append(std::string_view bytes) {
+void PartialDownload::append(std::string_view bytes) {
   file_.write(size_, std::as_bytes(std::span(bytes)));
   hash(bytes);
 }
 
-void DownloadDraft::clear() {
+void PartialDownload::clear() {
   fs::resize_file(file_.path(), 0);
   size_ = 0;
   check(EVP_DigestInit_ex(digest_.get(), EVP_sha256(), nullptr));
 }
 
-std::string DownloadDraft::sha256() {
+std::string PartialDownload::sha256() {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   check(EVP_DigestFinal_ex(digest_.get(), digest.data(), nullptr));
   return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
-void DownloadDraft::publish() const { rename_durably(file_.path(), target_); }
+void PartialDownload::publish() const { rename_durably(file_.path(), target_); }
 
-void DownloadDraft::discard() const { fs::remove(file_.path()); }
+void PartialDownload::discard() const { fs::remove(file_.path()); }
 
 }  // namespace spillway

@@ -13,11 +13,11 @@ namespace spillway {
 
 // A download until it is whole, and its SHA-256. The file is TARGET.*.incomplete, under a name that
 // no other process uses.
-class DownloadDraft {
+class PartialDownload {
  public:
   // Takes over what an earlier run wrote, unless that is longer than the `whole`. The caller must
   // hold the target's lock.
-  DownloadDraft(std::filesystem::path target, Bytes whole);
+  PartialDownload(std::filesystem::path target, Bytes whole);
 
   Bytes size() const { return size_; }
   void append(std::string_view bytes);

@@ -82,9 +82,9 @@ std::vector<Change> option_changes(const Report& report, const Replanning& repla
     changes.push_back(
         {"--no-split Linear", [](Cluster&, PlanRules& changed) { changed.no_split = {"Linear"}; }});
   }
-  if (rules.dealing || !rules.places.empty()) {
+  if (rules.rule || !rules.places.empty()) {
     changes.push_back({"--device-map auto", [](Cluster&, PlanRules& changed) {
-                         changed.dealing.reset();
+                         changed.rule.reset();
                          changed.places.clear();
                        }});
   }

@@ -33,7 +33,7 @@ std::string rank_text(const Report& report, Rank rank) {
   for (const Tier tier : tiers_of(report.cluster.ranks[rank]))
     text += tier_line(report, rank, tier);
 
-  if (const auto& copies = report.plan.ranks[rank].stand_ins; !copies.empty()) {
+  if (const auto& copies = report.plan.ranks[rank].self_draft_weights; !copies.empty()) {
     text += fmt::format("  drafts with 4-bit copies of {} paged matrices\n", copies.size());
   }
 
@@ -79,7 +79,7 @@ std::string summary_line(const Report& report) {
   if (weights.disk > 0) parts.push_back(format_size(weights.disk) + " paged from disk");
 
   if (!std::ranges::all_of(report.plan.ranks, &std::vector<WeightId>::empty,
-                           &RankPlan::stand_ins)) {
+                           &RankPlan::self_draft_weights)) {
     parts.emplace_back("drafting with 4-bit copies");
   }
 

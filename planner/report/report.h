@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "planner/report/assessment.h"
+#include "planner/assessment.h"
 
 // A plan, explained.
 namespace spillway {

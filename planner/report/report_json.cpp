@@ -41,7 +41,7 @@ Json rank_json(const Report& report, Rank rank) {
   }
   for (const auto& [name, seconds] : resources) json["busy_seconds"][name] = assessed.busy.*seconds;
   json["stand_ins"] = Json::array();
-  for (const WeightId id : plan.stand_ins)
+  for (const WeightId id : plan.self_draft_weights)
     json["stand_ins"].push_back(report.model.weights[id].names[0]);
   Json& offloaded = json["offloaded"] = Json::object();
   for (std::size_t id = 0; id < plan.tiers.size(); ++id) {
@@ -54,9 +54,9 @@ Json rank_json(const Report& report, Rank rank) {
 // Room for the longest request, and for guesses if the plan drafts. The rest is spare.
 int needed_cache_slots(const Report& report, const Pipeline& pipeline) {
   const bool drafts = std::ranges::any_of(pipeline.stages, [&](const Stage& stage) {
-    return !report.plan.ranks[stage.rank].stand_ins.empty();
+    return !report.plan.ranks[stage.rank].self_draft_weights.empty();
   });
-  const int longest = least_pipeline(report.model, report.workload).cache_slots;
+  const int longest = min_pipeline(report.model, report.workload).cache_slots;
   return std::min(pipeline.cache_slots, longest + (drafts ? 2 * draft_tree_rows : 0));
 }
 
@@ -101,7 +101,7 @@ std::string report_json(const Report& report) {
     json["pipelines"].push_back({{"steps_in_flight", pipeline.steps_in_flight},
                                  {"step_tokens", pipeline.step_tokens},
                                  {"usual_step_tokens", pipeline.usual_step_tokens},
-                                 {"least_group", pipeline.least_group},
+                                 {"least_group", pipeline.min_micro_batch},
                                  {"logit_rows", pipeline.logit_rows},
                                  {"cache_slots", pipeline.cache_slots},
                                  {"warm_slots", pipeline.warm_slots},

@@ -4,21 +4,21 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "planner/caches.h"
-#include "planner/footprint.h"
+#include "planner/kv_cache_fit.h"
 #include "planner/report/phrases.h"
 #include "planner/report/report.h"
+#include "program/memory_layout.h"
 
 namespace spillway {
 namespace {
 
-constexpr int most_threads = 4096;
+constexpr int max_threads = 4096;
 
-std::int64_t read_number(const Json& object, const char* key, std::int64_t least,
-                         std::int64_t most = std::numeric_limits<int>::max()) {
+std::int64_t read_number(const Json& object, const char* key, std::int64_t minimum,
+                         std::int64_t maximum = std::numeric_limits<int>::max()) {
   const Json& value = object.at(key);
-  if (!value.is_number_integer() || value < least || value > most) {
-    refuse("the saved plan has \"{}\": {}, outside {} to {}", key, value.dump(), least, most);
+  if (!value.is_number_integer() || value < minimum || value > maximum) {
+    refuse("the saved plan has \"{}\": {}, outside {} to {}", key, value.dump(), minimum, maximum);
   }
   return value;
 }
@@ -78,7 +78,7 @@ class PlanReader {
     }
     for (Rank rank = 0; rank < cluster_.size(); ++rank) {
       read_offloaded(saved["ranks"][rank], rank);
-      read_stand_ins(saved["ranks"][rank], plan_.ranks[rank]);
+      read_self_draft_weights(saved["ranks"][rank], plan_.ranks[rank]);
     }
     give_up_spare_cache();
     return std::move(plan_);
@@ -101,7 +101,8 @@ class PlanReader {
     pipeline.usual_step_tokens = saved.contains("usual_step_tokens")
                                      ? read_number(saved, "usual_step_tokens", 1)
                                      : pipeline.step_tokens;
-    if (saved.contains("least_group")) pipeline.least_group = read_number(saved, "least_group", 0);
+    if (saved.contains("least_group"))
+      pipeline.min_micro_batch = read_number(saved, "least_group", 0);
     pipeline.logit_rows = read_number(saved, "logit_rows", 1);
     pipeline.cache_slots = read_number(saved, "cache_slots", 1);
     if (saved.contains("warm_slots")) pipeline.warm_slots = read_number(saved, "warm_slots", 0);
@@ -115,8 +116,7 @@ class PlanReader {
     const RankDevice& device = cluster_.ranks[plan_.ranks.size()];
     RankPlan& rank = plan_.ranks.emplace_back();
     rank.gpu = device.gpu;
-    rank.threads =
-        std::min<int>(read_number(saved, "threads", 1, most_threads), device.most_threads);
+    rank.threads = std::min<int>(read_number(saved, "threads", 1, max_threads), device.max_threads);
     rank.tiers.resize(model_.weights.size(), Tier::absent);
     rank.page_bytes = read_number(saved, "page_bytes", 0);
     rank.ring_pages = read_number(saved, "ring_pages", 0);
@@ -165,20 +165,20 @@ class PlanReader {
     }
   }
 
-  void read_stand_ins(const Json& saved, RankPlan& rank) {
+  void read_self_draft_weights(const Json& saved, RankPlan& rank) {
     for (const std::string name : saved.at("stand_ins")) {
       const auto id = ids_.find(name);
       if (id == ids_.end() || model_.weights[id->second].use != Weight::Use::matrix ||
           rank.tiers[id->second] == Tier::absent || rank.tiers[id->second] == rank.device_tier()) {
         refuse("the saved plan has a stand-in for {}, which is no paged matrix of its rank", name);
       }
-      rank.stand_ins.push_back(id->second);
+      rank.self_draft_weights.push_back(id->second);
     }
   }
 
   bool lacks_ring(const RankPlan& rank, WeightId id) const {
     return rank.ring_pages < 2 || rank.page_bytes % disk_alignment != 0 ||
-           rank.page_bytes < least_page_bytes(model_.weights[id], plan_.precision());
+           rank.page_bytes < min_page_bytes(model_.weights[id], plan_.precision());
   }
 
   const Model& model_;

@@ -6,31 +6,32 @@
 #include <set>
 #include <tuple>
 
-#include "planner/caches.h"
+#include "planner/kv_cache_fit.h"
 
 namespace spillway {
 namespace {
 
-constexpr std::int64_t most_work = 100'000'000;  // pairs of mixes, over all devices
+constexpr std::int64_t max_work = 100'000'000;  // pairs of mixes, over all devices
 constexpr Bytes endless = Bytes{1} << 60;
 
 // Atoms that take the same memory. The most numerous kind is last.
 std::vector<std::vector<int>> kinds_of_atoms(const Problem& problem) {
   std::map<std::tuple<Bytes, Bytes, std::size_t, std::optional<Section>>, std::vector<int>> alike;
-  for (int index = 0; index < std::ssize(problem.pieces.atoms); ++index) {
-    const Atom& atom = problem.pieces.atoms[index];
-    if (atom.rank) continue;
+  for (int index = 0; index < std::ssize(problem.groups.block_groups); ++index) {
+    const BlockGroup& block_group = problem.groups.block_groups[index];
+    if (block_group.rank) continue;
     Bytes bytes = 0;
-    for (const int block : atom.blocks) {
+    for (const int block : block_group.blocks) {
       for (const WeightId id : problem.sized.block_weights[block]) {
         bytes += problem.sized.singles[id].resident;
       }
     }
-    alike[{bytes, atom.slot, atom.blocks.size(), atom.layer_of}].push_back(index);
+    alike[{bytes, block_group.slot, block_group.blocks.size(), block_group.layer_of}].push_back(
+        index);
   }
   std::vector<std::vector<int>> kinds;
   kinds.reserve(alike.size());
-  for (auto& [key, atoms] : alike) kinds.push_back(std::move(atoms));
+  for (auto& [key, block_groups] : alike) kinds.push_back(std::move(block_groups));
   std::ranges::stable_sort(kinds, {}, &std::vector<int>::size);
   return kinds;
 }
@@ -40,10 +41,10 @@ std::vector<std::vector<int>> kinds_of_atoms(const Problem& problem) {
 std::vector<Rank> devices_to_fill(const Problem& problem) {
   std::set<Rank> ranks;
   std::set<int> nodes;
-  for (const Atom& atom : problem.pieces.atoms) {
-    if (!atom.rank) continue;
-    ranks.insert(*atom.rank);
-    nodes.insert(problem.cluster.ranks[*atom.rank].node);
+  for (const BlockGroup& block_group : problem.groups.block_groups) {
+    if (!block_group.rank) continue;
+    ranks.insert(*block_group.rank);
+    nodes.insert(problem.cluster.ranks[*block_group.rank].node);
   }
   for (Rank rank = 0; rank < problem.cluster.size(); ++rank) {
     const RankDevice& device = problem.cluster.ranks[rank];
@@ -62,7 +63,7 @@ class Packer {
         kinds_(kinds_of_atoms(problem)),
         devices_(devices_to_fill(problem)) {}
 
-  std::optional<Cuts> pack() {
+  std::optional<Partition> pack() {
     if (kinds_.empty() || devices_.size() < 2 || !list_mixes()) return std::nullopt;
     std::vector<Steps> history = {Steps(mixes_.size())};
     history[0][0].fillers = 0;
@@ -85,10 +86,10 @@ class Packer {
     mixes_ = {{}};
     for (std::size_t kind = 0; kind + 1 < kinds_.size(); ++kind) {
       const std::int64_t count = std::ssize(mixes_) * (std::ssize(kinds_[kind]) + 1);
-      if (count * count * std::ssize(devices_) > most_work) return false;
+      if (count * count * std::ssize(devices_) > max_work) return false;
       std::vector<std::vector<int>> longer;
-      for (int atoms = 0; atoms <= std::ssize(kinds_[kind]); ++atoms) {
-        for (const std::vector<int>& mix : mixes_) longer.emplace_back(mix).push_back(atoms);
+      for (int block_groups = 0; block_groups <= std::ssize(kinds_[kind]); ++block_groups) {
+        for (const std::vector<int>& mix : mixes_) longer.emplace_back(mix).push_back(block_groups);
       }
       mixes_ = std::move(longer);
     }
@@ -105,8 +106,7 @@ class Packer {
     }
     // Only the real rank 0's node pays for the coordinator's table.
     if (problem_.cluster.ranks[rank].node != problem_.cluster.ranks.front().node) {
-      pair.nodes[0].cpu +=
-          cache_table_bytes(least_pipeline(problem_.sized.model, problem_.workload));
+      pair.nodes[0].cpu += prefix_tree_bytes(min_pipeline(problem_.sized.model, problem_.workload));
     }
     pair.nodes.push_back({.host = 1, .cpu = endless, .disk = endless});
     RankDevice& other = pair.ranks.emplace_back(pair.ranks[0]);
@@ -118,16 +118,17 @@ class Packer {
 
   bool fits(const Cluster& pair, Rank rank, const std::vector<int>& mix, int fillers) const {
     std::vector<Rank> ranks;
-    ranks.reserve(problem_.pieces.atoms.size());
-    for (const Atom& atom : problem_.pieces.atoms) ranks.push_back(atom.rank == rank ? 0 : 1);
+    ranks.reserve(problem_.groups.block_groups.size());
+    for (const BlockGroup& block_group : problem_.groups.block_groups)
+      ranks.push_back(block_group.rank == rank ? 0 : 1);
     for (std::size_t kind = 0; kind < kinds_.size(); ++kind) {
       for (int n = 0; n < (kind < mix.size() ? mix[kind] : fillers); ++n)
         ranks[kinds_[kind][n]] = 0;
     }
-    const Problem part{problem_.sized, problem_.pieces, pair, problem_.workload};
-    const Layout layout = lay_out(part.sized, pair, part.pieces.by_block(ranks));
+    const Problem part{problem_.sized, problem_.groups, pair, problem_.workload};
+    const Layout layout = lay_out(part.sized, pair, part.groups.by_block(ranks));
     const Trial trial = Sizer(part, layout).smallest();
-    const Memory& held = trial.tiering.holdings[0].weights;
+    const Memory& held = trial.tiering.placements[0].weights;
     const bool forbidden =
         share_ == HostShare::none && pair.ranks[0].is_gpu() && held.cpu + held.disk > 0;
     return trial.cost.missing == 0 && !forbidden;
@@ -136,7 +137,8 @@ class Packer {
   // For each mix, how many fillers fit beside it on this device; -1 if it does not fit itself.
   const std::vector<int>& room_of(Rank rank) {
     const Cluster pair = alone(rank);
-    const bool is_named = std::ranges::count(problem_.pieces.atoms, rank, &Atom::rank) > 0;
+    const bool is_named =
+        std::ranges::count(problem_.groups.block_groups, rank, &BlockGroup::rank) > 0;
     const auto [entry, is_new] =
         rooms_.try_emplace({is_named ? rank : -1, pair.ranks[0].gpu_memory,
                             pair.nodes[0].cpu - pair.nodes[0].coordinator, pair.nodes[0].disk});
@@ -169,10 +171,10 @@ class Packer {
     return after;
   }
 
-  Cuts retrace(const std::vector<Steps>& history) {
-    Cuts cuts;
-    for (const Atom& atom : problem_.pieces.atoms)
-      cuts.rank_of_atom.push_back(atom.rank.value_or(0));
+  Partition retrace(const std::vector<Steps>& history) {
+    Partition partition;
+    for (const BlockGroup& block_group : problem_.groups.block_groups)
+      partition.rank_of_group.push_back(block_group.rank.value_or(0));
     int placed = static_cast<int>(mixes_.size()) - 1;
     for (std::size_t device = history.size() - 1; device > 0; --device) {
       const Rank rank = devices_[device - 1];
@@ -181,13 +183,13 @@ class Packer {
       counts.push_back(room_of(rank)[mix]);
       for (std::size_t kind = 0; kind < kinds_.size(); ++kind) {
         for (; counts[kind] > 0 && !kinds_[kind].empty(); --counts[kind]) {
-          cuts.rank_of_atom[kinds_[kind].back()] = rank;
+          partition.rank_of_group[kinds_[kind].back()] = rank;
           kinds_[kind].pop_back();
         }
       }
       placed -= mix;
     }
-    return cuts;
+    return partition;
   }
 
   const Problem& problem_;
@@ -200,7 +202,7 @@ class Packer {
 
 }  // namespace
 
-std::optional<Cuts> pack_atoms(const Problem& problem, HostShare share) {
+std::optional<Partition> pack_atoms(const Problem& problem, HostShare share) {
   return Packer(problem, share).pack();
 }
 

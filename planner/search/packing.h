@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "planner/search/cuts.h"
+#include "planner/search/partition.h"
 #include "planner/search/sizing.h"
 
 namespace spillway {
@@ -13,6 +13,6 @@ enum class HostShare { none, equal, whole };
 // Cuts that fit, whatever their speed, for budgets so tight that moving one layer at a time finds
 // none. A model has only a few kinds of atom, so this tries every number of each kind on each
 // device. Gives up at once if there are too many kinds for that.
-std::optional<Cuts> pack_atoms(const Problem& problem, HostShare share);
+std::optional<Partition> pack_atoms(const Problem& problem, HostShare share);
 
 }  // namespace spillway

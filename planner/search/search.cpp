@@ -12,28 +12,27 @@ namespace spillway {
 namespace {
 
 // Smaller gains are below what the model of time can tell.
-constexpr double least_gain = 1e-4;
+constexpr double min_gain = 1e-4;
 // Of the working ranks, and again of the idle ones, how many are offered another rank's work.
-constexpr std::size_t most_takers = 4;
+constexpr std::size_t max_takers = 4;
 
 // Up to this many ways to cut a model are all tried.
-constexpr double most_cuts_listed = 2500;
+constexpr double max_cuts_listed = 2500;
 // Where sizing starts: the most requests and tokens, and a step in flight for each rank.
 constexpr Sizing generous = {99, 2, 99, 1};
 
 bool beats(const Solution& one, const Solution& other) {
-  return one.trial.cost <
-         Cost{other.trial.cost.missing, other.trial.cost.seconds * (1 - least_gain)};
+  return one.trial.cost < Cost{other.trial.cost.missing, other.trial.cost.seconds * (1 - min_gain)};
 }
 
 // Deals the layers out in several ways to several sets of ranks, then improves the best deals one
 // move at a time.
-class Search {
+class PartitionSearch {
  public:
-  Search(const Problem& problem, std::int64_t effort)
+  PartitionSearch(const Problem& problem, std::int64_t effort)
       : problem_(problem),
-        cutter_(problem.sized, problem.pieces, problem.cluster,
-                least_pipeline(problem.sized.model, problem.workload)),
+        partitioner_(problem.sized, problem.groups, problem.cluster,
+                     min_pipeline(problem.sized.model, problem.workload)),
         allowance_(effort),
         effort_(effort),
         by_speed_(ranks_by([](const RankDevice& device, const Node&) { return device.flops; })),
@@ -60,10 +59,10 @@ class Search {
     return best;
   }
 
-  Solution keeping_to(Dealing dealing) {
+  Solution keeping_to(PartitionRule rule) {
     std::vector<Rank> ranks(problem_.cluster.size());
     std::iota(ranks.begin(), ranks.end(), 0);
-    Solution solution = *evaluate(cutter_.deal(dealing, ranks), {});
+    Solution solution = *evaluate(partitioner_.deal(rule, ranks), {});
     while (solution.trial.cost.missing > 0 && take_a_step(solution)) {
     }
     if (solution.trial.cost.missing > 0) {
@@ -77,23 +76,25 @@ class Search {
 
  private:
   bool is_small() const {
-    const auto free = std::ranges::count(problem_.pieces.atoms, std::optional<Rank>(), &Atom::rank);
-    return allowance_ > 0 && std::pow(problem_.cluster.size(), free) <= most_cuts_listed;
+    const auto free =
+        std::ranges::count(problem_.groups.block_groups, std::optional<Rank>(), &BlockGroup::rank);
+    return allowance_ > 0 && std::pow(problem_.cluster.size(), free) <= max_cuts_listed;
   }
 
   Solution best_of_every_cut() {
-    const std::vector<Atom>& atoms = problem_.pieces.atoms;
-    Cuts cuts;
-    for (const Atom& atom : atoms) cuts.rank_of_atom.push_back(atom.rank.value_or(0));
+    const std::vector<BlockGroup>& block_groups = problem_.groups.block_groups;
+    Partition partition;
+    for (const BlockGroup& block_group : block_groups)
+      partition.rank_of_group.push_back(block_group.rank.value_or(0));
     std::vector<Solution> all;
-    for (std::size_t digit = 0; digit < atoms.size();) {
-      Solution& solution = all.emplace_back(*evaluate(cuts, generous));
+    for (std::size_t digit = 0; digit < block_groups.size();) {
+      Solution& solution = all.emplace_back(*evaluate(partition, generous));
       Trial from_below = Sizer(problem_, solution.layout).best_near({});
       if (from_below.cost < solution.trial.cost) solution.trial = std::move(from_below);
-      for (digit = 0; digit < atoms.size(); ++digit) {
-        if (atoms[digit].rank) continue;
-        if (++cuts.rank_of_atom[digit] < problem_.cluster.size()) break;
-        cuts.rank_of_atom[digit] = 0;
+      for (digit = 0; digit < block_groups.size(); ++digit) {
+        if (block_groups[digit].rank) continue;
+        if (++partition.rank_of_group[digit] < problem_.cluster.size()) break;
+        partition.rank_of_group[digit] = 0;
       }
     }
     effort_ = allowance_;
@@ -124,18 +125,19 @@ class Search {
   }
 
   void spend(std::int64_t trials, const Layout& layout) {
-    effort_ -= trials * (std::ssize(problem_.pieces.parcels) + 8 * std::ssize(layout.loads) + 40);
+    effort_ -=
+        trials * (std::ssize(problem_.groups.weight_groups) + 8 * std::ssize(layout.shards) + 40);
   }
 
   // Nothing if these cuts have been tried before.
-  std::optional<Solution> evaluate(Cuts cuts, const Sizing& near) {
-    if (!seen_.insert(cuts.rank_of_atom).second) return std::nullopt;
-    Layout layout =
-        lay_out(problem_.sized, problem_.cluster, problem_.pieces.by_block(cuts.rank_of_atom));
+  std::optional<Solution> evaluate(Partition partition, const Sizing& near) {
+    if (!seen_.insert(partition.rank_of_group).second) return std::nullopt;
+    Layout layout = lay_out(problem_.sized, problem_.cluster,
+                            problem_.groups.by_block(partition.rank_of_group));
     Sizer sizer(problem_, layout);
     Trial trial = sizer.best_near(near);
     spend(sizer.trials() + 8, layout);
-    return Solution{std::move(cuts), std::move(layout), std::move(trial)};
+    return Solution{std::move(partition), std::move(layout), std::move(trial)};
   }
 
   bool size_thoroughly(Solution& solution) {
@@ -149,17 +151,17 @@ class Search {
 
   std::vector<Solution> first_guesses() {
     std::vector<Solution> guesses;
-    const auto guess = [&](Dealing dealing, std::span<const Rank> ranks) {
-      if (auto solution = evaluate(cutter_.deal(dealing, ranks), generous)) {
+    const auto guess = [&](PartitionRule rule, std::span<const Rank> ranks) {
+      if (auto solution = evaluate(partitioner_.deal(rule, ranks), generous)) {
         guesses.push_back(std::move(*solution));
       }
     };
-    const int most = std::min<int>(problem_.cluster.size(), problem_.pieces.atoms.size());
-    for (const int width : widths_up_to(most)) {
-      for (const Dealing dealing : {Dealing::by_speed_while_room, Dealing::by_speed,
-                                    Dealing::by_memory, Dealing::in_order}) {
-        guess(dealing, std::span(by_speed_).first(width));
-        if (by_memory_ != by_speed_) guess(dealing, std::span(by_memory_).first(width));
+    const int maximum = std::min<int>(problem_.cluster.size(), problem_.groups.block_groups.size());
+    for (const int width : widths_up_to(maximum)) {
+      for (const PartitionRule rule : {PartitionRule::by_speed_while_room, PartitionRule::by_speed,
+                                       PartitionRule::by_memory, PartitionRule::in_order}) {
+        guess(rule, std::span(by_speed_).first(width));
+        if (by_memory_ != by_speed_) guess(rule, std::span(by_memory_).first(width));
       }
     }
     return guesses;
@@ -177,8 +179,8 @@ class Search {
   // The working ranks, the most pressed first.
   static std::vector<Rank> givers(const Solution& solution) {
     std::vector<std::pair<double, Rank>> pressures;
-    for (std::size_t i = 0; i < solution.layout.loads.size(); ++i) {
-      const Rank rank = solution.layout.loads[i].rank;
+    for (std::size_t i = 0; i < solution.layout.shards.size(); ++i) {
+      const Rank rank = solution.layout.shards[i].rank;
       double pressure = std::ranges::count(solution.trial.shortfalls, rank, &Shortfall::rank);
       if (solution.trial.shortfalls.empty()) {
         const Busy& busy = solution.trial.timing.busy[i];
@@ -195,9 +197,9 @@ class Search {
 
   std::vector<Rank> takers(const std::vector<Rank>& working) const {
     std::vector<Rank> ranks(working.rbegin(),
-                            working.rbegin() + std::min(working.size(), most_takers));
+                            working.rbegin() + std::min(working.size(), max_takers));
     for (const auto* order : {&by_speed_, &by_memory_}) {
-      const std::size_t enough = ranks.size() + most_takers / 2;
+      const std::size_t enough = ranks.size() + max_takers / 2;
       for (auto rank = order->begin(); rank != order->end() && ranks.size() < enough; ++rank) {
         if (std::ranges::count(working, *rank) + std::ranges::count(ranks, *rank) == 0) {
           ranks.push_back(*rank);
@@ -208,11 +210,11 @@ class Search {
   }
 
   // Takes the best of these moves, if it is an improvement.
-  bool take_best(Solution& solution, std::vector<Cuts> moves) {
+  bool take_best(Solution& solution, std::vector<Partition> moves) {
     bool improved = false;
-    for (Cuts& cuts : moves) {
+    for (Partition& partition : moves) {
       if (effort_ <= 0) break;
-      auto moved = evaluate(std::move(cuts), solution.trial.sizing);
+      auto moved = evaluate(std::move(partition), solution.trial.sizing);
       if (!moved || !beats(*moved, solution)) continue;
       solution = std::move(*moved);
       improved = true;
@@ -222,23 +224,25 @@ class Search {
 
   bool take_a_step(Solution& solution) {
     const std::vector<Rank> working = givers(solution);
-    std::vector<Cuts> laps;
-    for (const int count : widths_up_to(problem_.pieces.atoms.size() / working.size())) {
-      laps.push_back(cutter_.in_ring_order({solution.cuts.rank_of_atom, count}));
+    std::vector<Partition> virtual_stages;
+    for (const int count : widths_up_to(problem_.groups.block_groups.size() / working.size())) {
+      virtual_stages.push_back(
+          partitioner_.in_ring_order({solution.partition.rank_of_group, count}));
     }
-    if (take_best(solution, std::move(laps))) return true;
+    if (take_best(solution, std::move(virtual_stages))) return true;
     const std::vector<Rank> others = takers(working);
     for (const Rank from : working) {
       for (const Rank to : others) {
         if (effort_ <= 0) return false;
-        if (from != to && take_best(solution, cutter_.moves(solution.cuts, from, to))) return true;
+        if (from != to && take_best(solution, partitioner_.moves(solution.partition, from, to)))
+          return true;
       }
     }
     return false;
   }
 
   const Problem& problem_;
-  Cutter cutter_;
+  Partitioner partitioner_;
   std::int64_t allowance_;
   std::int64_t effort_;  // what is left of it
   std::vector<Rank> by_speed_;
@@ -248,19 +252,19 @@ class Search {
 
 }  // namespace
 
-Solution search_pipeline(const Problem& problem, std::optional<Dealing> dealing,
+Solution search_pipeline(const Problem& problem, std::optional<PartitionRule> rule,
                          std::int64_t effort) {
-  Search search(problem, effort);
-  return dealing ? search.keeping_to(*dealing) : search.fastest();
+  PartitionSearch search(problem, effort);
+  return rule ? search.keeping_to(*rule) : search.fastest();
 }
 
-std::vector<int> widths_up_to(int most) {
+std::vector<int> widths_up_to(int maximum) {
   std::vector<int> widths;
-  for (unsigned width = 1; static_cast<int>(width) < most;
+  for (unsigned width = 1; static_cast<int>(width) < maximum;
        width += std::max(1U, std::bit_floor(width) / 2)) {
     widths.push_back(static_cast<int>(width));
   }
-  widths.push_back(most);
+  widths.push_back(maximum);
   return widths;
 }
 

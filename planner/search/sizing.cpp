@@ -13,7 +13,7 @@ constexpr double draft_markup = 1.4;
 enum Axis { concurrency_axis, flight_axis, tokens_axis, ring_axis, draft_axis };
 
 // The coordinator's tables grow with the slots.
-constexpr std::int64_t most_cache_slots = 1 << 22;
+constexpr std::int64_t max_cache_slots = 1 << 22;
 // The decoder's start and forced tokens, which share a step with their source.
 constexpr int opening_tokens = 8;
 // Disks and links are shared and vary, so a plan that fits the devices wins unless it is far
@@ -21,7 +21,7 @@ constexpr int opening_tokens = 8;
 constexpr double offload_markup = 1.5;
 
 // A smaller step of prompts would wait for memory rather than arithmetic.
-constexpr int least_usual_step = 192;
+constexpr int min_usual_step = 192;
 
 // In a long file, a little less than the cache could keep supplied. Prompts then always wait to
 // fill a step up, so all steps are as long, and no rank waits for a longer one.
@@ -32,19 +32,19 @@ int even_step_tokens(const Workload& workload, std::int64_t requests, const Pipe
 }
 
 // Enough rows that reading the weights adds under a tenth to their arithmetic, on every rank.
-int least_group(const Layout& layout, Precision precision) {
+int min_micro_batch(const Layout& layout, Precision precision) {
   double balanced = 0;
-  for (const Load& load : layout.loads) {
-    balanced = std::max(balanced, load.device.balanced_rows(precision));
+  for (const RankShard& shard : layout.shards) {
+    balanced = std::max(balanced, shard.device.balanced_rows(precision));
   }
   return static_cast<int>(std::min(2.5 * balanced + 1, 1e6));
 }
 
 // Each as many as fill a whole number of waves.
 std::vector<std::int64_t> concurrencies(const Workload& workload) {
-  const std::int64_t most = std::max<std::int64_t>(1, most_cache_slots / typical_slots(workload));
+  const std::int64_t maximum = std::max<std::int64_t>(1, max_cache_slots / typical_slots(workload));
   std::vector<std::int64_t> choices = {1};
-  for (std::int64_t waves = divide_up(workload.requests, most); waves < workload.requests;
+  for (std::int64_t waves = divide_up(workload.requests, maximum); waves < workload.requests;
        waves += divide_up(waves, 3)) {
     choices.push_back(divide_up(workload.requests, waves));
   }
@@ -53,13 +53,13 @@ std::vector<std::int64_t> concurrencies(const Workload& workload) {
 
 std::vector<std::int64_t> step_sizes(const Problem& problem, const Layout& layout) {
   const Workload& workload = problem.workload;
-  const std::int64_t least = least_pipeline(problem.sized.model, workload).step_tokens;
+  const std::int64_t minimum = min_pipeline(problem.sized.model, workload).step_tokens;
   const std::int64_t useful =
       workload.requests * std::max(workload.prompt_tokens + 1, workload.sequences);
-  const std::int64_t most = layout.loads[0].device.is_gpu() ? 8192 : 4096;
-  std::vector<std::int64_t> choices = {least};
-  for (std::int64_t tokens = 64; tokens <= most && tokens / 2 < useful; tokens *= 2) {
-    if (tokens > least) choices.push_back(tokens);
+  const std::int64_t maximum = layout.shards[0].device.is_gpu() ? 8192 : 4096;
+  std::vector<std::int64_t> choices = {minimum};
+  for (std::int64_t tokens = 64; tokens <= maximum && tokens / 2 < useful; tokens *= 2) {
+    if (tokens > minimum) choices.push_back(tokens);
   }
   return choices;
 }
@@ -67,9 +67,9 @@ std::vector<std::int64_t> step_sizes(const Problem& problem, const Layout& layou
 std::vector<std::int64_t> ring_sizes(const Problem& problem) {
   Bytes layer = 0;
   Bytes head = 0;
-  for (const Parcel& parcel : problem.pieces.parcels) {
-    Bytes& largest = parcel.work.head > 0 ? head : layer;
-    if (parcel.has_matrix()) largest = std::max(largest, parcel.bytes);
+  for (const WeightGroup& weight_group : problem.groups.weight_groups) {
+    Bytes& largest = weight_group.work.head > 0 ? head : layer;
+    if (weight_group.has_matrix()) largest = std::max(largest, weight_group.bytes);
   }
   // Memory is at least four times as fast as what is streamed, so the third covers resident runs.
   return {0, std::min(layer / 2, 32 * mib), std::max(layer, head) / 4, layer + layer / 4};
@@ -77,7 +77,7 @@ std::vector<std::int64_t> ring_sizes(const Problem& problem) {
 
 }  // namespace
 
-Pipeline least_pipeline(const Model& model, const Workload& workload) {
+Pipeline min_pipeline(const Model& model, const Workload& workload) {
   const std::int64_t answers = std::int64_t{workload.sequences} * (workload.longest_answer + 1);
   const int source = model.has_encoder() ? workload.longest_prompt : 0;
   return {
@@ -89,7 +89,7 @@ Pipeline least_pipeline(const Model& model, const Workload& workload) {
 
 Sizer::Sizer(const Problem& problem, const Layout& layout)
     : problem_(problem), layout_(layout), in_turns_(taking_turns(layout, problem.cluster)) {
-  const std::int64_t ranks = std::ssize(layout.loads);
+  const std::int64_t ranks = std::ssize(layout.shards);
   choices_[concurrency_axis] = concurrencies(problem.workload);
   choices_[flight_axis] = {1};
   if (ranks > 1) {
@@ -107,16 +107,16 @@ Sizer::Sizer(const Problem& problem, const Layout& layout)
 
 Trial Sizer::attempt(const Sizing& sizing) {
   ++trials_;
-  const auto& [sized, pieces, cluster, workload, may_draft] = problem_;
+  const auto& [sized, groups, cluster, workload, may_draft] = problem_;
   const auto choice = [&](Axis axis) { return choices_[axis][sizing[axis]]; };
-  Trial trial{.sizing = sizing, .pipeline = least_pipeline(sized.model, workload)};
+  Trial trial{.sizing = sizing, .pipeline = min_pipeline(sized.model, workload)};
   Pipeline& pipeline = trial.pipeline;
   const std::int64_t requests = choice(concurrency_axis);
   pipeline.steps_in_flight = choice(flight_axis);
   pipeline.step_tokens = choice(tokens_axis);
   if (sizing != Sizing{}) {
-    const int groups = std::min<int>(pipeline.steps_in_flight, layout_.loads.size());
-    pipeline.logit_rows = std::min<std::int64_t>(divide_up(requests, groups) * workload.sequences,
+    const int sets = std::min<int>(pipeline.steps_in_flight, layout_.shards.size());
+    pipeline.logit_rows = std::min<std::int64_t>(divide_up(requests, sets) * workload.sequences,
                                                  pipeline.step_tokens / 4);
   }
   if (requests > 1) {
@@ -133,28 +133,28 @@ Trial Sizer::attempt(const Sizing& sizing) {
   }
 
   const Layout& layout = pipeline.steps_in_flight == 1 && in_turns_ ? *in_turns_ : layout_;
-  trial.tiering = choose_tiers(sized, pieces, cluster, layout, pipeline, choice(ring_axis), drafts);
-  const std::vector<Holding>& holdings = trial.tiering.holdings;
-  Ledger ledger(cluster);
-  ledger.add(sized, layout, holdings, pipeline);
-  trial.shortfalls = ledger.shortfalls();
+  trial.tiering = choose_tiers(sized, groups, cluster, layout, pipeline, choice(ring_axis), drafts);
+  const std::vector<WeightPlacement>& placements = trial.tiering.placements;
+  MemoryAccount account(cluster);
+  account.add(sized, layout, placements, pipeline);
+  trial.shortfalls = account.shortfalls();
   for (const Shortfall& shortfall : trial.shortfalls) {
     trial.cost.missing += shortfall.needed - shortfall.budget;
   }
   if (trial.cost.missing > 0) return trial;
 
-  const bool streams = std::ranges::any_of(holdings, &Holding::ring_pages);
-  pipeline.usual_step_tokens = std::max(pipeline.step_tokens, least_usual_step);
+  const bool streams = std::ranges::any_of(placements, &WeightPlacement::ring_pages);
+  pipeline.usual_step_tokens = std::max(pipeline.step_tokens, min_usual_step);
   if (!streams && !sized.model.has_encoder() && requests > 1 && workload.requests > 2 * requests) {
     pipeline.usual_step_tokens = even_step_tokens(workload, requests, pipeline);
   }
   // Sources are never split, so steps that encode cannot be made even.
   if (!streams && sized.model.has_encoder())
-    pipeline.least_group = least_group(layout, sized.precision);
-  trial.timing = predict_timing(sized, cluster, workload, layout, holdings, pipeline);
-  const bool offloads = std::ranges::any_of(holdings, [](const Holding& holding) {
-    return holding.weights.disk > 0 || (holding.weights.cpu > 0 && holding.weights.gpu > 0) ||
-           holding.streamed.total() > 0;
+    pipeline.min_micro_batch = min_micro_batch(layout, sized.precision);
+  trial.timing = predict_timing(sized, cluster, workload, layout, placements, pipeline);
+  const bool offloads = std::ranges::any_of(placements, [](const WeightPlacement& placement) {
+    return placement.weights.disk > 0 || (placement.weights.cpu > 0 && placement.weights.gpu > 0) ||
+           placement.streamed.total() > 0;
   });
   trial.cost.seconds = (trial.timing.seconds + trial.timing.extra_loading) *
                        (offloads ? offload_markup : 1) * (drafts ? draft_markup : 1);
@@ -233,12 +233,12 @@ Pipeline with_spare_memory(const Problem& problem, const Layout& layout, const T
     const auto fits = [&](int value) {
       Pipeline larger = pipeline;
       larger.*size = value;
-      Ledger ledger(problem.cluster);
-      ledger.add(problem.sized, layout, trial.tiering.holdings, larger);
-      return ledger.shortfalls().empty();
+      MemoryAccount account(problem.cluster);
+      account.add(problem.sized, layout, trial.tiering.placements, larger);
+      return account.shortfalls().empty();
     };
-    const int most = std::max<std::int64_t>(pipeline.*size, std::min(wanted, most_cache_slots));
-    const auto values = std::views::iota(pipeline.*size, most + 1);
+    const int maximum = std::max<std::int64_t>(pipeline.*size, std::min(wanted, max_cache_slots));
+    const auto values = std::views::iota(pipeline.*size, maximum + 1);
     pipeline.*size += std::ranges::partition_point(values, fits) - values.begin() - 1;
   };
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
+#include "planner/cost_model.h"
 #include "planner/search/tiers.h"
-#include "planner/timing.h"
 
 // For given cuts, trades the cache, the size and number of steps, and the ring against resident
 // weights.
@@ -16,7 +16,7 @@ namespace spillway {
 // One pipeline to plan, on ranks of its own.
 struct Problem {
   const SizedModel& sized;
-  const Pieces& pieces;
+  const ModelGroups& groups;
   const Cluster& cluster;
   Workload workload;
   bool may_draft = false;  // with stand-ins for streamed weights
@@ -44,7 +44,7 @@ struct Trial {
 };
 
 // The smallest sizes that hold the workload's longest request.
-Pipeline least_pipeline(const Model& model, const Workload& workload);
+Pipeline min_pipeline(const Model& model, const Workload& workload);
 
 class Sizer {
  public:

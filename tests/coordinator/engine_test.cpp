@@ -5,8 +5,8 @@
 #include <future>
 #include <thread>
 
-#include "generation/hash_model.h"
-#include "transport/messages.h"
+#include "program/messages.h"
+#include "scheduling/hash_model.h"
 
 namespace spillway {
 namespace {

@@ -1,9 +1,9 @@
 add_executable(gpu_test gpu_test.cpp nccl_ranks.cpp ../transport/link_test.cpp)
-target_link_libraries(gpu_test PRIVATE spillway_worker GTest::gmock GTest::gtest_main)
+target_link_libraries(gpu_test PRIVATE spillway_runtime GTest::gmock GTest::gtest_main)
 target_compile_options(gpu_test PRIVATE -O0)
 
 set(three_ranks mpirun --allow-run-as-root --oversubscribe -np 3 $<TARGET_FILE:gpu_test>)
-add_test(NAME gpu_dealing COMMAND gpu_test --gtest_filter=GpuDealing.*)
+add_test(NAME gpu_assignment COMMAND gpu_test --gtest_filter=GpuAssignment.*)
 add_test(NAME gpu COMMAND gpu_test --gtest_filter=GpuKernels.*:GpuDevice.*)
 add_test(NAME transport_over_nccl COMMAND ${three_ranks} --gtest_filter=Link.*)
 set_tests_properties(gpu transport_over_nccl PROPERTIES SKIP_REGULAR_EXPRESSION "there is no GPU")

@@ -5,12 +5,12 @@
 #include <cstring>
 #include <numeric>
 
+#include "backends/backends.h"
+#include "backends/host_device.h"
+#include "backends/selftest/kernel_selftest.h"
+#include "backends/selftest/random_inputs.h"
+#include "backends/selftest/sampler_selftest.h"
 #include "has_gpu.h"
-#include "worker/back_ends.h"
-#include "worker/host_device.h"
-#include "worker/kernel_trials.h"
-#include "worker/pick_trials.h"
-#include "worker/random_inputs.h"
 
 namespace spillway {
 namespace {
@@ -26,11 +26,11 @@ std::vector<int> deal(const std::vector<std::string>& seen_by_rank, bool share) 
     for (const char uuid : letters) gpus.push_back({static_cast<int>(gpus.size()), "", {uuid}});
   }
   std::vector<int> numbers;
-  for (const auto& gpu : deal_gpus(seen, share)) numbers.push_back(gpu ? gpu->number : -1);
+  for (const auto& gpu : assign_gpus(seen, share)) numbers.push_back(gpu ? gpu->number : -1);
   return numbers;
 }
 
-TEST(GpuDealing, GivesEachGpuToOneRankHoweverTheyAreNumbered) {
+TEST(GpuAssignment, GivesEachGpuToOneRankHoweverTheyAreNumbered) {
   using testing::ElementsAre;
   EXPECT_THAT(deal({"ab", "ab", "ab", "cd", ""}, false), ElementsAre(0, 1, -1, 0, -1));
   EXPECT_THAT(deal({"a", "b", "ba", "bac"}, false), ElementsAre(0, 0, -1, 2));
@@ -170,7 +170,7 @@ TEST_F(GpuKernels, ReplayedAsAGraphSeeEachStepsOwnKeys) {
       groups = {{0, 1, step, 0, step + 1}, {1, 1, step, steps, step + 1}};
       for (int layer = 0; layer < 4; ++layer) {
         device.kernels().attend(attend);
-        device.kernels().multiply({.input = attend.output, .weights = weights, .output = stream});
+        device.kernels().matmul({.input = attend.output, .weights = weights, .output = stream});
         device.kernels().normalize({stream, width, Norm::Kind::rms, 1, scale, nullptr, stream});
       }
       std::ranges::copy(random.read(stream), std::back_inserter(streams));
@@ -182,20 +182,20 @@ TEST_F(GpuKernels, ReplayedAsAGraphSeeEachStepsOwnKeys) {
 }
 
 TEST_F(GpuKernels, MultiplyInFloat16WhatLiesBeyondItsRange) {
-  const auto multiply = [](Device& device, float scale) {
+  const auto matmul = [](Device& device, float scale) {
     RandomInputs random(device, 1);
     const Matrix input = random.matrix(DType::float32, 5, 64);
-    const Product product{.input = input,
-                          .weights = random.matrix(DType::float16, 40, 64),
-                          .output = random.matrix(DType::float32, 5, 40)};
+    const Matmul op{.input = input,
+                    .weights = random.matrix(DType::float16, 40, 64),
+                    .output = random.matrix(DType::float32, 5, 40)};
     device.kernels().gather({.from = input, .scale = scale, .output = input});
-    device.kernels().multiply(product);
-    return random.read(product.output);
+    device.kernels().matmul(op);
+    return random.read(op.output);
   };
   HostDevice reference(make_cpu_kernels("portable", pool));
   for (const float scale : {0.F, 1e-9F, 1e9F}) {
-    EXPECT_THAT(multiply(*open(), scale),
-                testing::Pointwise(testing::FloatNear(scale / 200), multiply(reference, scale)));
+    EXPECT_THAT(matmul(*open(), scale),
+                testing::Pointwise(testing::FloatNear(scale / 200), matmul(reference, scale)));
   }
 }
 
@@ -203,7 +203,7 @@ TEST_F(GpuKernels, ChooseTheTokensThatTheProcessorDoes) {
   const auto gpu = open();
   for (std::uint32_t seed = 0; seed < seeds_or(150); ++seed) {
     // CUDA sorts long rows in another way than short ones.
-    const KernelCheck check = compare_picks(*gpu, seed, seed % 50 == 2 ? 260'000 : 3000);
+    const KernelCheck check = compare_samples(*gpu, seed, seed % 50 == 2 ? 260'000 : 3000);
     EXPECT_LE(check.error, check.tolerance) << "seed " << seed;
   }
 }

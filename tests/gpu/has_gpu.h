@@ -4,8 +4,8 @@
 
 #include <cstdlib>
 
-#include "planner/probe/gpus.h"
-#include "worker/device_check.h"
+#include "backends/device_check.h"
+#include "runtime/probe/gpus.h"
 
 namespace spillway {
 

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "../transport/ranks.h"
+#include "backends/device.h"
 #include "has_gpu.h"
 #include "transport/collective.h"
 #include "transport/device_link.h"
-#include "worker/device.h"
 
 namespace spillway {
 namespace {

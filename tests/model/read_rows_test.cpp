@@ -21,8 +21,8 @@ class ReadRows : public testing::Test {
   }
   void TearDown() override { std::filesystem::remove(path_); }
 
-  std::int64_t between(std::int64_t least, std::int64_t most) {
-    return std::uniform_int_distribution(least, most)(random_);
+  std::int64_t between(std::int64_t minimum, std::int64_t maximum) {
+    return std::uniform_int_distribution(minimum, maximum)(random_);
   }
   DType any_type() { return static_cast<DType>(between(0, 2)); }
 

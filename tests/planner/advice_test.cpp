@@ -64,7 +64,7 @@ Inputs following(const std::string& advice, Inputs inputs) {
       {"a network with twice the speed and half the latency",
        [&] { inputs.cluster.update({{"network_speed", "2.5GB"}, {"network_latency", 75e-6}}); }},
       {"--no-split Linear", [&] { inputs.rules.no_split = {"Linear"}; }},
-      {"--device-map auto", [&] { inputs.rules.dealing.reset(); }},
+      {"--device-map auto", [&] { inputs.rules.rule.reset(); }},
       {"--dtype bfloat16", [&] { precision.type = DType::bfloat16; }},
       {"--quantize int8", [&] { precision.quantization = Quantization::int8; }},
       {"--quantize int4", [&] { precision.quantization = Quantization::int4; }}};
@@ -92,7 +92,7 @@ TEST(Advice, EqualsWhatPlanningTheChangeGives) {
     Inputs inputs{random_cluster(random, model_bytes(drawn.model, drawn.rules.precision)),
                   drawn.rules};
     inputs.rules.effort /= 200;
-    if (seed % 5 == 0) inputs.rules.dealing = Dealing::in_order;
+    if (seed % 5 == 0) inputs.rules.rule = PartitionRule::in_order;
     const Report report = report_for(drawn.model, drawn.workload, inputs);
     for (const Advice& advice : advice_for(report, inputs.rules)) {
       seen.insert(advice.change);

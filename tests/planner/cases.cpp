@@ -44,7 +44,7 @@ void check_stages(const Plan& plan, const Pipeline& pipeline, const Model& model
         if (is_small(weight) && tier != held.device_tier()) fault(" is off its device");
         if (!is_small(weight) && owners.emplace(id, rank).first->second != rank) fault(" is split");
         if (weight.use == Weight::Use::matrix && tier != held.device_tier() &&
-            (held.ring_pages < 2 || held.page_bytes < least_page_bytes(weight, plan.precision()))) {
+            (held.ring_pages < 2 || held.page_bytes < min_page_bytes(weight, plan.precision()))) {
           fault(" does not fit the ring");
         }
       }
@@ -156,8 +156,8 @@ Memory held_bytes(const Model& model, const Plan& plan, Rank rank) {
         tier == own ? resident_bytes(weight, plan.precision()) : weight.bytes(plan.precision());
     pages_a_matrix = pages_a_matrix || (tier == Tier::disk && weight.use == Weight::Use::matrix);
   }
-  for (const WeightId id : held.stand_ins) {
-    memory[own] += resident_bytes(model.weights[id], stand_in_precision(plan.precision()));
+  for (const WeightId id : held.self_draft_weights) {
+    memory[own] += resident_bytes(model.weights[id], self_draft_precision(plan.precision()));
   }
   memory[own] += held.page_bytes * held.ring_pages;
   if (own == Tier::gpu && pages_a_matrix) memory.cpu += held.page_bytes * held.ring_pages;
@@ -226,7 +226,7 @@ std::vector<std::string> faults_of(const Plan& plan, const Model& model, const C
   return faults;
 }
 
-Case random_case(std::mt19937& random, int most_layers, int most_ranks) {
+Case random_case(std::mt19937& random, int max_layers, int max_ranks) {
   const auto between = [&](int low, int high) {
     return low + static_cast<int>(random() % (high - low + 1));
   };
@@ -235,7 +235,7 @@ Case random_case(std::mt19937& random, int most_layers, int most_ranks) {
   };
   const int width = 64 * static_cast<int>(around(2, 64));
   const int vocabulary = static_cast<int>(around(300, 200'000));
-  const int layers = between(1, most_layers);
+  const int layers = between(1, max_layers);
   const int half = (layers + 1) / 2;
   Case drawn;
   switch (between(0, 3)) {
@@ -256,7 +256,7 @@ Case random_case(std::mt19937& random, int most_layers, int most_ranks) {
   if (between(0, 3) == 0)
     drawn.rules.precision.quantization = static_cast<Quantization>(between(1, 2));
 
-  const int ranks = between(1, most_ranks);
+  const int ranks = between(1, max_ranks);
   const double share = 1.0 * model_bytes(drawn.model, drawn.rules.precision) / ranks;
   const bool gpus = between(0, 1) == 1;
   Cluster& cluster = drawn.cluster;

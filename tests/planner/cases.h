@@ -40,7 +40,7 @@ struct Case {
   PlanRules rules;
 };
 
-Case random_case(std::mt19937& random, int most_layers, int most_ranks);
+Case random_case(std::mt19937& random, int max_layers, int max_ranks);
 
 // `usual`, times SPILLWAY_TEST_SCALE.
 int case_count(int usual);

@@ -157,17 +157,17 @@ TEST(SavedPlan, GivesUpSpareCacheWhenThereIsLessMemoryButKeepsWhatItNeeds) {
   const Report made = make_report(model, before, few, make_plan(model, before, few, {}));
   Json saved = Json::parse(report_json(made));
   const Cluster after = cpu_nodes({made.assessment.ranks[0].memory.on(Tier::cpu) - mib}, 0);
-  const auto load = [&] {
+  const auto shard = [&] {
     return make_report(model, after, few, read_saved_plan(saved, model, after)).plan;
   };
-  const Plan plan = load();
+  const Plan plan = shard();
   EXPECT_THAT(faults_of(plan, model, after, few, {}), testing::IsEmpty());
   const int slots = made.plan.pipelines[0].cache_slots;
   EXPECT_THAT(plan.pipelines[0].cache_slots,
               testing::AllOf(testing::Lt(slots), testing::Gt(slots / 2)));
 
   saved["pipelines"][0]["needed_cache_slots"] = slots;
-  EXPECT_THAT(load, refuses_with("short of cpu memory"));
+  EXPECT_THAT(shard, refuses_with("short of cpu memory"));
 }
 
 TEST(Report, NamesTheBottleneckAndSaysThatItIsPredicted) {

@@ -108,12 +108,14 @@ TEST(Planner, DraftsWithStandInsOnlyForOneSequenceThatWouldWaitForTheDisk) {
     if (plan.ranks[0].tiers[id] == Tier::disk && !for_sources) needed.insert(id);
   }
   EXPECT_THAT(needed, testing::Not(IsEmpty()));
-  EXPECT_THAT(plan.ranks[0].stand_ins, testing::UnorderedElementsAreArray(needed));
+  EXPECT_THAT(plan.ranks[0].self_draft_weights, testing::UnorderedElementsAreArray(needed));
 
-  EXPECT_THAT(checked_plan(model, tight, one, {.speculate = false}).ranks[0].stand_ins, IsEmpty());
-  EXPECT_THAT(checked_plan(model, cpu_nodes({roomy}, 0), one).ranks[0].stand_ins, IsEmpty());
+  EXPECT_THAT(checked_plan(model, tight, one, {.speculate = false}).ranks[0].self_draft_weights,
+              IsEmpty());
+  EXPECT_THAT(checked_plan(model, cpu_nodes({roomy}, 0), one).ranks[0].self_draft_weights,
+              IsEmpty());
   one.sequences = 4;
-  EXPECT_THAT(checked_plan(model, tight, one).ranks[0].stand_ins, IsEmpty());
+  EXPECT_THAT(checked_plan(model, tight, one).ranks[0].self_draft_weights, IsEmpty());
 }
 
 TEST(Planner, QuantisedWeightsFitWhereOthersWouldBePaged) {
@@ -152,7 +154,7 @@ TEST(Planner, SplitsSevenLayersToFitUnequalRanksUnderEveryNamedMap) {
     for (const Rank large : {0, 1}) {
       const Cluster cluster =
           cpu_nodes({large == 0 ? 3 * unit : unit, large == 1 ? 3 * unit : unit}, 0);
-      const Plan plan = checked_plan(model, cluster, one_request, {.dealing = named_map(name)});
+      const Plan plan = checked_plan(model, cluster, one_request, {.rule = named_map(name)});
       EXPECT_GE(layers_on(plan, model, large), 5) << name;
     }
   }
@@ -162,7 +164,7 @@ TEST(Planner, NamedMapsMeanWhatTheyDoInAccelerate) {
   const Model model = llama(6);
   const auto layers = [&](const char* name) {
     const Plan plan =
-        checked_plan(model, cpu_nodes({roomy, roomy, roomy}, 0), {}, {.dealing = named_map(name)});
+        checked_plan(model, cpu_nodes({roomy, roomy, roomy}, 0), {}, {.rule = named_map(name)});
     return std::vector{layers_on(plan, model, 0), layers_on(plan, model, 1),
                        layers_on(plan, model, 2)};
   };
@@ -229,7 +231,8 @@ TEST(Planner, RanksOfAHostThatTakeTurnsEachUseAllOfItsCores) {
   Cluster cluster = cpu_nodes({roomy}, 0);
   cluster.ranks[0].threads = 1;
   cluster.ranks.push_back(cluster.ranks[0]);
-  const Plan plan = checked_plan(llama(8, 1024), cluster, one_request, {.dealing = Dealing::even});
+  const Plan plan =
+      checked_plan(llama(8, 1024), cluster, one_request, {.rule = PartitionRule::even});
   ASSERT_EQ(plan.pipelines[0].steps_in_flight, 1);
   for (const RankPlan& rank : plan.ranks) EXPECT_EQ(rank.threads, 2);
 }
@@ -259,7 +262,7 @@ TEST(Planner, LapsTheRingSoThatOneRequestKeepsEveryDiskReading) {
   const Plan plan = checked_plan(model, two, one_request, {.speculate = false});
   EXPECT_GT(plan.pipelines[0].stages.size(), 8);
   const Plan halves =
-      checked_plan(model, two, one_request, {.speculate = false, .dealing = Dealing::even});
+      checked_plan(model, two, one_request, {.speculate = false, .rule = PartitionRule::even});
   EXPECT_LT(1.4 * assess(model, two, one_request, plan).seconds,
             assess(model, two, one_request, halves).seconds);
 }
@@ -268,7 +271,7 @@ TEST(Planner, KeepsTheRanksOfAHostAdjacentInTheRing) {
   const Model model = llama(16, 1024);
   Cluster cluster = cpu_nodes({model_bytes(model), model_bytes(model)}, 0);
   cluster.ranks.insert(cluster.ranks.end(), {cluster.ranks[0], cluster.ranks[1]});
-  const Plan plan = checked_plan(model, cluster, one_request, {.dealing = Dealing::even});
+  const Plan plan = checked_plan(model, cluster, one_request, {.rule = PartitionRule::even});
   std::vector<int> nodes;
   for (const Stage& stage : plan.pipelines[0].stages) {
     if (stage.end_block - stage.first_block >= 8) nodes.push_back(cluster.ranks[stage.rank].node);

@@ -1,7 +1,7 @@
 #include <set>
 
 #include "cases.h"
-#include "planner/caches.h"
+#include "planner/kv_cache_fit.h"
 #include "planner/search/search.h"
 
 namespace spillway {
@@ -21,9 +21,9 @@ std::optional<Plan> plan_if_any(const Case& drawn) {
 // Every assignment of atoms to ranks, in ring order or not, with every sizing.
 Cost brute_force(const Problem& problem) {
   Cost best{std::numeric_limits<Bytes>::max()};
-  std::vector<Rank> ranks(problem.pieces.atoms.size());
+  std::vector<Rank> ranks(problem.groups.block_groups.size());
   for (std::size_t digit = 0; digit < ranks.size();) {
-    const Layout layout = lay_out(problem.sized, problem.cluster, problem.pieces.by_block(ranks));
+    const Layout layout = lay_out(problem.sized, problem.cluster, problem.groups.by_block(ranks));
     best = std::min(best, Sizer(problem, layout).best_of_all().cost);
     for (digit = 0; digit < ranks.size() && ++ranks[digit] == problem.cluster.size();)
       ranks[digit++] = 0;
@@ -38,7 +38,7 @@ TEST(RandomPlans, PlaceEveryTensorWithinBudgetsTiesAndNoSplitModules) {
     std::mt19937 random(seed);
     Case drawn = random_case(random, 24, 8);
     drawn.rules.effort /= 40;
-    if (seed % 4 == 0) drawn.rules.dealing = static_cast<Dealing>(seed / 4 % 3);
+    if (seed % 4 == 0) drawn.rules.rule = static_cast<PartitionRule>(seed / 4 % 3);
     if (seed % 3 == 0) {
       const auto is_attention = [](const auto& module) {
         return module.second.ends_with("Attention");
@@ -64,8 +64,8 @@ TEST(RandomPlans, AreWithinOnePercentOfBruteForceAndFoundWheneverItFindsOne) {
     std::mt19937 random(seed);
     const Case drawn = random_case(random, 4, 3);
     const SizedModel sized(drawn.model, drawn.rules.precision);
-    const Pieces pieces = cut_into_pieces(sized, {}, {});
-    const Problem problem{sized, pieces, drawn.cluster, drawn.workload};
+    const ModelGroups groups = group_model(sized, {}, {});
+    const Problem problem{sized, groups, drawn.cluster, drawn.workload};
     const Cost best = brute_force(problem);
     const Cost found = search_pipeline(problem, std::nullopt, drawn.rules.effort).trial.cost;
     EXPECT_EQ(found.missing == 0, best.missing == 0) << "seed " << seed;
@@ -82,26 +82,28 @@ TEST(RandomPlans, AreFoundWhenBudgetsFitAPlantedPlanToTheByte) {
     std::mt19937 random(seed);
     Case drawn = random_case(random, 24, 5);
     const SizedModel sized(drawn.model, drawn.rules.precision);
-    const Pieces pieces = cut_into_pieces(sized, {}, {});
+    const ModelGroups groups = group_model(sized, {}, {});
     std::vector<Rank> ranks;
-    while (ranks.size() < pieces.atoms.size()) ranks.push_back(random() % drawn.cluster.size());
-    const Layout layout = lay_out(sized, drawn.cluster, pieces.by_block(ranks));
+    while (ranks.size() < groups.block_groups.size())
+      ranks.push_back(random() % drawn.cluster.size());
+    const Layout layout = lay_out(sized, drawn.cluster, groups.by_block(ranks));
 
-    std::vector<Holding> holdings(layout.loads.size());
-    for (const Parcel& parcel : pieces.parcels) {
-      const int load = layout.load_of_block[parcel.block];
-      holdings[load].add(parcel, own_tier(layout.loads[load].device), layout.loads[load].device);
+    std::vector<WeightPlacement> placements(layout.shards.size());
+    for (const WeightGroup& weight_group : groups.weight_groups) {
+      const int shard = layout.shard_of_block[weight_group.block];
+      placements[shard].add(weight_group, own_tier(layout.shards[shard].device),
+                            layout.shards[shard].device);
     }
     for (Node& node : drawn.cluster.nodes) node.cpu = node.disk = 0;
     for (RankDevice& device : drawn.cluster.ranks) device.gpu_memory = 0;
-    for (std::size_t i = 0; i < holdings.size(); ++i) {
-      const Load& load = layout.loads[i];
-      const MemoryUse use =
-          memory_use(sized, layout, load, holdings[i], least_pipeline(drawn.model, drawn.workload));
-      drawn.cluster.ranks[load.rank].gpu_memory = use.on(Tier::gpu);
-      drawn.cluster.nodes[load.device.node].cpu += use.on(Tier::cpu);
+    for (std::size_t i = 0; i < placements.size(); ++i) {
+      const RankShard& shard = layout.shards[i];
+      const MemoryUse use = memory_use(sized, layout, shard, placements[i],
+                                       min_pipeline(drawn.model, drawn.workload));
+      drawn.cluster.ranks[shard.rank].gpu_memory = use.on(Tier::gpu);
+      drawn.cluster.nodes[shard.device.node].cpu += use.on(Tier::cpu);
     }
-    drawn.cluster.nodes[0].cpu += cache_table_bytes(least_pipeline(drawn.model, drawn.workload));
+    drawn.cluster.nodes[0].cpu += prefix_tree_bytes(min_pipeline(drawn.model, drawn.workload));
     const std::optional<Plan> plan = plan_if_any(drawn);
     EXPECT_TRUE(plan) << "seed " << seed;
     if (!plan) continue;

@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "transport/mpi/pulse.h"
+#include "transport/mpi/heartbeat.h"
 #include "transport/transport.h"
 
 namespace spillway {
@@ -24,25 +24,25 @@ TEST(Abort, WakesEveryReceiverWithTheFirstReasonAndItsOrigin) {
   EXPECT_TRUE(ranks[0]->has_message(Channel::setup));
 }
 
-TEST(Pulse, RankZeroWatchesAllAndOthersOnlyThoseTheyTalkTo) {
-  EXPECT_THAT(Pulse(0, 4, 2s).beat(), ElementsAre(1, 2, 3));
-  Pulse pulse(2, 64, 2s);
-  pulse.watch(3);
-  pulse.heard(1);
-  EXPECT_THAT(pulse.beat(), ElementsAre(0, 1, 3));
+TEST(Heartbeat, RankZeroWatchesAllAndOthersOnlyThoseTheyTalkTo) {
+  EXPECT_THAT(Heartbeat(0, 4, 2s).beat(), ElementsAre(1, 2, 3));
+  Heartbeat heartbeat(2, 64, 2s);
+  heartbeat.watch(3);
+  heartbeat.heard(1);
+  EXPECT_THAT(heartbeat.beat(), ElementsAre(0, 1, 3));
 }
 
-TEST(Pulse, NamesThePeerThatStaysSilentPastTheLimit) {
-  Pulse pulse(0, 3, 2s);
-  for (auto waited = 0ms; waited <= 2s; waited += Pulse::interval) {
-    EXPECT_EQ(pulse.silent_peer(), std::nullopt);
-    pulse.beat();
-    pulse.heard(1);
-    pulse.watch(2);  // sending to a peer is no sign of its life
+TEST(Heartbeat, NamesThePeerThatStaysSilentPastTheLimit) {
+  Heartbeat heartbeat(0, 3, 2s);
+  for (auto waited = 0ms; waited <= 2s; waited += Heartbeat::interval) {
+    EXPECT_EQ(heartbeat.silent_peer(), std::nullopt);
+    heartbeat.beat();
+    heartbeat.heard(1);
+    heartbeat.watch(2);  // sending to a peer is no sign of its life
   }
-  EXPECT_EQ(pulse.silent_peer(), 2);
-  EXPECT_EQ(pulse.silence(1), 0s);
-  EXPECT_GT(pulse.silence(2), 2s);
+  EXPECT_EQ(heartbeat.silent_peer(), 2);
+  EXPECT_EQ(heartbeat.silence(1), 0s);
+  EXPECT_GT(heartbeat.silence(2), 2s);
 }
 
 }  // namespace

@@ -10,24 +10,24 @@
 #include <random>
 #include <utility>
 
-#include "worker/back_ends.h"
-#include "worker/device_check.h"
-#include "worker/host_device.h"
-#include "worker/pick.h"
-#include "worker/picker.h"
+#include "backends/backends.h"
+#include "backends/cpu/sampling.h"
+#include "backends/device_check.h"
+#include "backends/host_device.h"
+#include "backends/sampler.h"
 
 namespace spillway {
 
 // Behaves as a GPU does: its memory is its own, and each queue is a thread that runs late. Any
 // missing event or early reuse of a buffer changes the result.
-class DelayedDevice final : public Device, private Kernels, private Picker {
+class DelayedDevice final : public Device, private Kernels, private Sampler {
  public:
   // The queue that is `slow` lags far behind the other and the host.
   explicit DelayedDevice(Queue slow)
       : compute_(slow == Queue::compute ? 200 : 5), copy_(slow == Queue::copy ? 400 : 5) {}
 
   Kernels& kernels() override { return *this; }
-  Picker* picker() override { return this; }
+  Sampler* sampler() override { return this; }
   bool shares_host_memory() const override { return false; }
   Buffer allocate_host(Bytes bytes) override { return allocate_pages(bytes); }
   Buffer allocate(Bytes bytes) override {
@@ -65,8 +65,8 @@ class DelayedDevice final : public Device, private Kernels, private Picker {
 
   class Lane {
    public:
-    explicit Lane(int most_microseconds)
-        : thread_([=, this](const std::stop_token& stop) { run(stop, most_microseconds); }) {}
+    explicit Lane(int max_microseconds)
+        : thread_([=, this](const std::stop_token& stop) { run(stop, max_microseconds); }) {}
     void push(std::function<void()> work) {
       const std::scoped_lock lock(mutex_);
       queue_.push_back(std::move(work));
@@ -74,14 +74,14 @@ class DelayedDevice final : public Device, private Kernels, private Picker {
     }
 
    private:
-    void run(const std::stop_token& stop, int most_microseconds) {
-      std::minstd_rand random(most_microseconds);
+    void run(const std::stop_token& stop, int max_microseconds) {
+      std::minstd_rand random(max_microseconds);
       std::unique_lock lock(mutex_);
       while (changed_.wait(lock, stop, [&] { return !queue_.empty(); })) {
         const auto work = std::move(queue_.front());
         queue_.pop_front();
         lock.unlock();
-        if (const auto delay = random() % most_microseconds; delay > 3) {
+        if (const auto delay = random() % max_microseconds; delay > 3) {
           std::this_thread::sleep_for(std::chrono::microseconds(delay));
         }
         work();
@@ -105,12 +105,13 @@ class DelayedDevice final : public Device, private Kernels, private Picker {
     return address < found->first + found->second;
   }
 
-  void arrange(const Matrix& host_rows, const Matrix& weights, std::int64_t first_row) override {
-    inner_->arrange(host_rows, weights, first_row);
+  void pack_weights(const Matrix& host_rows, const Matrix& weights,
+                    std::int64_t first_row) override {
+    inner_->pack_weights(host_rows, weights, first_row);
   }
-  void multiply(const Product& product) override {
-    EXPECT_TRUE(owns(product.weights.data));
-    compute_.push([=, this] { inner_->multiply(product); });
+  void matmul(const Matmul& op) override {
+    EXPECT_TRUE(owns(op.weights.data));
+    compute_.push([=, this] { inner_->matmul(op); });
   }
   void gather(const Gather& gather) override {
     EXPECT_TRUE(owns(gather.from.data));
@@ -119,29 +120,29 @@ class DelayedDevice final : public Device, private Kernels, private Picker {
   void normalize(const Normalization& normalization) override {
     compute_.push([=, this] { inner_->normalize(normalization); });
   }
-  void rotate(const Matrix& heads, const Matrix& turns) override {
-    EXPECT_TRUE(owns(turns.data));
-    compute_.push([=, this] { inner_->rotate(heads, turns); });
+  void rope(const Matrix& heads, const Matrix& cos_sin) override {
+    EXPECT_TRUE(owns(cos_sin.data));
+    compute_.push([=, this] { inner_->rope(heads, cos_sin); });
   }
-  void remember(const Matrix& keys_and_values, const std::int32_t* slots,
-                const Cache& cache) override {
-    compute_.push([=, this] { inner_->remember(keys_and_values, slots, cache); });
+  void store_kv(const Matrix& keys_and_values, const std::int32_t* slots,
+                const KvCache& cache) override {
+    compute_.push([=, this] { inner_->store_kv(keys_and_values, slots, cache); });
   }
   void attend(const Attend& attend) override {
     compute_.push([=, this] { inner_->attend(attend); });
   }
 
-  void pick(Picks picks, const Matrix& logits) override {
+  void sample(SampleRequests samples, const Matrix& logits) override {
     compute_.push([=, this] {
       for (int row = 0; row < logits.rows; ++row) {
         auto* const values = reinterpret_cast<float*>(logits.at(row));
-        choices_.push_back(choose(*picks[row], {values, values + logits.columns}));
+        results_.push_back(sample_row(*samples[row], {values, values + logits.columns}));
       }
     });
   }
-  std::vector<Choice> take_choices() override { return std::exchange(choices_, {}); }
+  std::vector<SampleResult> take_results() override { return std::exchange(results_, {}); }
 
-  std::vector<Choice> choices_;
+  std::vector<SampleResult> results_;
   ThreadPool pool_{1};
   std::unique_ptr<Kernels> inner_ = make_cpu_kernels(cpu_kernels_name(), pool_);
   std::mutex mutex_;

@@ -63,7 +63,7 @@ Plan plan_for(const Model& model, Precision precision, const Arrangement& how) {
       const Weight& weight = model.weights[id];
       const bool small = weight.use == Weight::Use::small;
       own.tiers[id] = small ? own.device_tier() : how.tiers[id % how.tiers.size()];
-      if (!small) own.page_bytes = std::max(own.page_bytes, least_page_bytes(weight, precision));
+      if (!small) own.page_bytes = std::max(own.page_bytes, min_page_bytes(weight, precision));
     }
   }
   return plan;
@@ -87,7 +87,7 @@ std::vector<Step> steps_for(const Model& model, int chunk) {
       Segment segment{counting(first + sequence, end - first), counting(slots, end)};
       for (int position = first; sequence == 0 && position < end; ++position) {
         if (position % 37 == 3)
-          segment.picks.push_back({.row = position - first, .logprobs = vocabulary});
+          segment.samples.push_back({.row = position - first, .logprobs = vocabulary});
       }
       if (model.has_encoder()) {
         segment.source = static_cast<int>(step.sources.size());
@@ -138,8 +138,8 @@ std::vector<float> run(
     const auto message = unpack_for_coordinator(coordinator.receive(Channel::coordinator).payload);
     if (const auto* result = std::get_if<StepResult>(&message)) {
       ++answered;
-      for (const Choice& choice : result->choices) {
-        for (const ScoredToken& scored : choice.top) scores.push_back(scored.score);
+      for (const SampleResult& sampled : result->results) {
+        for (const ScoredToken& scored : sampled.top) scores.push_back(scored.score);
       }
     }
   }
@@ -188,7 +188,7 @@ TEST(Stages, ReadNothingPastTheLastAttentionForAStepWithoutPicks) {
   const auto device = open_device(-1, pool);
   const Executor executor(random.model, plan, plan.pipelines[0], 0, *device, pool, random.folder);
   std::vector<WeightId> order;
-  executor.list_matrices(plan.pipelines[0].stages.back(), {.picks = 0}, order);
+  executor.list_matrices(plan.pipelines[0].stages.back(), {.samples = 0}, order);
   EXPECT_EQ(random.model.weights[order.back()].names[0], "model.layers.1.self_attn.o_proj.weight");
 }
 

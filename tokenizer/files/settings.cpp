@@ -24,10 +24,11 @@ std::optional<bool> optional_flag(const Json& object, const std::string& name) {
 
 int count_sentinels(const Json& config) {
   constexpr int usual = 100;
-  constexpr int most = 10000;
+  constexpr int maximum = 10000;
   const Json& count = field(config, "extra_ids");
   if (count.is_null()) return usual;
-  if (!count.is_number_unsigned() || count > most) refuse("`extra_ids` must be 0 to {}", most);
+  if (!count.is_number_unsigned() || count > maximum)
+    refuse("`extra_ids` must be 0 to {}", maximum);
   return count.get<int>();
 }
 

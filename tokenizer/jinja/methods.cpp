@@ -49,27 +49,27 @@ std::size_t find(std::string_view text, std::string_view part) {
   return found ? static_cast<const char*>(found) - text.data() : std::string_view::npos;
 }
 
-// Calls `visit` with each part between the first `most` separators, and with the rest.
-void for_each_part(std::string_view text, std::string_view separator, Integer most,
+// Calls `visit` with each part between the first `maximum` separators, and with the rest.
+void for_each_part(std::string_view text, std::string_view separator, Integer maximum,
                    const auto& visit) {
   if (separator.empty()) refuse("a string is split or replaced at an empty string");
-  for (std::size_t at = 0; most != 0 && (at = find(text, separator)) != text.npos; --most) {
+  for (std::size_t at = 0; maximum != 0 && (at = find(text, separator)) != text.npos; --maximum) {
     visit(text.substr(0, at));
     text.remove_prefix(at + separator.size());
   }
   visit(text);
 }
 
-List split(std::string_view text, std::string_view separator, Integer most) {
+List split(std::string_view text, std::string_view separator, Integer maximum) {
   List parts;
-  for_each_part(text, separator, most, [&](std::string_view part) { parts.emplace_back(part); });
+  for_each_part(text, separator, maximum, [&](std::string_view part) { parts.emplace_back(part); });
   return parts;
 }
 
 std::string replace(std::string_view text, std::string_view old, std::string_view by,
-                    Integer most) {
+                    Integer maximum) {
   std::string result;
-  for_each_part(text, old, most, [&](std::string_view part) {
+  for_each_part(text, old, maximum, [&](std::string_view part) {
     if (part.data() != text.data()) result += by;
     result += part;
     spend(by.size());
@@ -122,11 +122,11 @@ std::string format_fields(std::string_view text, const Arguments& arguments) {
   return result.append(text);
 }
 
-List split_words(std::string_view text, Integer most) {
+List split_words(std::string_view text, Integer maximum) {
   List words;
   while (!(text = strip_spaces(text, true, false)).empty()) {
     const auto in_word = [&](CodePoint code) {
-      return std::ssize(words) == most || !is_python_space(code);
+      return std::ssize(words) == maximum || !is_python_space(code);
     };
     const std::size_t length = text.size() - strip_if(text, true, false, in_word).size();
     words.emplace_back(text.substr(0, length));
@@ -175,12 +175,13 @@ Value call_string_method(std::string_view name, const Value& value, const Argume
   const Value all = Integer{-1};
   if (name == "split") {
     const Value separator = arguments.get(0, "sep", None());
-    const Integer most = arguments.get(1, "maxsplit", all).integer();
-    return separator.as<None>() ? split_words(text, most) : split(text, separator.text(), most);
+    const Integer maximum = arguments.get(1, "maxsplit", all).integer();
+    return separator.as<None>() ? split_words(text, maximum)
+                                : split(text, separator.text(), maximum);
   }
   if (name == "replace") {
-    const Integer most = arguments.get(2, "count", all).integer();
-    return replace(text, arguments.get(0, "old").text(), arguments.get(1, "new").text(), most);
+    const Integer maximum = arguments.get(2, "count", all).integer();
+    return replace(text, arguments.get(0, "old").text(), arguments.get(1, "new").text(), maximum);
   }
   if (name == "rsplit") {
     const Value separator = arguments.get(0, "sep", None());

@@ -13,8 +13,8 @@
 #include "base/log.h"
 #include "transport/archive.h"
 #include "transport/mailbox.h"
+#include "transport/mpi/heartbeat.h"
 #include "transport/mpi/launcher.h"
-#include "transport/mpi/pulse.h"
 #include "transport/mpi/wire.h"
 #include "transport/mpi/world.h"
 
@@ -66,7 +66,7 @@ class MpiTransport final : public MailboxTransport {
   Rank rank() const override { return world_.self; }
   int size() const override { return static_cast<int>(world_.members.size()); }
   std::string host(Rank rank) const override { return world_.members.at(rank).host; }
-  double silent_seconds(Rank rank) const override { return pulse_->silence(rank).count(); }
+  double silent_seconds(Rank rank) const override { return heartbeat_->silence(rank).count(); }
 
   void send(Rank to, Channel channel, Payload payload) override {
     if (to < 0 || to >= size()) fail("there is no rank {}", to);
@@ -140,7 +140,7 @@ class MpiTransport final : public MailboxTransport {
       if (leaving_) return;
     }
     // A rank on another host may be the reason, and its heartbeats' timeout would come too late.
-    const std::optional<Rank> quiet = pulse_->quietest_since(asked);
+    const std::optional<Rank> quiet = heartbeat_->quietest_since(asked);
     if (rank() != 0 || !quiet) return abort(Failure{"the run was ended by SIGTERM"});
     const bool heard_nobody = last_turn_.load() < asked && size() > 2;
     if (heard_nobody)
@@ -162,7 +162,7 @@ class MpiTransport final : public MailboxTransport {
 
   void run_link() {
     world_ = join_world(doorbell_);
-    pulse_.emplace(rank(), size(), timeout_ + deference());
+    heartbeat_.emplace(rank(), size(), timeout_ + deference());
     joined_.set_value();
     const auto broken = failure_of([&] {
       while (!turn()) rest();
@@ -182,7 +182,7 @@ class MpiTransport final : public MailboxTransport {
     const std::int64_t parts_before = wire_.parts_moved();
     send_outbox();
     auto [arrived, heard] = wire_.advance();
-    for (const Rank peer : heard) pulse_->heard(peer);
+    for (const Rank peer : heard) heartbeat_->heard(peer);
     for (WireParcel& parcel : arrived) deliver(std::move(parcel));
     if (wire_.parts_moved() != parts_before) last_traffic_ = Clock::now();
     last_turn_ = Clock::now();
@@ -199,7 +199,7 @@ class MpiTransport final : public MailboxTransport {
     }
     for (WireParcel& parcel : parcels) {
       const World::Member& peer = world_.members[parcel.peer];
-      pulse_->watch(parcel.peer);
+      heartbeat_->watch(parcel.peer);
       // News of a failure must not be overtaken by its sender's leaving.
       const auto sent =
           parcel.tag == failure_tag ? Wire::Sent::when_received : Wire::Sent::when_buffered;
@@ -218,11 +218,11 @@ class MpiTransport final : public MailboxTransport {
   }
 
   void beat() {
-    next_beat_ = Clock::now() + Pulse::interval;
-    for (const Rank peer : pulse_->beat()) {
+    next_beat_ = Clock::now() + Heartbeat::interval;
+    for (const Rank peer : heartbeat_->beat()) {
       if (!wire_.sending_to(peer)) wire_.send({peer, heartbeat_tag});
     }
-    const std::optional<Rank> silent = pulse_->silent_peer();
+    const std::optional<Rank> silent = heartbeat_->silent_peer();
     if (!silent) return;
     const Failure lost{fmt::format("{} has not answered {} for {} s: it is dead, paused or cut off",
                                    name(*silent), name(rank()), timeout_.count())};
@@ -264,7 +264,7 @@ class MpiTransport final : public MailboxTransport {
   Mailbox mailbox_;
   Doorbell doorbell_;
   World world_;
-  std::optional<Pulse> pulse_;
+  std::optional<Heartbeat> heartbeat_;
   std::mutex outbox_mutex_;
   std::vector<WireParcel> outbox_;
   std::atomic<bool> leaving_ = false;

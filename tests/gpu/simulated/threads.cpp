@@ -10,7 +10,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "worker/kernels/cuda/fused.cu"  // NOLINT(bugprone-suspicious-include)
+#include "backends/cuda/fused.cu"  // NOLINT(bugprone-suspicious-include)
 
 namespace spillway {
 namespace {

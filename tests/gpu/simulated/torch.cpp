@@ -5,8 +5,8 @@
 #include <ATen/ops/empty_like.h>
 #include <torch/library.h>
 
+#include "backends/cuda/torch_device.h"
 #include "settings.h"
-#include "worker/kernels/cuda/torch_device.h"
 
 namespace spillway {
 namespace {
@@ -30,7 +30,7 @@ Tensor& multiply_widely_into(const Tensor& left, const Tensor& right, at::Scalar
 // query of a sequence with the last key.
 std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> flash_attention(
     const Tensor& queries, const Tensor& keys, const Tensor& values, const Optional& row_starts,
-    const Optional& key_starts, int64_t most_rows, int64_t most_keys, double dropout, bool causal,
+    const Optional& key_starts, int64_t max_rows, int64_t max_keys, double dropout, bool causal,
     bool /*debug*/, std::optional<double> scale, std::optional<int64_t> left,
     std::optional<int64_t> right, const Optional& /*used_keys*/, const Optional& /*slopes*/) {
   TORCH_CHECK(simulated::generation() >= 8 && dropout == 0);
@@ -58,7 +58,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> flash_attention(
         sequence(queries, row_starts).to(at::kFloat).matmul(for_each_head(keys).mT()) * *scale;
     const int64_t rows = scores.size(1);
     const int64_t count = scores.size(2);
-    TORCH_CHECK(rows <= most_rows && count <= most_keys);
+    TORCH_CHECK(rows <= max_rows && count <= max_keys);
     const Tensor ahead = at::arange(count) - at::arange(count - rows, count).unsqueeze(1);
     if (right) scores.masked_fill_(ahead > *right, -INFINITY);
     if (left) scores.masked_fill_(ahead < -*left, -INFINITY);
@@ -80,7 +80,7 @@ TorchDevice prepare_torch_device(int /*gpu*/) { return {at::kCPU, simulated::pie
 
 // The work keeps the arguments that it had when it was recorded, as a graph does.
 Recorder graph_recorder(c10::Device /*device*/) {
-  return [](const Work& work) {
+  return [](const QueuedStep& work) {
     return [work] {
       simulated::log("replay");
       work();

@@ -1,0 +1,2 @@
+spillway_layer(api)
+target_link_libraries(spillway_api PUBLIC spillway_coordinator)

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include "base/types.h"
+
+namespace spillway {
+
+// The memory of the requests that the engine holds, with their replies. A request claims what it
+// is expected to need before it starts, and more if its answer runs longer. Thread-safe.
+class MemorySemaphore {
+ public:
+  // Gives its bytes back, or leaves the queue, when it is destroyed.
+  class Claim {
+   public:
+    Claim(MemorySemaphore& account, Bytes bytes) : account_(account), bytes_(bytes) {}
+    Claim(const Claim&) = delete;
+    Claim& operator=(const Claim&) = delete;
+    ~Claim();
+
+    // Queues the claim, which must not be above the limit. Claims are granted in order, here or in
+    // the call that makes room, which then calls `on_granted`.
+    void request(std::function<void()> on_granted = {});
+    // Does nothing to a claim that has been granted.
+    void withdraw();
+    bool granted() const;
+
+    // Does not wait: false if the account is full.
+    bool grow(Bytes more);
+    Bytes bytes() const;
+
+   private:
+    friend MemorySemaphore;
+
+    MemorySemaphore& account_;
+    Bytes bytes_;
+    bool granted_ = false;
+    std::function<void()> on_granted_;
+  };
+
+  explicit MemorySemaphore(Bytes limit) : limit_(limit) {}
+
+  Bytes limit() const { return limit_; }
+  std::int64_t waiting() const;
+
+ private:
+  void grant_what_fits(std::unique_lock<std::mutex> lock);
+
+  const Bytes limit_;
+  mutable std::mutex mutex_;  // guards the claims too
+  Bytes used_ = 0;
+  std::list<Claim*> queue_;
+};
+
+}  // namespace spillway

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <limits>
+
+#include "base/types.h"
+
+namespace spillway {
+
+struct Plan;
+struct PreparedRequest;
+
+// Parsing and tokenizing a text take at most this many times its size.
+constexpr Bytes intake_bytes_per_byte = 32;
+
+// How Plan::request_memory is shared out.
+struct RequestMemory {
+  Bytes total;
+
+  Bytes intake() const { return total / 2; }       // texts being read, parsed and tokenized
+  Bytes waiting() const { return total / 8; }      // requests that have yet to be given memory
+  Bytes running() const { return total / 8 * 3; }  // the engine's MemorySemaphore
+
+  Bytes max_text() const { return intake() / intake_bytes_per_byte; }
+
+  // The least that takes a text, or a claim, of this size.
+  static Bytes total_for_text(Bytes text) { return 2 * intake_bytes_per_byte * text; }
+  static Bytes total_for_claim(Bytes claim) { return divide_up(claim, 3) * 8; }
+};
+
+// What a plan can hold for one request. It may refuse a request, and never changes an answer.
+struct RequestLimits {
+  int step_tokens = std::numeric_limits<int>::max();
+  int cache_slots = std::numeric_limits<int>::max();
+  RequestMemory memory{std::numeric_limits<Bytes>::max()};
+
+  // Refuses a request that is sure not to fit.
+  void check(const PreparedRequest& request) const;
+  // Refuses one whose answer would not fit if it ran to the `max_tokens` that it names.
+  void check_max_tokens(const PreparedRequest& request) const;
+  // Refuses the requests of one call or row, which need `bytes` between them.
+  void check_memory(Bytes bytes) const;
+};
+
+// Any request may go to any pipeline.
+RequestLimits request_limits(const Plan& plan);
+
+}  // namespace spillway

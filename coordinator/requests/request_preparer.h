@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "coordinator/requests/memory_need.h"
+#include "coordinator/requests/request.h"
+#include "coordinator/requests/request_limits.h"
+#include "model/model.h"
+#include "tokenizer/tokenizer.h"
+
+namespace spillway {
+
+class RequestProcessor;
+
+// A request that has been checked, completed from the checkpoint's settings and tokenized.
+using Prepared = std::shared_ptr<const PreparedRequest>;
+
+// Turns requests into work for the engine. Needs no workers. Thread-safe.
+class RequestPreparer {
+ public:
+  // `tokenizer` may be null; then only token ids are accepted.
+  RequestPreparer(const Model& model, const Tokenizer* tokenizer, RequestLimits room);
+  ~RequestPreparer();
+
+  // Refuses what can never run, with the reason.
+  Prepared prepare(const Request& request) const;
+
+  const RequestLimits& room() const { return room_; }
+
+  // The `n` in force.
+  int answers_to(const Request& request) const;
+
+  // Each `source_lang` that the model takes, with the `target_lang`s that go with it.
+  std::map<std::string, std::vector<std::string>> language_pairs() const;
+
+ private:
+  std::unique_ptr<const RequestProcessor> processor_;
+  RequestLimits room_;
+};
+
+const std::vector<Token>& prompt_tokens(const PreparedRequest& request);
+
+const MemoryNeed& memory_need(const PreparedRequest& request);
+
+// Each request's part of a claim that they share: its fixed need, and an equal part of the rest.
+std::vector<Bytes> share_claim(Bytes claim, std::span<const Prepared> requests);
+
+}  // namespace spillway

@@ -1,0 +1,175 @@
+#include "planner/cost_model.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "planner/step_cost_model.h"
+
+namespace spillway {
+namespace {
+
+// How much longer a step with prompts takes to go round, since such steps are uneven.
+constexpr double queueing = 1.25;
+
+// Ways to draft, and the tokens that a pass then gives if the model agrees with 85% of drafts.
+struct Drafting {
+  int steps;
+  int rows;  // of each
+  double tokens;
+};
+constexpr Drafting draftings[] = {{4, 1, 3.7}, {8, 2, 5.8}, {12, 8, 8}};
+constexpr double quantizing_speed = 1e9;  // bytes of weights a second, for each thread
+
+void add_busy(std::vector<Busy>& totals, const StepTiming& step, double times) {
+  for (std::size_t i = 0; i < totals.size(); ++i) {
+    for (const auto& [name, part] : resources) {
+      totals[i].*part += times * step.busy[i].*part;
+    }
+  }
+}
+
+// One token's share of the best way to draft and verify, or of a plain step if that is quicker.
+StepTiming time_with_drafts(const PlacedPipeline& placed, const StepShape& plain) {
+  StepTiming best = time_step(placed, plain);
+  const auto of_rows = [&](int rows, bool draft) {
+    StepShape step = plain;
+    step.decoder_tokens = step.samples = rows;
+    step.draft = draft;
+    return time_step(placed, step);
+  };
+  for (const auto& [steps, rows, tokens] : draftings) {
+    const StepTiming draft = of_rows(rows, true);
+    const StepTiming verify = of_rows(1 + steps * rows, false);
+    const double seconds = (steps * draft.latency + verify.latency) / tokens;
+    if (seconds >= best.latency) continue;
+    best = {seconds, seconds, std::vector<Busy>(best.busy.size())};
+    add_busy(best.busy, draft, steps / tokens);
+    add_busy(best.busy, verify, 1 / tokens);
+  }
+  return best;
+}
+
+// So many like steps, and their time in all.
+struct Phase {
+  double steps = 0;
+  StepTiming step;
+  double seconds = 0;
+};
+
+// The requests that the cache holds at once.
+class Wave {
+ public:
+  Wave(const PlacedPipeline& placed, const Workload& workload, double requests)
+      : placed_(placed),
+        workload_(workload),
+        requests_(requests),
+        sequences_(requests * workload.sequences),
+        micro_batches_(std::min<int>(placed.pipeline.steps_in_flight, placed.placements.size())),
+        streams_(std::min<double>(micro_batches_, std::floor(requests))),
+        source_(placed.sized.model.has_encoder() ? workload.prompt_tokens : 0),
+        resident_(std::ranges::none_of(placed.placements, &WeightPlacement::ring_pages)) {}
+
+  bool drafts() const {
+    return sequences_ == 1 &&
+           std::ranges::any_of(placed_.placements, &WeightPlacement::self_draft_weights);
+  }
+  // Whether it matters that prompts and answers share steps: only then is the head's rank balanced.
+  bool gains_by_mixing() const { return resident_ && streams_ > 1 && source_ == 0; }
+
+  Phase prompts() const {
+    const double prompt = workload_.prompt_tokens;
+    const Pipeline& pipeline = placed_.pipeline;
+    const double tokens = micro_batches_ > 1
+                              ? std::min(pipeline.usual_step_tokens, pipeline.step_tokens)
+                              : pipeline.step_tokens;
+    // A source is never split between steps.
+    const double maximum =
+        source_ > 0 ? std::max(1.0, std::floor(tokens / (prompt + 1))) : tokens / prompt;
+    const double steps = std::max(streams_, std::ceil(requests_ / maximum));
+    const double each = requests_ / steps;
+    const StepTiming step =
+        time_step(placed_, {.source_tokens = each * source_,
+                            .decoder_tokens = source_ > 0 ? each : each * prompt,
+                            .samples = each,
+                            .source_keys = source_,
+                            .own_keys = source_ > 0 ? 1 : prompt / 2});
+    const int in_flight = pipeline.steps_in_flight;
+    const double lap = step.latency * (in_flight > 1 ? queueing : 1);
+    return {steps, step, step.latency + (steps - 1) * std::max(step.interval, lap / in_flight)};
+  }
+
+  // One more token for every sequence, beside so many tokens of new prompts.
+  Phase round(double prompt_tokens = 0) const {
+    const double tokens = sequences_ + prompt_tokens;
+    const double steps = std::max(streams_, std::ceil(tokens / placed_.pipeline.step_tokens));
+    const StepShape shape{
+        .decoder_tokens = tokens / steps,
+        .samples = sequences_ / steps,
+        .source_keys = source_,
+        .own_keys = workload_.prompt_tokens - source_ + workload_.answer_tokens / 2.0,
+        .sources_read = requests_ / steps,
+        .sequences_read = sequences_ / steps};
+    const StepTiming step = drafts() ? time_with_drafts(placed_, shape) : time_step(placed_, shape);
+    const double streams =
+        prompt_tokens > 0 ? placed_.pipeline.steps_in_flight / queueing : streams_;
+    return {steps, step, steps * std::max(step.interval, step.latency / streams)};
+  }
+
+ private:
+  const PlacedPipeline& placed_;
+  const Workload& workload_;
+  double requests_;
+  double sequences_;
+  int micro_batches_;
+  double streams_;  // steps that the wave keeps in flight
+  double source_;   // tokens; 0 without an encoder
+  bool resident_;
+};
+
+}  // namespace
+
+std::int64_t typical_slots(const Workload& workload) {
+  // With the decoder's start and forced tokens, and a margin for a sample's error: one request that
+  // misses its wave reads the paged weights for a whole wave of its own.
+  const std::int64_t slots =
+      workload.prompt_tokens + 2 + std::int64_t{workload.sequences} * workload.answer_tokens;
+  return slots + slots / 32;
+}
+
+Timing predict_timing(const SizedModel& sized, const Cluster& cluster, const Workload& workload,
+                      const Layout& layout, std::span<const WeightPlacement> placements,
+                      const Pipeline& pipeline) {
+  const std::int64_t maximum = std::clamp<std::int64_t>(
+      pipeline.cache_slots / typical_slots(workload), 1, workload.requests);
+  const double waves = divide_up(workload.requests, maximum);
+  const double requests = workload.requests / waves;
+  const PlacedPipeline placed{sized, cluster, layout, placements, pipeline};
+  const Wave wave(placed, workload, requests);
+  const Phase prompts = wave.prompts();
+  const Phase round = wave.round();
+
+  Timing timing{.first_token = prompts.seconds,
+                .next_token = round.seconds,
+                .concurrency = maximum,
+                .busy = std::vector<Busy>(placements.size())};
+  const auto add = [&](const Phase& phase, double times) {
+    timing.seconds += times * phase.seconds;
+    add_busy(timing.busy, phase.step, times * phase.steps);
+  };
+  // Answers differ in length, so after the first waves new prompts arrive evenly among them.
+  const double apart = wave.gains_by_mixing() ? std::min(waves, 2.0) : waves;
+  const double answer = workload.answer_tokens;
+  add(prompts, apart);
+  add(round, apart * (answer - 1));
+  if (apart < waves) {
+    add(wave.round(requests * (workload.prompt_tokens - 1) / answer), (waves - apart) * answer);
+  }
+  for (std::size_t i = 0; wave.drafts() && i < placements.size(); ++i) {
+    const double bytes = placements[i].streamed.decoder + placements[i].streamed.head;
+    timing.extra_loading = std::max(timing.extra_loading,
+                                    bytes / (quantizing_speed * layout.shards[i].device.threads));
+  }
+  return timing;
+}
+
+}  // namespace spillway

@@ -1,0 +1,149 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "model/model.h"
+#include "planner/cluster.h"
+#include "program/memory_layout.h"
+#include "program/plan.h"
+
+// A rank's share of a pipeline, summed up so that memory and time are quick to work out.
+namespace spillway {
+
+enum Section { encoder_section, decoder_section };
+
+// Bytes of matrices, by the rows that they multiply.
+struct MatmulBytes {
+  double encoder = 0;  // source tokens
+  double cross = 0;    // source tokens too, but in the decoder's stages
+  double decoder = 0;
+  double head = 0;
+
+  MatmulBytes& operator+=(const MatmulBytes& other);
+  double total() const { return encoder + cross + decoder + head; }
+  double dot(const MatmulBytes& costs) const {
+    return encoder * costs.encoder + cross * costs.cross + decoder * costs.decoder +
+           head * costs.head;
+  }
+};
+
+// Large weights that go to one tier together.
+struct WeightGroup {
+  std::vector<WeightId> weights;
+  int block = 0;  // one that reads it; all that do are on one rank
+  MatmulBytes work;
+  Bytes resident = 0;          // on a device's own tier, padded
+  Bytes bytes = 0;             // on any other
+  Bytes self_draft_bytes = 0;  // for 4-bit copies of the matrices that every token needs
+  std::optional<Tier> tier;    // if a device map demands one
+
+  void include(const WeightGroup& other);
+  bool has_matrix() const { return work.total() > 0; }
+  Section section() const {
+    return work.decoder + work.head > 0 ? decoder_section : encoder_section;
+  }
+};
+
+// A model in the type of the run, with what each block and weight costs.
+struct SizedModel {
+  SizedModel(const Model& model, Precision precision);
+
+  const Model& model;
+  Precision precision;
+  std::vector<std::vector<WeightId>> block_weights;
+  std::vector<WeightGroup> singles;  // each weight alone, by WeightId
+
+  bool is_small(WeightId id) const { return model.weights[id].use == Weight::Use::small; }
+  Section section_of(int block) const {
+    return block < model.encoder_blocks ? encoder_section : decoder_section;
+  }
+};
+
+// What follows from a rank's blocks alone.
+struct RankShard {
+  Rank rank = 0;
+  RankDevice device;  // with any cores that idle ranks leave it
+
+  Bytes small = 0;
+  Bytes slot = 0;  // of the cache, over all its layers
+  Workspace workspace;
+  Bytes min_page = 0;
+  int matrices = 0;
+
+  struct Part {
+    int stages = 0;
+    int blocks = 0;
+    double columns = 0;       // that its products write for one token
+    double link_latency = 0;  // of sending its stages' outputs on
+    double link_per_byte = 0;
+  };
+  std::array<Part, 2> parts;  // by Section
+  MatmulBytes work;
+  struct Heads {
+    double columns = 0;      // of queries, over all its layers
+    double cache_bytes = 0;  // of one token's keys and values
+  };
+  std::array<Heads, 3> attention;  // by Attention::Kind
+};
+
+// The ranks of one pipeline that have work.
+struct Layout {
+  std::vector<Stage> stages;
+  std::vector<RankShard> shards;
+  std::vector<int> shard_of_block;
+};
+
+Layout lay_out(const SizedModel& sized, const Cluster& cluster,
+               std::span<const Rank> rank_of_block);
+
+// With one step in flight only one rank computes at a time, so each may use all of its host's
+// cores. Nothing if that changes no rank.
+std::optional<Layout> taking_turns(const Layout& layout, const Cluster& cluster);
+
+// Bytes on each tier.
+struct Memory {
+  Bytes gpu = 0;
+  Bytes cpu = 0;
+  Bytes disk = 0;
+
+  Bytes& operator[](Tier tier) { return tier == Tier::gpu ? gpu : tier == Tier::cpu ? cpu : disk; }
+  Bytes operator[](Tier tier) const { return Memory(*this)[tier]; }
+};
+
+// Where a rank keeps its large weights.
+struct WeightPlacement {
+  Memory weights;
+  MatmulBytes streamed;                  // off the device's own tier
+  MatmulBytes paged;                     // of that, from disk
+  std::array<int, 2> resident_groups{};  // that have matrices, by Section
+  std::array<int, 2> streamed_groups{};
+  Bytes largest_streamed = 0;
+  Bytes self_draft_weights = 0;  // on the device, if the pipeline drafts with them
+  Bytes page_bytes = 0;
+  int ring_pages = 0;
+
+  void add(const WeightGroup& weight_group, Tier tier, const RankDevice& device,
+           bool drafts = false);
+  Bytes ring() const { return page_bytes * ring_pages; }
+};
+
+// A rank's memory by purpose.
+struct MemoryUse {
+  Memory weights;
+  Memory cache;
+  Memory buffers;  // the workspace, the ring and messages
+
+  Bytes on(Tier tier) const { return weights[tier] + cache[tier] + buffers[tier]; }
+};
+
+MemoryUse memory_use(const SizedModel& sized, const Layout& layout, const RankShard& shard,
+                     const WeightPlacement& placement, const Pipeline& pipeline);
+
+constexpr Tier own_tier(const RankDevice& device) {
+  return device.gpu >= 0 ? Tier::gpu : Tier::cpu;
+}
+
+}  // namespace spillway

@@ -1,0 +1,2 @@
+spillway_layer(program)
+target_link_libraries(spillway_program PUBLIC spillway_model spillway_transport)

@@ -1,0 +1,204 @@
+#include "server/service.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "api/openai_format.h"
+#include "base/error.h"
+
+namespace spillway {
+
+const Tokenizer& Served::required_tokenizer() const {
+  if (!tokenizer) refuse("the checkpoint has no tokenizer, so it takes only token ids");
+  return *tokenizer;
+}
+
+int Served::context_length() const {
+  const RequestLimits& room = preparer.room();
+  if (!model.has_encoder()) return std::min(model.context, room.cache_slots);
+  return std::min({model.context, room.step_tokens - 1, room.cache_slots - 1});
+}
+
+namespace {
+
+HttpError http_error(const RequestError& error) {
+  return {http_status(error), error.message, error_code(error)};
+}
+
+}  // namespace
+
+// The requests of one call, which count as admitted until they have all ended.
+class Service::Generation : public std::enable_shared_from_this<Generation> {
+ public:
+  Generation(Service& service, int requests, std::shared_ptr<Exchange> exchange, Replier replier)
+      : service_(service),
+        exchange_(std::move(exchange)),
+        replier_(std::move(replier)),
+        outcomes_(requests),
+        unfinished_(requests),
+        fits_((service.admitted_ += requests) <= service.max_concurrency_) {}
+  ~Generation() {
+    service_.waiting_bytes_ -= waiting_bytes_;
+    if (unfinished_ > 0) leave_queue();  // they were never submitted
+  }
+
+  bool fits() const { return fits_; }
+
+  void prepare(const std::vector<Request>& requests) {
+    const RequestPreparer& preparer = service_.served().preparer;
+    const RequestLimits& room = preparer.room();
+    Bytes minimum = 0;
+    Bytes expected = 0;
+    Bytes waiting = 0;
+    for (const Request& request : requests) {
+      const PreparedRequest& prepared = *prepared_.emplace_back(preparer.prepare(request));
+      room.check_max_tokens(prepared);
+      room.check_memory(minimum += memory_need(prepared).minimum);
+      expected += memory_need(prepared).expected;
+      waiting += memory_need(prepared).waiting;
+    }
+    waiting_bytes_ = waiting;
+    const Bytes others = service_.waiting_bytes_.fetch_add(waiting);
+    MemorySemaphore& memory = service_.served().engine.memory();
+    if (memory.waiting() > 0 && others + waiting > room.memory.waiting()) {
+      throw HttpError(429, "the queue is full: the requests that wait have used up their memory");
+    }
+    claim_ = std::make_shared<MemorySemaphore::Claim>(memory, std::min(expected, memory.limit()));
+  }
+
+  // Submits the requests once they have memory.
+  void start_in_turn() {
+    if (replier_.on_delta) exchange_->begin_events();
+    const auto claim = claim_;  // which the reply may take away before this returns
+    exchange_->on_disconnect([claim = std::weak_ptr(claim)] {
+      if (const auto waiting = claim.lock()) waiting->withdraw();
+    });
+    claim->request([self = shared_from_this()] { self->start(); });
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Listener listener(std::size_t request) {
+    const auto self = shared_from_this();
+    Listener listener{
+        .on_done = [self, request](Outcome outcome) { self->finish(request, std::move(outcome)); }};
+    if (replier_.on_delta) {
+      listener.on_delta = [self, request](const Completion& delta) {
+        self->stream(request, delta);
+      };
+    }
+    return listener;
+  }
+
+  double age() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+  void start() {
+    service_.waiting_bytes_ -= std::exchange(waiting_bytes_, 0);
+    const auto shares = share_claim(claim_->bytes(), prepared_);
+    std::vector<Engine::Submission> submissions;
+    submissions.reserve(prepared_.size());
+    for (std::size_t request = 0; request < prepared_.size(); ++request) {
+      submissions.push_back({std::move(prepared_[request]), listener(request),
+                             Priority::interactive, claim_, shares[request]});
+    }
+    Engine& engine = service_.served().engine;
+    exchange_->on_disconnect([&engine, tickets = engine.submit(std::move(submissions))] {
+      for (const Ticket ticket : tickets) engine.cancel(ticket);
+    });
+  }
+
+  void leave_queue() { service_.admitted_ -= static_cast<int>(outcomes_.size()); }
+
+  void stream(std::size_t request, const Completion& delta) {
+    if (!std::exchange(streaming_, true)) service_.metrics().time_first_token(age());
+    replier_.on_delta(request, delta);
+  }
+
+  void finish(std::size_t request, Outcome outcome) {
+    outcomes_[request] = std::move(outcome);
+    if (--unfinished_ > 0) return;
+    leave_queue();  // before the reply, which the client may follow at once with another call
+    exchange_->defer([self = shared_from_this()] { self->reply(); });
+  }
+
+  void reply() {
+    const auto claim = std::move(claim_);  // given back once the answers are gone
+    std::vector<Answer> answers;
+    for (Outcome& outcome : outcomes_) {
+      if (const auto* error = std::get_if<RequestError>(&outcome)) throw http_error(*error);
+      answers.push_back(std::get<Answer>(std::move(outcome)));
+    }
+    service_.metrics().time_answer(age());
+    replier_.on_answers(answers);
+  }
+
+  Service& service_;
+  std::shared_ptr<Exchange> exchange_;
+  Replier replier_;
+  std::vector<Outcome> outcomes_;
+  std::atomic<int> unfinished_;
+  bool fits_;
+  std::vector<Prepared> prepared_;
+  Bytes waiting_bytes_ = 0;
+  std::shared_ptr<MemorySemaphore::Claim> claim_;
+  bool streaming_ = false;
+  Clock::time_point start_ = Clock::now();
+};
+
+Service::Service(const Transport& transport, int max_concurrency)
+    : transport_(transport), max_concurrency_(max_concurrency) {}
+
+void Service::open(const Served& served) { served_ = &served; }
+
+void Service::drain() { draining_ = true; }
+
+Service::State Service::state() const {
+  if (failure()) return State::failed;
+  if (!served_) return State::loading;
+  return draining_ ? State::draining : State::ready;
+}
+
+std::optional<std::string> Service::failure() const {
+  return served_ ? served().engine.failure() : std::nullopt;
+}
+
+const Served& Service::served() const {
+  if (!served_) throw HttpError(503, "the model is still loading");
+  return *served_;
+}
+
+EngineStats Service::stats() const {
+  if (!served_) return {};
+  EngineStats stats = served().engine.stats();
+  stats.waiting += served().engine.memory().waiting();
+  return stats;
+}
+
+void Service::generate(const std::vector<Request>& requests,
+                       const std::shared_ptr<Exchange>& exchange, Replier replier) {
+  if (requests.empty()) return replier.on_answers({});
+  if (std::ssize(requests) > max_concurrency_) {
+    refuse("the call holds {} prompts, and --max-concurrency is {}", requests.size(),
+           max_concurrency_);
+  }
+  // Admitted before `draining_` is read, so that a drain either waits for this call or stops it.
+  const auto generation = std::make_shared<Generation>(*this, static_cast<int>(requests.size()),
+                                                       exchange, std::move(replier));
+  if (const auto reason = failure()) throw HttpError(503, *reason);
+  if (draining_) throw HttpError(503, "the server is shutting down");
+  if (!generation->fits()) {
+    throw HttpError(429, fmt::format("the queue is full: at most {} requests may wait or run",
+                                     max_concurrency_));
+  }
+
+  try {
+    generation->prepare(requests);
+  } catch (const Refusal& refusal) {
+    throw http_error(error_of(refusal));
+  }
+  generation->start_in_turn();
+}
+
+}  // namespace spillway

@@ -1,6 +1,0 @@
-#pragma once
-
-#include "worker/kernels/kernels.h"
-
-// What libspillway_aten.so exports. The caller owns the result.
-extern "C" spillway::Kernels* spillway_aten_kernels(int threads);
