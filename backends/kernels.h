@@ -51,13 +51,18 @@ struct Matmul {
   bool operator==(const Matmul&) const = default;
 };
 
-// output[i] = scale · from[rows[i]]
+// output[output_rows[i]] = scale · row_scales[i] · from[rows[i]], for each i below output.rows or,
+// with `output_rows`, below from.rows.
 struct Gather {
   Matrix from;
   const std::int32_t* rows = nullptr;  // null takes them in order
   float scale = 1;
   bool add_to_output = false;
   Matrix output;
+  // Both or neither, and then without `rows` and with `add_to_output`. No output row may come
+  // twice.
+  const std::int32_t* output_rows = nullptr;
+  const float* row_scales = nullptr;
 
   bool operator==(const Gather&) const = default;
 };

@@ -34,16 +34,13 @@ std::vector<Capacity> capacities(const Model& model, const Plan& plan, bool has_
     const auto pages = [&](Rank rank) { return pages_matrices(model, plan.ranks[rank]); };
     const auto drafts = [&](Rank rank) { return !plan.ranks[rank].self_draft_weights.empty(); };
     const std::set<Rank> ranks = ranks_of(pipeline);
-    result.push_back({.steps_in_flight = pipeline.steps_in_flight,
-                      .step_tokens = pipeline.step_tokens,
-                      .cache_slots = pipeline.cache_slots,
+    result.push_back({.pipeline = pipeline,
                       .has_encoder = model.has_encoder(),
                       .paged = std::ranges::any_of(ranks, pages),
                       .speculation = {plan.speculate, std::ranges::any_of(ranks, drafts)},
                       .ranks = static_cast<int>(ranks.size()),
-                      .usual_step_tokens = pipeline.usual_step_tokens,
-                      .min_micro_batch = pipeline.min_micro_batch,
-                      .balanced_rows = plan.balanced_rows});
+                      .balanced_rows = plan.balanced_rows,
+                      .window = model.window});
   }
   if (has_draft_model) result.front().speculation.has_draft = true;
   return result;
@@ -199,8 +196,9 @@ class Engine::Loop {
 
   // The draft model goes through real steps too, beside the workers, to keep its cache like theirs.
   StepResult run_draft_model(Step step) {
-    if (!step.draft) {
-      for (Segment& segment : step.segments) segment.samples.clear();
+    for (Segment& segment : step.segments) {
+      segment.window_slots.clear();  // all of its layers hold every token
+      if (!step.draft) segment.samples.clear();
     }
     draft_->send(0, Channel::worker, pack(WorkerMessage{std::move(step)}));
     while (true) {

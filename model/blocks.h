@@ -29,6 +29,7 @@ struct Norm {
 // x + f(norm(x)), or with `after`, norm(x + f(x)).
 struct ResidualNorm : Norm {
   bool after = false;
+  std::optional<Norm> output;  // of f's result, before it is added
 };
 
 enum class Activation { none, relu, gelu, gelu_tanh, silu };
@@ -75,12 +76,25 @@ struct Attention {
 };
 
 // down(activation(up(x))), or down(activation(gate(x)) · up(x)).
-struct FeedForward {
-  ResidualNorm norm;
+struct Mlp {
   std::optional<Linear> gate;
   Linear up;
   Activation activation = Activation::relu;
   Linear down;
+};
+
+struct FeedForward {
+  ResidualNorm norm;
+  Mlp mlp;
+};
+
+// The sum of the `top_k` experts with the highest softmax(router(x)), each weighted by it.
+struct MixtureOfExperts {
+  ResidualNorm norm;
+  Linear router;
+  int top_k = 1;
+  bool normalize_top_k = false;  // makes the chosen weights sum to one
+  std::vector<Mlp> experts;
 };
 
 struct Normalize {
@@ -98,7 +112,8 @@ struct Head {
   float scale = 1;
 };
 
-using Operation = std::variant<Embed, Attention, FeedForward, Normalize, Project, Head>;
+using Operation =
+    std::variant<Embed, Attention, FeedForward, MixtureOfExperts, Normalize, Project, Head>;
 
 // The least that runs on one rank.
 struct Block {
@@ -108,11 +123,5 @@ struct Block {
   int layer = -1;
   Operation operation;
 };
-
-// Every weight that the block reads, in the order in which it reads them.
-std::vector<WeightId> weights_of(const Block& block);
-
-// Replaces each of the block's weight ids by `new_ids[id]`.
-void renumber_weights(Block& block, const std::vector<WeightId>& new_ids);
 
 }  // namespace spillway

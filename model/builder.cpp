@@ -60,7 +60,8 @@ void Module::spare(std::string_view name) const {
 WeightId Module::weight(std::string_view name, Weight weight) const {
   weight.names = {path_of(name)};
   model().weights.push_back(std::move(weight));
-  return static_cast<WeightId>(model().weights.size() - 1);
+  const auto id = static_cast<WeightId>(model().weights.size() - 1);
+  return architecture_->tied_ids.empty() ? id : architecture_->tied_ids[id];
 }
 
 WeightId Module::vector(std::string_view name, std::int64_t size) const {
@@ -109,6 +110,9 @@ Activation Module::activation(std::string_view name, NamedActivation activation)
 }
 
 void Module::run(std::string_view child_name, Operation operation) const {
+  if (const auto* attention = std::get_if<Attention>(&operation)) {
+    model().window = std::max(model().window, attention->window);
+  }
   model().blocks.push_back({path_of(child_name), layer_, std::move(operation)});
 }
 

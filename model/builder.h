@@ -13,10 +13,12 @@ namespace spillway {
 // A model as its family declares it. Every name still has a weight of its own, because only the
 // checkpoint can tell whether the ties hold.
 struct Architecture {
+  Config config;
   Model model;
   std::vector<std::vector<WeightId>> ties;
   std::vector<std::string> spare_modules;  // whose tensors the config says to leave unused
   int layers = 0;
+  std::vector<WeightId> tied_ids;  // by declared weight, once the ties are settled
 };
 
 // An activation function, with the class that transformers gives it.

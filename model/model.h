@@ -46,8 +46,8 @@ struct Weight {
   std::optional<Stored> stored;
   // Fills one row of a weight that no checkpoint need hold. Such a weight is `small`.
   std::function<void(std::int64_t row, std::span<float> values)> compute;
-  bool persistent = true;  // if not, it is computed whatever the checkpoint holds
-  bool is_head = false;
+  bool persistent = true;     // if not, it is computed whatever the checkpoint holds
+  bool is_sensitive = false;  // to quantisation: the head, or a router
 
   std::vector<std::int64_t> checkpoint_shape() const;
   // In its file, from its first number to its last.
@@ -58,8 +58,9 @@ struct Weight {
   // perplexity by a sixth), so it is quantised only for drafts, and never to int4.
   Precision held(Precision run) const {
     if (use != Use::matrix) return held_type(run.type);
-    return is_head ? Precision(run.type, run.for_drafts ? Quantization::int8 : Quantization::none)
-                   : run;
+    return is_sensitive
+               ? Precision(run.type, run.for_drafts ? Quantization::int8 : Quantization::none)
+               : run;
   }
   Bytes bytes(Precision run) const { return rows * held(run).row_bytes(columns); }
 };
@@ -80,6 +81,7 @@ struct Model {
 
   int width = 0;       // of the residual stream
   int vocabulary = 0;  // rows of the head
+  int window = 0;      // the largest sliding window of any layer, or 0
   int context = 0;     // most positions in a source, and in a prompt with its answer
 
   // Every module of transformers' model by full name, those without weights too, to its class.

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/log.h"
+#include "model/families/families.h"
 #include "model/read_rows.h"
 
 namespace spillway {
@@ -60,9 +61,10 @@ void choose_holders(const Model& model, const std::vector<WeightId>& group,
 Model tie_weights(Architecture architecture) {
   Model model = std::move(architecture.model);
   auto& weights = model.weights;
-  std::vector<bool> is_read(weights.size());
+  std::vector<bool> is_read(weights.size());  // of the weights that can be tied
   for (const Block& block : model.blocks) {
-    for (const WeightId id : weights_of(block)) is_read[id] = true;
+    if (const auto* embed = std::get_if<Embed>(&block.operation)) is_read[embed->tokens] = true;
+    if (const auto* head = std::get_if<Head>(&block.operation)) is_read[head->linear.weight] = true;
   }
 
   std::vector<WeightId> holder_of(weights.size());
@@ -77,22 +79,18 @@ Model tie_weights(Architecture architecture) {
     for (auto& [holder, all] : names) weights[holder].names = std::move(all);
   }
 
-  // The weights that remain are numbered in the order in which they are first read.
+  // One weight remains of each tie, and the family declares its blocks again with the new ids.
+  std::vector<WeightId> ids(weights.size());
   std::vector<Weight> held;
-  std::vector<WeightId> new_ids(weights.size(), -1);
-  for (Block& block : model.blocks) {
-    for (const WeightId id : weights_of(block)) {
-      const WeightId holder = holder_of[id];
-      if (new_ids[holder] < 0) {
-        new_ids[holder] = static_cast<WeightId>(held.size());
-        held.push_back(std::move(weights[holder]));
-      }
-      new_ids[id] = new_ids[holder];
-    }
-    renumber_weights(block, new_ids);
+  for (WeightId id = 0; id < std::ssize(weights); ++id) {
+    if (holder_of[id] != id) continue;
+    ids[id] = static_cast<WeightId>(held.size());
+    held.push_back(std::move(weights[id]));
   }
+  for (WeightId id = 0; id < std::ssize(weights); ++id) ids[id] = ids[holder_of[id]];
   weights = std::move(held);
-  weights[std::get<Head>(model.blocks.back().operation).linear.weight].is_head = true;
+  model.blocks = declare_architecture(architecture.config, std::move(ids)).model.blocks;
+  weights[std::get<Head>(model.blocks.back().operation).linear.weight].is_sensitive = true;
   return model;
 }
 

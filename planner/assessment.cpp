@@ -38,8 +38,8 @@ WeightPlacement placement_of(const SizedModel& sized, const RankShard& shard,
     if (run) placement.add(*run, *run->tier, shard.device);
     run.reset();
   };
-  for (std::size_t block = 0; block < sized.block_weights.size(); ++block) {
-    for (const WeightId id : sized.block_weights[block]) {
+  for (std::size_t block = 0; block < sized.blocks.size(); ++block) {
+    for (const WeightId id : sized.blocks[block].weights) {
       if (rank.tiers[id] == Tier::absent || sized.is_small(id) || seen[id]) continue;
       seen[id] = true;
       const int now = sized.model.blocks[block].layer;

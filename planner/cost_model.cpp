@@ -165,7 +165,7 @@ Timing predict_timing(const SizedModel& sized, const Cluster& cluster, const Wor
     add(wave.round(requests * (workload.prompt_tokens - 1) / answer), (waves - apart) * answer);
   }
   for (std::size_t i = 0; wave.drafts() && i < placements.size(); ++i) {
-    const double bytes = placements[i].streamed.decoder + placements[i].streamed.head;
+    const double bytes = placements[i].streamed.per_token();
     timing.extra_loading = std::max(timing.extra_loading,
                                     bytes / (quantizing_speed * layout.shards[i].device.threads));
   }

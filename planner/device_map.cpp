@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/suggest.h"
 #include "planner/budget.h"
+#include "program/lowering.h"
 
 namespace spillway {
 namespace {
@@ -163,7 +164,7 @@ class MapReader {
 
   void check_uncut(const Block& block, const std::vector<Place>& places) {
     std::map<Rank, std::string> parts;
-    for (const WeightId id : weights_of(block)) {
+    for (const WeightId id : weights_of(model_, block)) {
       const Weight& weight = model_.weights[id];
       if (weight.use == Weight::Use::small || !places[id].rank) continue;
       parts.try_emplace(*places[id].rank,
@@ -196,7 +197,7 @@ std::vector<Place> read_device_map(const Json& map, const Model& model, const Cl
 
 std::optional<Rank> demanded_rank(const Model& model, const Block& block,
                                   const std::vector<Place>& places) {
-  std::vector<WeightId> ids = weights_of(block);
+  std::vector<WeightId> ids = weights_of(model, block);
   const auto is_small = [&](WeightId id) { return model.weights[id].use == Weight::Use::small; };
   if (!std::ranges::all_of(ids, is_small)) std::erase_if(ids, is_small);
   for (const WeightId id : ids) {

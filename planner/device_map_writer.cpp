@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "planner/device_map.h"
+#include "program/lowering.h"
 
 namespace spillway {
 namespace {
@@ -28,7 +29,7 @@ NamedPlaces tensor_places(const Plan& plan, const Model& model) {
   std::vector<bool> seen(model.weights.size());
   for (const Stage& stage : plan.pipelines[0].stages) {
     for (int block = stage.first_block; block < stage.end_block; ++block) {
-      const std::vector<WeightId> ids = weights_of(model.blocks[block]);
+      const std::vector<WeightId> ids = weights_of(model, model.blocks[block]);
       for (const WeightId id : ids) {
         if (seen[id]) continue;
         seen[id] = true;

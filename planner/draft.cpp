@@ -51,9 +51,7 @@ Plan resident_plan(const Model& draft, const RankDevice& device, const Workload&
 }
 
 Bytes workspace_bytes(const Model& model, const Pipeline& pipeline, Precision precision) {
-  Workspace workspace;
-  for (const Block& block : model.blocks) workspace.include(model, block);
-  return workspace.bytes(pipeline, precision);
+  return MemoryLayout(model, precision.type).workspace_bytes(pipeline, precision);
 }
 
 void set_aside(Cluster& cluster, Rank rank, Bytes on_device, Bytes on_host) {
@@ -74,13 +72,7 @@ Bytes draft_bytes(const DraftModel& draft) {
   Bytes bytes = workspace_bytes(draft.model, pipeline, draft.plan.precision());
   for (const Weight& weight : draft.model.weights)
     bytes += resident_bytes(weight, draft.plan.precision());
-  for (const Block& block : draft.model.blocks) {
-    const auto* attention = std::get_if<Attention>(&block.operation);
-    if (attention && attention->kind == Attention::Kind::causal) {
-      bytes += slot_bytes(*attention, draft.plan.type) * pipeline.cache_slots;
-    }
-  }
-  return bytes;
+  return bytes + MemoryLayout(draft.model, draft.plan.type).kv().total(pipeline);
 }
 
 Plan make_plan_with_draft(const Model& model, DraftModel& draft, Cluster cluster, Workload workload,

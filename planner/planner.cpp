@@ -170,7 +170,7 @@ class Planner {
     }
     for (std::size_t block = 0; block < layout.shard_of_block.size(); ++block) {
       RankPlan& rank = rank_plan(layout.shard_of_block[block]);
-      for (const WeightId id : sized_.block_weights[block]) rank.tiers[id] = rank.device_tier();
+      for (const WeightId id : sized_.blocks[block].weights) rank.tiers[id] = rank.device_tier();
     }
     std::vector<Tier> tiers = trial.tiering.tiers;
     interleave_tiers(groups_, layout, tiers);

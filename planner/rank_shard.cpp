@@ -3,24 +3,22 @@
 #include <algorithm>
 #include <utility>
 
-#include "program/activation_buffer.h"
+#include "program/lowering.h"
 
 namespace spillway {
 namespace {
 
-double MatmulBytes::* role_of(const SizedModel& sized, int block, WeightId id) {
-  const Operation& operation = sized.model.blocks[block].operation;
-  if (sized.model.weights[id].use != Weight::Use::matrix) return nullptr;
-  if (const auto* embed = std::get_if<Embed>(&operation); embed && embed->tokens == id) {
-    return nullptr;
-  }
-  if (std::holds_alternative<Head>(operation)) return &MatmulBytes::head;
-  const auto* attention = std::get_if<Attention>(&operation);
-  if (attention && attention->kind == Attention::Kind::cross && id != attention->inputs[0].weight &&
-      id != attention->output.weight) {
-    return &MatmulBytes::cross;
-  }
-  return sized.section_of(block) == encoder_section ? &MatmulBytes::encoder : &MatmulBytes::decoder;
+double MatmulBytes::* role_of(Rows rows, Section section) {
+  if (rows == Rows::sources) return &MatmulBytes::cross;
+  if (rows == Rows::samples) return &MatmulBytes::head;
+  if (rows == Rows::routed) return &MatmulBytes::experts;
+  return section == encoder_section ? &MatmulBytes::encoder : &MatmulBytes::decoder;
+}
+
+AttentionKind kind_of(const AttentionOp& op) {
+  if (op.attention->kind == Attention::Kind::cross) return cross_attention;
+  if (op.kv.group == KvGroup::encoder) return encoder_attention;
+  return op.kv.group == KvGroup::windowed ? windowed_attention : full_attention;
 }
 
 std::vector<Stage> stages_of(const SizedModel& sized, std::span<const Rank> rank_of_block) {
@@ -35,52 +33,28 @@ std::vector<Stage> stages_of(const SizedModel& sized, std::span<const Rank> rank
   return stages;
 }
 
-// Sums up one rank after another. What several blocks of a rank share is counted once.
-class ShardCounter {
- public:
-  explicit ShardCounter(const SizedModel& sized)
-      : sized_(sized),
-        weight_counted_for_(sized.model.weights.size(), -1),
-        layer_counted_for_(sized.model.blocks.size(), -1) {}
-
-  void add(RankShard& shard, int index) {
-    const Block& block = sized_.model.blocks[index];
-    RankShard::Part& part = shard.parts[sized_.section_of(index)];
-    ++part.blocks;
-    shard.workspace.include(sized_.model, block);
-    if (const auto* attention = std::get_if<Attention>(&block.operation)) {
-      add_attention(shard, *attention, block.layer);
-    }
-    for (const WeightId id : sized_.block_weights[index]) {
-      const Weight& weight = sized_.model.weights[id];
-      if (block.layer >= 0 && weight.use == Weight::Use::matrix) part.columns += weight.rows;
-      if (std::exchange(weight_counted_for_[id], shard.rank) != shard.rank) add_weight(shard, id);
-    }
+// `counted_for` has the last rank that each weight was counted for, since blocks may share one.
+void add_block(RankShard& shard, const SizedModel& sized, int index,
+               std::vector<Rank>& counted_for) {
+  const SizedBlock& block = sized.blocks[index];
+  RankShard::Part& part = shard.parts[sized.section_of(index)];
+  ++part.blocks;
+  part.columns += block.written_columns;
+  shard.memory.include(block.memory);
+  for (std::size_t kind = 0; kind < block.attention.size(); ++kind) {
+    shard.attention[kind].columns += block.attention[kind].columns;
+    shard.attention[kind].cache_bytes += block.attention[kind].cache_bytes;
   }
-
- private:
-  void add_attention(RankShard& shard, const Attention& attention, int layer) {
-    const Bytes slot = slot_bytes(attention, sized_.precision.type);
-    RankShard::Heads& heads = shard.attention[static_cast<int>(attention.kind)];
-    heads.columns += attention.heads * attention.head_size;
-    heads.cache_bytes += slot;
-    if (attention.kind == Attention::Kind::bidirectional) return;
-    if (std::exchange(layer_counted_for_[layer], shard.rank) != shard.rank) shard.slot += slot;
-  }
-
-  void add_weight(RankShard& shard, WeightId id) const {
-    const Weight& weight = sized_.model.weights[id];
-    if (weight.use == Weight::Use::small) shard.small += sized_.singles[id].resident;
-    if (weight.use != Weight::Use::matrix) return;
-    shard.work += sized_.singles[id].work;
-    shard.min_page = std::max(shard.min_page, min_page_bytes(weight, sized_.precision));
+  for (const WeightId id : block.weights) {
+    if (std::exchange(counted_for[id], shard.rank) == shard.rank) continue;
+    const Weight& weight = sized.model.weights[id];
+    if (weight.use == Weight::Use::small) shard.small += sized.singles[id].resident;
+    if (weight.use != Weight::Use::matrix) continue;
+    shard.work += sized.singles[id].work;
+    shard.min_page = std::max(shard.min_page, min_page_bytes(weight, sized.precision));
     ++shard.matrices;
   }
-
-  const SizedModel& sized_;
-  std::vector<Rank> weight_counted_for_;
-  std::vector<Rank> layer_counted_for_;
-};
+}
 
 void borrow_idle_cores(std::vector<RankShard>& shards, const Cluster& cluster) {
   std::vector<int> working(cluster.nodes.size());
@@ -99,6 +73,7 @@ MatmulBytes& MatmulBytes::operator+=(const MatmulBytes& other) {
   cross += other.cross;
   decoder += other.decoder;
   head += other.head;
+  experts += other.experts;
   return *this;
 }
 
@@ -118,15 +93,25 @@ SizedModel::SizedModel(const Model& model, Precision precision)
                        .resident = resident_bytes(weight, precision),
                        .bytes = weight.bytes(precision)});
   }
-  for (int block = 0; block < std::ssize(model.blocks); ++block) {
-    for (const WeightId id : block_weights.emplace_back(weights_of(model.blocks[block]))) {
-      WeightGroup& single = singles[id];
-      single.block = block;
-      if (const auto role = role_of(*this, block, id)) single.work.*role += single.bytes;
+  for (int index = 0; index < std::ssize(model.blocks); ++index) {
+    const Resources resources = resources_of(lower(model, model.blocks[index]));
+    SizedBlock& block = blocks.emplace_back(SizedBlock{.memory = {resources, precision.type}});
+    for (const AttentionOp& op : resources.attention) {
+      block.attention[kind_of(op)] = {1.0 * op.queries.columns,
+                                      1.0 * op.kv.columns() * size_of(precision.type)};
+    }
+    for (const WeightUse& use : resources.weights) {
+      const Weight& weight = model.weights[use.id];
+      WeightGroup& single = singles[block.weights.emplace_back(use.id)];
+      single.block = index;
+      if (use.access == WeightUse::Access::lookup) continue;
+      single.work.*role_of(use.rows, section_of(index)) += single.bytes;
       if (single.section() == decoder_section) {
-        single.self_draft_bytes =
-            resident_bytes(model.weights[id], self_draft_precision(precision));
+        single.self_draft_bytes = resident_bytes(weight, self_draft_precision(precision));
       }
+      if (model.blocks[index].layer >= 0) block.written_columns += weight.rows * use.share;
+      if (use.rows == Rows::routed) expert_share = use.share;
+      if (use.rows == Rows::samples) head_precision = weight.held(precision);
     }
   }
 }
@@ -138,14 +123,14 @@ Layout lay_out(const SizedModel& sized, const Cluster& cluster,
   std::vector<Stage> by_rank = layout.stages;
   std::ranges::stable_sort(by_rank, {}, &Stage::rank);
 
-  ShardCounter counter(sized);
+  std::vector<Rank> counted_for(sized.model.weights.size(), -1);
   for (const Stage& stage : by_rank) {
     if (layout.shards.empty() || layout.shards.back().rank != stage.rank) {
       layout.shards.push_back({.rank = stage.rank, .device = cluster.ranks[stage.rank]});
     }
     RankShard& shard = layout.shards.back();
     for (int block = stage.first_block; block < stage.end_block; ++block) {
-      counter.add(shard, block);
+      add_block(shard, sized, block, counted_for);
       layout.shard_of_block[block] = static_cast<int>(layout.shards.size()) - 1;
     }
     RankShard::Part& part = shard.parts[sized.section_of(stage.first_block)];
@@ -193,14 +178,13 @@ MemoryUse memory_use(const SizedModel& sized, const Layout& layout, const RankSh
   const Tier own = own_tier(shard.device);
   MemoryUse use{.weights = placement.weights};
   use.weights[own] += shard.small + placement.self_draft_weights;
-  use.cache[own] = shard.slot * pipeline.cache_slots;
-  use.buffers[own] = shard.workspace.bytes(pipeline, sized.precision) + placement.ring();
+  use.cache[own] = shard.memory.kv().total(pipeline);
+  use.buffers[own] = shard.memory.workspace_bytes(pipeline, sized.precision) + placement.ring();
   use.buffers.cpu += host_overhead_bytes(
       sized.model, pipeline, static_cast<int>(layout.shards.size()), shard.device.threads);
   if (own != Tier::gpu) return use;
   if (layout.stages.size() > 1) {
-    use.buffers.gpu +=
-        activation_buffer_bytes(shard.workspace, pipeline) * pipeline.steps_in_flight;
+    use.buffers.gpu += shard.memory.activation_bytes(pipeline) * pipeline.steps_in_flight;
   }
   if (placement.paged.total() > 0) use.buffers.cpu += placement.ring();
   return use;

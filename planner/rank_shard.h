@@ -21,12 +21,14 @@ struct MatmulBytes {
   double cross = 0;    // source tokens too, but in the decoder's stages
   double decoder = 0;
   double head = 0;
+  double experts = 0;  // a share of the decoder's tokens
 
   MatmulBytes& operator+=(const MatmulBytes& other);
-  double total() const { return encoder + cross + decoder + head; }
+  double total() const { return encoder + cross + per_token(); }
+  double per_token() const { return decoder + head + experts; }
   double dot(const MatmulBytes& costs) const {
     return encoder * costs.encoder + cross * costs.cross + decoder * costs.decoder +
-           head * costs.head;
+           head * costs.head + experts * costs.experts;
   }
 };
 
@@ -42,9 +44,22 @@ struct WeightGroup {
 
   void include(const WeightGroup& other);
   bool has_matrix() const { return work.total() > 0; }
-  Section section() const {
-    return work.decoder + work.head > 0 ? decoder_section : encoder_section;
-  }
+  Section section() const { return work.per_token() > 0 ? decoder_section : encoder_section; }
+};
+
+// The attention of some layers.
+struct AttentionSize {
+  double columns = 0;      // of queries
+  double cache_bytes = 0;  // of one token's keys and values
+};
+enum AttentionKind { full_attention, windowed_attention, encoder_attention, cross_attention };
+
+// What follows from a block's ops.
+struct SizedBlock {
+  std::vector<WeightId> weights;
+  MemoryLayout memory;
+  double written_columns = 0;              // by its matmuls, for one token
+  std::array<AttentionSize, 4> attention;  // by AttentionKind
 };
 
 // A model in the type of the run, with what each block and weight costs.
@@ -53,7 +68,9 @@ struct SizedModel {
 
   const Model& model;
   Precision precision;
-  std::vector<std::vector<WeightId>> block_weights;
+  std::vector<SizedBlock> blocks;
+  double expert_share = 0;  // of the tokens that choose each expert
+  Precision head_precision;
   std::vector<WeightGroup> singles;  // each weight alone, by WeightId
 
   bool is_small(WeightId id) const { return model.weights[id].use == Weight::Use::small; }
@@ -68,8 +85,7 @@ struct RankShard {
   RankDevice device;  // with any cores that idle ranks leave it
 
   Bytes small = 0;
-  Bytes slot = 0;  // of the cache, over all its layers
-  Workspace workspace;
+  MemoryLayout memory;
   Bytes min_page = 0;
   int matrices = 0;
 
@@ -82,11 +98,7 @@ struct RankShard {
   };
   std::array<Part, 2> parts;  // by Section
   MatmulBytes work;
-  struct Heads {
-    double columns = 0;      // of queries, over all its layers
-    double cache_bytes = 0;  // of one token's keys and values
-  };
-  std::array<Heads, 3> attention;  // by Attention::Kind
+  std::array<AttentionSize, 4> attention;  // by AttentionKind
 };
 
 // The ranks of one pipeline that have work.

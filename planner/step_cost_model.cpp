@@ -32,9 +32,7 @@ class Clock {
         cluster_(placed.cluster),
         layout_(placed.layout),
         placements_(placed.placements),
-        pipeline_(placed.pipeline),
-        head_(sized_.model
-                  .weights[std::get<Head>(sized_.model.blocks.back().operation).linear.weight]) {}
+        pipeline_(placed.pipeline) {}
 
   StepTiming time(const StepShape& step) const {
     StepTiming timing{.latency = step_seconds + sequence_seconds * step.samples};
@@ -60,7 +58,7 @@ class Clock {
   // How often the step reads each kind of matrix.
   MatmulBytes passes(const StepShape& step) const {
     const double sources = step.source_tokens > 0 ? 1 : 0;
-    return {sources, sources, 1, std::ceil(step.samples / pipeline_.logit_rows)};
+    return {sources, sources, 1, std::ceil(step.samples / pipeline_.logit_rows), 1};
   }
 
   // Seconds for a byte of each kind of matrix. Few rows wait for memory and many for arithmetic,
@@ -75,16 +73,20 @@ class Clock {
       return std::sqrt(reading * reading + arithmetic * arithmetic);
     };
     const Precision run = sized_.precision;
+    const double touched =
+        sized_.expert_share == 0 ? 0 : 1 - std::pow(1 - sized_.expert_share, step.decoder_tokens);
     const double source = cost(reads.encoder, step.source_tokens, run);
     return {source, source, cost(1, step.decoder_tokens, run),
-            cost(reads.head, step.samples, head_.held(run))};
+            cost(reads.head, step.samples, sized_.head_precision),
+            cost(touched, step.decoder_tokens * sized_.expert_share, run)};
   }
 
   // Stand-ins take the arithmetic of the weights that they replace, and fewer bytes.
   static double saved_by_self_draft(const WeightPlacement& placement, const MatmulBytes& costs,
                                     const RankDevice& device) {
     const MatmulBytes replaced{.decoder = placement.streamed.decoder,
-                               .head = placement.streamed.head};
+                               .head = placement.streamed.head,
+                               .experts = placement.streamed.experts};
     const double before = replaced.dot(costs);
     const double reading = replaced.total() / device.memory_speed;
     const double less_reading = placement.self_draft_weights / device.memory_speed;
@@ -93,11 +95,12 @@ class Clock {
   }
 
   double other_kernels(const StepShape& step, const RankShard& shard) const {
-    const auto& [causal, bidirectional, cross] = shard.attention;
+    const auto& [causal, windowed, bidirectional, cross] = shard.attention;
     const auto& [encoder, decoder] = shard.parts;
-    const double scores =
-        step.source_tokens * step.source_keys * bidirectional.columns +
-        step.decoder_tokens * (step.own_keys * causal.columns + step.source_keys * cross.columns);
+    const double scores = step.source_tokens * step.source_keys * bidirectional.columns +
+                          step.decoder_tokens * (step.own_keys * causal.columns +
+                                                 window_keys(step) * windowed.columns +
+                                                 step.source_keys * cross.columns);
     const double columns =
         step.source_tokens * encoder.columns + step.decoder_tokens * decoder.columns;
     const double rows = step.source_tokens + step.decoder_tokens;
@@ -109,11 +112,16 @@ class Clock {
                shard.device.memory_speed;
   }
 
-  static double cache_reading(const StepShape& step, const RankShard& shard) {
-    const auto& [causal, bidirectional, cross] = shard.attention;
+  double window_keys(const StepShape& step) const {
+    return std::min<double>(step.own_keys, sized_.model.window);
+  }
+
+  double cache_reading(const StepShape& step, const RankShard& shard) const {
+    const auto& [causal, windowed, bidirectional, cross] = shard.attention;
     // A processor takes as long to start on a head as to read this many of its keys.
     const double start = shard.device.is_gpu() ? 0 : 32;
     return (step.sequences_read * (start + step.own_keys) * causal.cache_bytes +
+            step.sequences_read * (start + window_keys(step)) * windowed.cache_bytes +
             step.sources_read * (start + step.source_keys) * cross.cache_bytes) /
            shard.device.memory_speed;
   }
@@ -193,7 +201,6 @@ class Clock {
   const Layout& layout_;
   std::span<const WeightPlacement> placements_;
   const Pipeline& pipeline_;
-  const Weight& head_;
 };
 
 }  // namespace

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "program/lowering.h"
+#include "program/sequence_table.h"
+
 namespace spillway {
 
 Bytes resident_bytes(const Weight& weight, Precision precision) {
@@ -22,50 +25,61 @@ bool pages_in_place(const Weight& weight, Precision precision) {
          stored->offset % size_of(stored->type) == 0;
 }
 
-Bytes slot_bytes(const Attention& attention, DType type) {
-  return Bytes{2} * attention.kv_heads * attention.head_size * size_of(type);
+KvBytes& KvBytes::operator+=(const KvBytes& other) {
+  full += other.full;
+  windowed += other.windowed;
+  return *this;
 }
 
-void Workspace::include(const Model& model, const Block& block) {
-  const auto grow = [](std::int64_t& columns, std::int64_t minimum) {
-    columns = std::max(columns, minimum);
+DType type_of(BufferId buffer, DType run, DType operand) {
+  using enum BufferId;
+  if (buffer == encoder_kv) return run;
+  return buffer == input || buffer == inner || buffer == routed ? operand : DType::float32;
+}
+
+MemoryLayout::MemoryLayout(const Resources& resources, DType type) {
+  const auto grow = [&](BufferId buffer, std::int64_t columns) {
+    auto& held = columns_[static_cast<int>(buffer)];
+    held = std::max(held, columns);
   };
-  const auto outputs = [&](const Linear& linear) { return model.weights[linear.weight].rows; };
-  grow(stream, model.width);
-  std::visit(Overloaded{
-                 [&](const Embed& embed) {
-                   grow(stream, model.weights[embed.tokens].columns);
-                   grow(wide, stream + 64);  // looked-up rows, which as int8 fill whole blocks
-                 },
-                 [&](const Attention& attention) {
-                   grow(wide, (attention.heads + 2 * attention.kv_heads) * attention.head_size);
-                   grow(inner, attention.heads * attention.head_size);
-                   if (attention.kind == Attention::Kind::bidirectional) {
-                     grow(encoder_cache, 2 * attention.kv_heads * attention.head_size);
-                   }
-                 },
-                 [&](const FeedForward& feed_forward) {
-                   if (feed_forward.gate) grow(wide, outputs(*feed_forward.gate));
-                   grow(inner, outputs(feed_forward.up));
-                 },
-                 [](const Normalize&) {},
-                 [&](const Project& project) { grow(stream, outputs(project.linear)); },
-                 [&](const Head& head) {
-                   grow(stream, model.weights[head.linear.weight].columns);
-                   grow(logits, outputs(head.linear));
-                 },
-             },
-             block.operation);
+  for (const Tensor& tensor : resources.tensors) grow(tensor.buffer, tensor.stride);
+  // A stage of the decoder passes the encoder's output through both.
+  grow(BufferId::input, columns(BufferId::residual));
+  for (const AttentionOp& op : resources.attention) {
+    if (op.kv.group == KvGroup::encoder) continue;
+    (op.kv.group == KvGroup::full ? kv_.full : kv_.windowed) = op.kv.columns() * size_of(type);
+    last_layer_ = op.kv.layer;
+  }
 }
 
-Bytes Workspace::bytes(const Pipeline& pipeline, Precision precision) const {
-  // Products take bfloat16 inputs in a bfloat16 run, and float32 otherwise.
-  const Bytes operand = precision.type == DType::bfloat16 ? 2 : 4;
-  Bytes token =
-      (stream + wide) * 4 + (stream + inner) * operand + encoder_cache * size_of(precision.type);
-  // A quantised product keeps its input as bytes too, with 8 more for each group of 32.
-  if (precision.quantized()) token += round_up(std::max(stream, inner), 128) * 5 / 4;
-  return token * pipeline.step_tokens + logits * 4 * pipeline.logit_rows;
+MemoryLayout::MemoryLayout(const Model& model, DType type) {
+  for (const Block& block : model.blocks) include({resources_of(lower(model, block)), type});
+}
+
+void MemoryLayout::include(const MemoryLayout& later) {
+  for (int buffer = 0; buffer < buffer_count; ++buffer) {
+    columns_[buffer] = std::max(columns_[buffer], later.columns_[buffer]);
+  }
+  if (later.last_layer_ < 0 || later.last_layer_ == last_layer_) return;
+  kv_ += later.kv_;
+  last_layer_ = later.last_layer_;
+}
+
+Bytes MemoryLayout::buffer_bytes(BufferId buffer, const Pipeline& pipeline, DType type) const {
+  const DType operand = type == DType::bfloat16 ? type : DType::float32;
+  const int rows = buffer == BufferId::logits ? pipeline.logit_rows : pipeline.step_tokens;
+  return rows * columns(buffer) * size_of(type_of(buffer, type, operand));
+}
+
+Bytes MemoryLayout::workspace_bytes(const Pipeline& pipeline, Precision precision) const {
+  Bytes bytes = 0;
+  for (int buffer = 0; buffer < buffer_count; ++buffer) {
+    bytes += buffer_bytes(static_cast<BufferId>(buffer), pipeline, precision.type);
+  }
+  if (!precision.quantized()) return bytes;
+  // A byte for each number, and 8 more for each group of 32.
+  const std::int64_t inputs = std::max(columns(BufferId::input), columns(BufferId::inner));
+  return bytes + round_up(inputs, 128) * 5 / 4 * pipeline.step_tokens;
 }
 
 Bytes host_overhead_bytes(const Model& model, const Pipeline& pipeline, int pipeline_ranks,
@@ -73,7 +87,8 @@ Bytes host_overhead_bytes(const Model& model, const Pipeline& pipeline, int pipe
   const Bytes stream = Bytes{4} * model.width * pipeline.step_tokens;
   // A message exists twice while it is packed or unpacked.
   const int streams = pipeline_ranks > 1 ? pipeline.steps_in_flight + 2 : 2;
-  return streams * stream + threads * thread_scratch_bytes;
+  return streams * stream + threads * thread_scratch_bytes +
+         sequence_table_bytes_per_slot * pipeline.cache_slots;
 }
 
 }  // namespace spillway

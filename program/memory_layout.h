@@ -1,8 +1,11 @@
 #pragma once
 
+#include <array>
+
 #include <cstdint>
 
 #include "model/model.h"
+#include "program/ops.h"
 #include "program/plan.h"
 
 // The memory that a worker holds. The worker allocates by these same functions, so that planned
@@ -15,6 +18,9 @@ constexpr Bytes tile_row_bytes = 64;
 
 // What each compute thread keeps for packing weights and keys.
 constexpr Bytes thread_scratch_bytes = 2 * mib;
+
+// Attention sums over blocks of this many keys, counted from a sequence's start.
+constexpr int key_block = 256;
 
 // Direct reads start and end on multiples of this.
 constexpr Bytes disk_alignment = 4 * kib;
@@ -35,24 +41,50 @@ Bytes min_page_bytes(const Weight& weight, Precision precision);
 // Whether the checkpoint's own bytes can be paged. If not, a copy goes to the offload folder.
 bool pages_in_place(const Weight& weight, Precision precision);
 
-// The keys and values of one token in one layer.
-Bytes slot_bytes(const Attention& attention, DType type);
+// Bytes for one token in the layers of each KvGroup that outlasts a step.
+struct KvBytes {
+  Bytes full = 0;
+  Bytes windowed = 0;
 
-// Columns of the buffers that a step's tokens pass through; a rank has one set for all its blocks.
-struct Workspace {
-  std::int64_t stream = 0;         // the residual stream, the encoder's output and a block's input
-  std::int64_t wide = 0;           // queries, keys and values side by side, or a feed-forward gate
-  std::int64_t inner = 0;          // what attention or the activation hands to the last product
-  std::int64_t encoder_cache = 0;  // keys and values of an encoder layer, which no step keeps
-  std::int64_t logits = 0;
-
-  // Grows to serve this block too.
-  void include(const Model& model, const Block& block);
-  // On the device, for `step_tokens` tokens and `logit_rows` rows.
-  Bytes bytes(const Pipeline& pipeline, Precision precision) const;
+  KvBytes& operator+=(const KvBytes& other);
+  Bytes total(const Pipeline& pipeline) const {
+    return full * pipeline.cache_slots + windowed * pipeline.window_slots();
+  }
 };
 
-// Host memory beside the workspace: each thread's scratch, rows being read or looked up, and
+// The memory that some blocks need beside their weights.
+class MemoryLayout {
+ public:
+  MemoryLayout() = default;
+  MemoryLayout(const Resources& resources, DType type);
+  // Of a whole model on one rank.
+  MemoryLayout(const Model& model, DType type);
+
+  // Makes room for later blocks too.
+  void include(const MemoryLayout& later);
+
+  std::int64_t columns(BufferId buffer) const { return columns_[static_cast<int>(buffer)]; }
+  Bytes buffer_bytes(BufferId buffer, const Pipeline& pipeline, DType type) const;
+  // Every buffer, and what quantised matmuls keep of their input.
+  Bytes workspace_bytes(const Pipeline& pipeline, Precision precision) const;
+  // Between stages, a GPU keeps the activations of each step in flight in this much.
+  Bytes activation_bytes(const Pipeline& pipeline) const {
+    return buffer_bytes(BufferId::residual, pipeline, DType::float32);
+  }
+
+  const KvBytes& kv() const { return kv_; }
+
+ private:
+  std::array<std::int64_t, buffer_count> columns_{};
+  KvBytes kv_;
+  int last_layer_ = -1;  // that has a KV cache
+};
+
+// What a buffer holds. `operand` is the type of a matmul's input.
+DType type_of(BufferId buffer, DType run, DType operand);
+
+// Host memory beside the workspace: each thread's scratch, rows being read or looked up, the
+// rank's SequenceTable, and
 // activations on their way between `pipeline_ranks` ranks.
 Bytes host_overhead_bytes(const Model& model, const Pipeline& pipeline, int pipeline_ranks,
                           int threads);

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 #include "base/types.h"
@@ -36,6 +38,11 @@ struct Pipeline {
   int logit_rows = 0;   // rows of logits held at once; more picks than this rerun the head
   int cache_slots = 0;  // tokens of keys and values, sources included
   int warm_slots = 0;   // of those, how many the workload fills; their memory is touched at loading
+  int max_window_slots = std::numeric_limits<int>::max();
+
+  // The tokens that sliding-window layers hold. With as many as the others, they use the same
+  // slots.
+  int window_slots() const { return std::min(cache_slots, max_window_slots); }
 };
 
 struct RankPlan {

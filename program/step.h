@@ -23,15 +23,19 @@ struct ScoredToken {
 // Changes to a row's scores, in the order in which they apply.
 struct Penalties {
   std::vector<ScoredToken> biases;  // added; minus infinity bans a token
-  std::vector<Token> history;       // the sequence so far, if a field below needs it
+  std::vector<Token> history;       // the sequence so far; never sent, since the workers know it
   int answer_start = 0;             // in `history`; presence and frequency count from here
   float repetition = 1;
   float presence = 0;
   float frequency = 0;
   int no_repeat_ngram_size = 0;
 
+  bool needs_history() const {
+    return repetition != 1 || presence != 0 || frequency != 0 || no_repeat_ngram_size > 0;
+  }
+
   void serialize(auto& archive) {
-    archive(biases, history, answer_start, repetition, presence, frequency, no_repeat_ngram_size);
+    archive(biases, answer_start, repetition, presence, frequency, no_repeat_ngram_size);
   }
 };
 
@@ -81,24 +85,29 @@ struct SampleResult {
   void serialize(auto& archive) { archive(finite, token, logprob, top, candidates); }
 };
 
+// A sequence is known to the workers by the slot of its last token: see SequenceTable.
+constexpr Slot empty_sequence = -1;
+
 // An encoder input. Its cross-attention keys are computed once, in the step that brings `tokens`.
 struct Source {
   std::vector<Token> tokens;  // empty if an earlier step encoded it
-  std::vector<Slot> slots;
+  std::vector<Slot> slots;    // for `tokens`
+  Slot sequence = empty_sequence;
 
-  void serialize(auto& archive) { archive(tokens, slots); }
+  void serialize(auto& archive) { archive(tokens, slots, sequence); }
 };
 
 // New decoder tokens of one sequence.
 struct Segment {
   std::vector<Token> tokens;
-  // Of the whole sequence by position, ending with those that `tokens` will fill. Slots filled by
-  // an earlier step or by another segment of this step may be named.
-  std::vector<Slot> slots;
-  int source = -1;  // index into Step::sources; segments that share one are adjacent
+  std::vector<Slot> slots;  // for `tokens`
+  // What they continue, which an earlier step or an earlier segment of this step has computed.
+  Slot sequence = empty_sequence;
+  std::vector<Slot> window_slots;  // in KvGroup::windowed; empty if they are `slots`
+  int source = -1;                 // index into Step::sources; segments that share one are adjacent
   std::vector<SampleRequest> samples;
 
-  void serialize(auto& archive) { archive(tokens, slots, source, samples); }
+  void serialize(auto& archive) { archive(tokens, slots, sequence, window_slots, source, samples); }
 };
 
 // Every stage runs the steps that visit it in the order of their ids. A step has at least one

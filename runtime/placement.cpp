@@ -22,7 +22,7 @@ void serialize(auto& archive, Stage& stage) {
 void serialize(auto& archive, Pipeline& pipeline) {
   archive(pipeline.stages, pipeline.steps_in_flight, pipeline.step_tokens, pipeline.logit_rows,
           pipeline.cache_slots, pipeline.warm_slots, pipeline.usual_step_tokens,
-          pipeline.min_micro_batch);
+          pipeline.min_micro_batch, pipeline.max_window_slots);
 }
 
 void serialize(auto& archive, RankPlan& rank) {

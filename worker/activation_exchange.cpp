@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "program/activation_buffer.h"
-
 namespace spillway {
 namespace {
 
@@ -14,13 +12,13 @@ Bytes bytes_on_device(const ActivationMessage& message) {
 
 }  // namespace
 
-ActivationExchange::ActivationExchange(const Pipeline& pipeline, const Workspace& columns,
+ActivationExchange::ActivationExchange(const Pipeline& pipeline, const MemoryLayout& layout,
                                        Transport& transport, Device& device, DeviceLinks links)
     : transport_(transport), device_(device), links_(std::move(links)) {
   if (device.shares_host_memory() || pipeline.stages.size() == 1) return;
   buffers_.resize(pipeline.steps_in_flight);
   for (ActivationBuffer& held : buffers_)
-    held.buffer = device.allocate(activation_buffer_bytes(columns, pipeline));
+    held.buffer = device.allocate(layout.activation_bytes(pipeline));
 }
 
 void ActivationExchange::collect(const ActivationMessage& message, Rank from) {

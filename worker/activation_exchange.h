@@ -13,7 +13,7 @@ namespace spillway {
 // their message only announces them; messages keep their order, so transfers need no tags.
 class ActivationExchange {
  public:
-  ActivationExchange(const Pipeline& pipeline, const Workspace& columns, Transport& transport,
+  ActivationExchange(const Pipeline& pipeline, const MemoryLayout& layout, Transport& transport,
                      Device& device, DeviceLinks links);
 
   // For every message from another rank, as soon as it comes: the sender's device waits for this.

@@ -6,6 +6,7 @@
 #include "backends/cpu/sampling.h"
 #include "backends/sampler.h"
 #include "base/error.h"
+#include "program/lowering.h"
 #include "worker/positions.h"
 
 namespace spillway {
@@ -13,11 +14,32 @@ namespace {
 
 constexpr auto compute = Device::Queue::compute;
 
+std::vector<std::vector<Op>> lower_stages(const Model& model, const Pipeline& pipeline, Rank rank) {
+  std::vector<std::vector<Op>> ops(model.blocks.size());
+  for (const Stage& stage : pipeline.stages) {
+    for (int block = stage.first_block; stage.rank == rank && block < stage.end_block; ++block) {
+      ops[block] = lower(model, model.blocks[block]);
+    }
+  }
+  return ops;
+}
+
+std::vector<Resources> resources_by_block(const std::vector<std::vector<Op>>& ops) {
+  std::vector<Resources> resources(ops.size());
+  std::ranges::transform(ops, resources.begin(), resources_of);
+  return resources;
+}
+
 int past_attention(const Model& model) {
-  const auto last = std::find_if(
-      model.blocks.rbegin(), model.blocks.rend(),
-      [](const Block& block) { return std::holds_alternative<Attention>(block.operation); });
-  return static_cast<int>(model.blocks.rend() - last);
+  int block = static_cast<int>(model.blocks.size());
+  while (block > 0 && resources_of(lower(model, model.blocks[block - 1])).attention.empty())
+    --block;
+  return block;
+}
+
+std::int64_t residual_columns_after(const Resources& block) {
+  const auto is_residual = [](const Tensor& tensor) { return tensor.buffer == BufferId::residual; };
+  return std::find_if(block.tensors.rbegin(), block.tensors.rend(), is_residual)->columns;
 }
 
 }  // namespace
@@ -30,41 +52,27 @@ Executor::Executor(const Model& model, const Plan& plan, const Pipeline& pipelin
       kernels_(device.kernels()),
       pool_(pool),
       type_(plan.type),
+      ops_(lower_stages(model, pipeline, rank)),
+      resources_(resources_by_block(ops_)),
       past_attention_(past_attention(model)),
-      memory_(model, plan.type, pipeline, rank, device, pool),
+      memory_(model, plan.type, pipeline, resources_, device, pool),
       weights_(model, plan.precision(), plan.ranks[rank], device, pool, offload_folder) {}
 
 Executor::~Executor() { device_.finish(compute); }
 
-void Executor::list_matrices(const Stage& stage, Load load, std::vector<WeightId>& order) const {
-  const auto add = [&](const Linear& linear) {
-    if (!weights_.resident(linear.weight, load.draft)) order.push_back(linear.weight);
-  };
-  const Overloaded list{
-      [&](const Embed& embed) {
-        if (embed.project) add(*embed.project);
-      },
-      [&](const Attention& attention) {
-        const bool only_query = attention.kind == Attention::Kind::cross && !load.encodes;
-        std::for_each_n(attention.inputs.begin(), only_query ? 1 : attention.inputs.size(), add);
-        add(attention.output);
-      },
-      [&](const FeedForward& feed_forward) {
-        if (feed_forward.gate) add(*feed_forward.gate);
-        add(feed_forward.up);
-        add(feed_forward.down);
-      },
-      [](const Normalize&) {},
-      [&](const Project& project) { add(project.linear); },
-      [&](const Head& head) {
-        for (auto samples = load.samples; samples > 0; samples -= pipeline_.logit_rows)
-          add(head.linear);
-      },
-  };
-  const bool stops_early = load.samples == 0 && stage.end_block == std::ssize(model_.blocks);
+void Executor::list_matrices(const Stage& stage, StepKind step,
+                             std::vector<WeightId>& order) const {
+  const bool stops_early = step.samples == 0 && stage.end_block == std::ssize(model_.blocks);
   const int end = stops_early ? past_attention_ : stage.end_block;
-  for (int index = stage.first_block; index < end; ++index) {
-    std::visit(list, model_.blocks[index].operation);
+  for (int block = stage.first_block; block < end; ++block) {
+    for (const WeightUse& use : resources_[block].weights) {
+      if (use.access == WeightUse::Access::lookup || weights_.resident(use.id, step.draft))
+        continue;
+      if (use.rows == Rows::sources && !step.encodes) continue;
+      const auto reads =
+          use.rows == Rows::samples ? divide_up(step.samples, pipeline_.logit_rows) : 1;
+      order.insert(order.end(), reads, use.id);
+    }
   }
 }
 
@@ -78,26 +86,32 @@ std::vector<SampleResult> Executor::run(const Stage& stage, const StepLayout& la
   const bool encodes = stage.first_block < model_.encoder_blocks;
   const bool ends = stage.end_block == std::ssize(model_.blocks);
   pass_ = {&layout, encodes ? &layout.encoder : &layout.decoder};
+  pass_.count(Rows::tokens) = pass_.side->rows();
   index_upload_.fill(device_, std::as_bytes(std::span(layout.indices)));
-  pass_.stream = activations.unload(encoder, source_rows, memory_.stream.get());
-  if (!encodes) {
-    // The encoder's output is only multiplied from here on, so it moves in among the operands.
-    const Matrix encoded = pass_.stream;
-    pass_.encoded = operands(memory_.operand, source_rows, encoded.columns);
-    if (source_rows > 0) kernels_.gather({.from = encoded, .output = pass_.encoded});
-    pass_.stream = activations.unload(decoder, layout.decoder.rows(), memory_.stream.get());
-  }
 
-  for (int index = stage.first_block; index < stage.end_block; ++index) {
-    if (ends && index == std::max(stage.first_block, past_attention_)) {
+  std::byte* const residual = memory_.buffer(BufferId::residual);
+  Matrix arrived = activations.unload(encoder, source_rows, residual);
+  if (!encodes) {
+    // From here on the encoder's output is only the input of matmuls.
+    pass_.count(Rows::sources) = source_rows;
+    const Matrix encoded = matrix({BufferId::input, arrived.columns, Rows::sources});
+    if (source_rows > 0) kernels_.gather({.from = arrived, .output = encoded});
+    pass_.encoded_bytes = encoded.bytes();
+    arrived = activations.unload(decoder, layout.decoder.rows(), residual);
+  }
+  pass_.residual_columns = arrived.columns;
+
+  for (int block = stage.first_block; block < stage.end_block; ++block) {
+    if (ends && block == std::max(stage.first_block, past_attention_)) {
       if (layout.samples.empty()) break;
       keep_sampled_rows();
     }
-    const Block& block = model_.blocks[index];
-    std::visit([&](const auto& operation) { apply(block, operation); }, block.operation);
+    for (const Op& op : ops_[block]) std::visit([&](const auto& each) { run(each); }, op);
+    pass_.residual_columns = residual_columns_after(resources_[block]);
   }
-
-  if (!ends) activations.load(encodes ? encoder : decoder, pass_.stream);
+  if (!ends)
+    activations.load(encodes ? encoder : decoder,
+                     matrix({BufferId::residual, pass_.residual_columns}));
   device_.finish(compute);
   weights_.check_files_unchanged();
   return device_.sampler() ? device_.sampler()->take_results() : std::move(pass_.results);
@@ -106,213 +120,174 @@ std::vector<SampleResult> Executor::run(const Stage& stage, const StepLayout& la
 // Past the last attention no row reads another, so the rest of a prompt's rows are done.
 void Executor::keep_sampled_rows() {
   const StepLayout::Run sampled = pass_.layout->sampled_rows;
+  const Tensor residual{BufferId::residual, pass_.residual_columns};
+  const Matrix all = matrix(residual);
   pass_.sampled = indices(sampled);
-  if (sampled.count >= pass_.stream.rows || columns().wide < pass_.stream.columns) return;
-  const Matrix kept = floats(memory_.wide, sampled.count, pass_.stream.columns);
-  kernels_.gather(
-      {.from = pass_.stream, .rows = std::exchange(pass_.sampled, nullptr), .output = kept});
-  pass_.stream.rows = kept.rows;
-  kernels_.gather({.from = kept, .output = pass_.stream});
+  if (sampled.count >= all.rows || memory_.layout().columns(BufferId::wide) < all.columns) return;
+  pass_.count(Rows::tokens) = sampled.count;
+  const Matrix kept = matrix({BufferId::wide, all.columns});
+  kernels_.gather({.from = all, .rows = std::exchange(pass_.sampled, nullptr), .output = kept});
+  kernels_.gather({.from = kept, .output = matrix(residual)});
 }
 
-void Executor::apply(const Block& /*block*/, const Embed& embed) {
-  const std::int64_t rows = pass_.side->rows();
-  const std::int64_t columns = model_.weights[embed.tokens].columns;
-  Matrix& stream = pass_.stream;
-  stream = floats(memory_.stream, rows, embed.project ? outputs(*embed.project) : columns);
-  const Matrix embedded = embed.project ? block_input(columns) : stream;
-  look_up(embed.tokens, pass_.side->tokens, 0, {.scale = embed.scale, .output = embedded});
-  if (embed.project) matmul(*embed.project, {.input = embedded, .output = stream});
-  if (embed.positions) {
-    look_up(*embed.positions, pass_.side->positions, embed.position_offset,
-            {.add_to_output = true, .output = stream});
-  }
-  if (embed.norm) normalize(*embed.norm, stream, stream);
-}
-
-void Executor::apply(const Block& block, const Attention& attention) {
-  const bool cross = attention.kind == Attention::Kind::cross;
-  const KvCache cache = memory_.cache_of(block, attention);
-  const Matrix queries = project_attention(attention, enter(attention.norm), cache);
-  const Matrix attended = operands(memory_.inner, queries.rows, queries.columns);
-  kernels_.attend({.queries = queries,
-                   .cache = cache,
-                   .groups = cross ? &pass_.layout->cross_groups : &pass_.side->groups,
-                   .slots = indices({}),
-                   .scale = attention.scale,
-                   .causal = attention.kind == Attention::Kind::causal,
-                   .window = attention.window,
-                   .distance_bias = memory_.distance_bias_of(attention),
-                   .output = attended});
-  leave(attention.norm, attention.output, attended);
-}
-
-// Returns the queries, and puts the new keys and values in the cache.
-Matrix Executor::project_attention(const Attention& attention, const Matrix& input,
-                                   const KvCache& cache) {
-  const std::int64_t query_width = attention.heads * attention.head_size;
-  const std::int64_t key_width = attention.kv_heads * attention.head_size;
-  const bool cross = attention.kind == Attention::Kind::cross;
-  const Matrix& source = cross ? pass_.encoded : input;
-  const Matrix all =
-      floats(memory_.wide, std::max(input.rows, source.rows), query_width + 2 * key_width);
-
-  std::int64_t column = 0;
-  for (const Linear& linear : attention.inputs) {
-    const Matrix& from = column == 0 ? input : source;
-    if (from.rows == 0) break;
-    const Matrix output = all.row_range(0, from.rows).column_range(column, outputs(linear));
-    matmul(linear, {.input = from, .output = output});
-    column += output.columns;
-  }
-
-  const Matrix queries = all.row_range(0, input.rows).column_range(0, query_width);
-  if (attention.query_norm) normalize(*attention.query_norm, queries, queries);
-  if (source.rows == 0) return queries;
-  const Matrix fresh = all.row_range(0, source.rows).column_range(query_width, 2 * key_width);
-  const Matrix keys = fresh.column_range(0, key_width);
-  if (attention.key_norm) normalize(*attention.key_norm, keys, keys);
-  if (attention.rope) {
-    kernels_.rope(all.column_range(0, query_width + key_width), cos_sin_of(*attention.rope));
-  }
-  kernels_.store_kv(fresh, indices(cross ? pass_.layout->source_slots : pass_.side->own_slots),
-                    cache);
-  return queries;
-}
-
-void Executor::apply(const Block& /*block*/, const FeedForward& feed_forward) {
-  const Matrix input = enter(feed_forward.norm);
-  Matmul up{.input = input,
-            .activation = feed_forward.activation,
-            .output = operands(memory_.inner, input.rows, outputs(feed_forward.up))};
-  if (feed_forward.gate) {
-    up.gate = floats(memory_.wide, input.rows, up.output.columns);
-    matmul(*feed_forward.gate, {.input = input,
-                                .activation = std::exchange(up.activation, Activation::none),
-                                .output = up.gate});
-  }
-  matmul(feed_forward.up, up);
-  leave(feed_forward.norm, feed_forward.down, up.output);
-}
-
-void Executor::apply(const Block& /*block*/, const Normalize& normalize_block) {
-  normalize(normalize_block.norm, pass_.stream, pass_.stream);
-}
-
-void Executor::apply(const Block& /*block*/, const Project& project) {
-  const Matrix input = block_input(pass_.stream.columns);
-  kernels_.gather({.from = pass_.stream, .output = input});
-  pass_.stream = floats(memory_.stream, input.rows, outputs(project.linear));
-  matmul(project.linear, {.input = input, .output = pass_.stream});
-}
-
-void Executor::apply(const Block& /*block*/, const Head& head) {
-  const StepLayout& layout = *pass_.layout;
-  const std::int64_t vocabulary = outputs(head.linear);
-  pass_.results.resize(layout.samples.size());
-  for (std::int64_t first = 0; first < std::ssize(layout.samples); first += pipeline_.logit_rows) {
-    const auto rows =
-        std::min<std::int64_t>(pipeline_.logit_rows, layout.sampled_rows.count - first);
-    const Matrix input = operands(memory_.operand, rows, pass_.stream.columns);
-    const Matrix logits = floats(memory_.logits, rows, vocabulary);
-    kernels_.gather({.from = pass_.sampled ? pass_.stream : pass_.stream.row_range(first, rows),
-                     .rows = pass_.sampled ? pass_.sampled + first : nullptr,
-                     .scale = head.scale,
-                     .output = input});
-    matmul(head.linear, {.input = input, .output = logits});
-    if (Sampler* sampler = device_.sampler()) {
-      sampler->sample(std::span(layout.samples).subspan(first, rows), logits);
-      continue;
-    }
-    auto* const values = reinterpret_cast<float*>(logits.data);
-    pool_.run(rows, [&](std::int64_t row, int /*thread*/) {
-      pass_.results[first + row] = sample_row(*layout.samples[first + row],
-                                              std::span(values + row * vocabulary, vocabulary));
-    });
-  }
-}
-
-// The start of a residual block: returns its input.
-Matrix Executor::enter(const ResidualNorm& norm) {
-  const Matrix input = block_input(pass_.stream.columns);
-  if (norm.after) {
-    kernels_.gather({.from = pass_.stream, .output = input});
-  } else {
-    normalize(norm, pass_.stream, input);
-  }
-  return input;
-}
-
-// The end of one: adds its last product to the stream.
-void Executor::leave(const ResidualNorm& norm, const Linear& linear, const Matrix& input) {
-  matmul(linear, {.input = input, .add_to_output = true, .output = pass_.stream});
-  if (norm.after) normalize(norm, pass_.stream, pass_.stream);
-}
-
-void Executor::matmul(const Linear& linear, const Matmul& op) {
-  const float* bias = weights_.small(linear.bias);
-  weights_.visit(linear.weight, pass_.layout->draft,
-                 [&](const Matrix& weights, std::int64_t first) {
-                   Matmul part = op;
-                   part.weights = weights;
-                   part.same_input = first > 0;
-                   part.bias = bias ? bias + first : nullptr;
-                   part.output = op.output.column_range(first, weights.rows);
-                   if (part.gate.data) part.gate = op.gate.column_range(first, weights.rows);
-                   kernels_.matmul(part);
-                 });
-}
-
-void Executor::normalize(const Norm& norm, const Matrix& input, const Matrix& output) {
-  kernels_.normalize({input, model_.weights[norm.scale].count(), norm.kind, norm.epsilon,
-                      weights_.small(norm.scale), weights_.small(norm.bias), output});
-}
-
-// Completes `gather` with these rows of a table, wherever the table is kept.
-void Executor::look_up(WeightId table, StepLayout::Run rows, int offset, Gather gather) {
+void Executor::run(const LookUpOp& op) {
+  const StepLayout::Run rows = op.by_position ? pass_.side->positions : pass_.side->tokens;
   const std::span<const std::int32_t> wanted = pass_.layout->values(rows);
-  const Weight& weight = model_.weights[table];
-  if (const auto [minimum, maximum] = std::ranges::minmax(wanted);
-      minimum < 0 || maximum + offset >= weight.rows) {
-    fail("{} has no row {}", weight.names.front(), minimum < 0 ? minimum : maximum + offset);
+  const Weight& weight = model_.weights[op.table];
+  if (const auto [lowest, highest] = std::ranges::minmax(wanted);
+      lowest < 0 || highest + op.offset >= weight.rows) {
+    fail("{} has no row {}", weight.names.front(), lowest < 0 ? lowest : highest + op.offset);
   }
-  if (const Matrix* resident = weights_.resident(table, pass_.layout->draft)) {
+  Gather gather{.scale = op.scale, .add_to_output = op.add, .output = matrix(op.output)};
+  if (const Matrix* resident = weights_.resident(op.table, pass_.layout->draft)) {
     gather.from = *resident;
-    gather.from.data = resident->at(offset);
-    gather.from.rows -= offset;
+    gather.from.data = resident->at(op.offset);
+    gather.from.rows -= op.offset;
     gather.rows = indices(rows);
   } else {
-    gather.from = weights_.shape_of(table).row_range(0, rows.count);
-    gather.from.data = memory_.wide.get();
+    gather.from = weights_.shape_of(op.table).row_range(0, rows.count);
+    gather.from.data = memory_.buffer(op.staging.buffer);
     device_.upload(compute, gather.from.data,
-                   keep(weights_.fetch_rows(table, wanted, offset)).data(), gather.from.bytes());
+                   keep(weights_.fetch_rows(op.table, wanted, op.offset)).data(),
+                   gather.from.bytes());
   }
   kernels_.gather(gather);
 }
 
-Matrix Executor::cos_sin_of(const Rope& rope) {
-  if (!pass_.rope || *pass_.rope != rope) {
-    const auto cos_sin = keep(rope_cos_sin(rope, pass_.layout->values(pass_.side->positions)));
-    pass_.rope = &rope;
-    pass_.cos_sin = {cos_sin_upload_.fill(device_, cos_sin), DType::float32, pass_.side->rows(),
-                     2 * std::ssize(rope.frequencies)};
+void Executor::run(const CopyOp& op) {
+  kernels_.gather({.from = matrix(op.input), .add_to_output = op.add, .output = matrix(op.output)});
+}
+
+void Executor::run(const NormOp& op) {
+  const Norm& norm = op.norm;
+  if (pass_.count(op.input.rows) == 0) return;
+  kernels_.normalize({matrix(op.input), model_.weights[norm.scale].count(), norm.kind, norm.epsilon,
+                      weights_.small(norm.scale), weights_.small(norm.bias), matrix(op.output)});
+}
+
+void Executor::run(const MatmulOp& op) {
+  const Matrix input = matrix(op.input);
+  // An expert without tokens is still paged past, since the order was fixed before the routing.
+  if (input.rows == 0 && op.input.rows != Rows::routed) return;
+  const float* bias = weights_.small(op.linear.bias);
+  weights_.visit(
+      op.linear.weight, pass_.layout->draft, [&](const Matrix& weights, std::int64_t first) {
+        if (input.rows == 0) return;
+        kernels_.matmul(
+            {.input = input,
+             .weights = weights,
+             .bias = bias ? bias + first : nullptr,
+             .activation = op.activation,
+             .gate = op.gate ? matrix(*op.gate).column_range(first, weights.rows) : Matrix{},
+             .add_to_output = op.add,
+             .output = matrix(op.output).column_range(first, weights.rows),
+             .same_input = first > 0});
+      });
+}
+
+void Executor::run(const RopeOp& op) {
+  auto known = std::ranges::find_if(pass_.cos_sin,
+                                    [&](const auto& table) { return *table.first == *op.rope; });
+  if (known == pass_.cos_sin.end()) {
+    if (cos_sin_uploads_.size() == pass_.cos_sin.size()) cos_sin_uploads_.emplace_back();
+    const auto values = keep(rope_cos_sin(*op.rope, pass_.layout->values(pass_.side->positions)));
+    const Matrix table{cos_sin_uploads_[pass_.cos_sin.size()].fill(device_, values), DType::float32,
+                       pass_.side->rows(), 2 * std::ssize(op.rope->frequencies)};
+    known = pass_.cos_sin.emplace(known, op.rope, table);
   }
-  return pass_.cos_sin;
+  kernels_.rope(matrix(op.heads), known->second);
 }
 
-Matrix Executor::floats(const Buffer& buffer, std::int64_t rows, std::int64_t columns) {
-  return {buffer.get(), DType::float32, rows, columns};
+void Executor::run(const StoreKvOp& op) {
+  const Rows rows = op.keys_and_values.rows;
+  if (pass_.count(rows) == 0) return;
+  kernels_.store_kv(matrix(op.keys_and_values),
+                    indices(keys_of(op.kv, rows == Rows::sources).new_slots),
+                    memory_.kv_cache(op.kv));
 }
 
-Matrix Executor::operands(const Buffer& buffer, std::int64_t rows, std::int64_t columns) const {
-  return {buffer.get(), kernels_.operand_type(type_), rows, columns};
+void Executor::run(const AttentionOp& op) {
+  const Attention& attention = *op.attention;
+  kernels_.attend({.queries = matrix(op.queries),
+                   .cache = memory_.kv_cache(op.kv),
+                   .groups = &keys_of(op.kv, attention.kind == Attention::Kind::cross).groups,
+                   .slots = indices({}),
+                   .scale = attention.scale,
+                   .causal = attention.kind == Attention::Kind::causal,
+                   .window = attention.window,
+                   .distance_bias = memory_.distance_bias(attention),
+                   .output = matrix(op.output)});
 }
 
-// Room for the stream's rows as operands, past those of the encoder's output.
-Matrix Executor::block_input(std::int64_t columns) const {
-  Matrix input = operands(memory_.operand, pass_.stream.rows, columns);
-  input.data += pass_.encoded.bytes();
-  return input;
+void Executor::run(const ExpertsOp& op) {
+  const Matrix router = matrix(op.router_logits);
+  std::vector<float> logits(router.rows * router.columns);
+  device_.download(logits.data(), router.data, router.bytes());
+  device_.finish(compute);
+
+  // The host's copies outlast their uploads, since the next routing waits for the device.
+  pass_.routing = route(op, logits);
+  const Routing& routing = pass_.routing;
+  const auto* rows = reinterpret_cast<const std::int32_t*>(
+      routed_rows_upload_.fill(device_, std::as_bytes(std::span(routing.rows))));
+  const auto* weights = reinterpret_cast<const float*>(
+      routed_weights_upload_.fill(device_, std::as_bytes(std::span(routing.weights))));
+
+  for (std::size_t expert = 0; expert < op.experts.size(); ++expert) {
+    const std::vector<MatmulOp>& matmuls = op.experts[expert];
+    const std::int64_t first = routing.offsets[expert];
+    const std::int64_t count = pass_.count(Rows::routed) = routing.offsets[expert + 1] - first;
+    if (count > 0) {
+      kernels_.gather({.from = matrix(op.input),
+                       .rows = rows + first,
+                       .output = matrix(matmuls.front().input)});
+    }
+    for (const MatmulOp& matmul : matmuls) run(matmul);
+    if (count == 0) continue;
+    kernels_.gather({.from = matrix(matmuls.back().output),
+                     .add_to_output = true,
+                     .output = matrix(op.output),
+                     .output_rows = rows + first,
+                     .row_scales = weights + first});
+  }
+}
+
+void Executor::run(const SampleOp& op) {
+  const auto& samples = pass_.layout->samples;
+  const Matrix residual = matrix({BufferId::residual, op.logits.input.columns});
+  pass_.results.resize(samples.size());
+  pass_.encoded_bytes = 0;
+  for (std::int64_t first = 0; first < std::ssize(samples); first += pipeline_.logit_rows) {
+    const std::int64_t rows = pass_.count(Rows::samples) =
+        std::min<std::int64_t>(pipeline_.logit_rows, std::ssize(samples) - first);
+    kernels_.gather({.from = pass_.sampled ? residual : residual.row_range(first, rows),
+                     .rows = pass_.sampled ? pass_.sampled + first : nullptr,
+                     .scale = op.scale,
+                     .output = matrix(op.logits.input)});
+    run(op.logits);
+    const Matrix logits = matrix(op.logits.output);
+    if (Sampler* sampler = device_.sampler()) {
+      sampler->sample(std::span(samples).subspan(first, rows), logits);
+      continue;
+    }
+    pool_.run(rows, [&](std::int64_t row, int /*thread*/) {
+      const std::span values(reinterpret_cast<float*>(logits.at(row)), logits.columns);
+      pass_.results[first + row] = sample_row(*samples[first + row], values);
+    });
+  }
+}
+
+Matrix Executor::matrix(const Tensor& tensor) const {
+  const bool follows_encoded = tensor.buffer == BufferId::input && tensor.rows != Rows::sources;
+  const Matrix whole{memory_.buffer(tensor.buffer) + (follows_encoded ? pass_.encoded_bytes : 0),
+                     type_of(tensor.buffer, type_, kernels_.operand_type(type_)),
+                     pass_.rows[static_cast<int>(tensor.rows)], tensor.stride};
+  return whole.column_range(tensor.first_column, tensor.columns);
+}
+
+const StepLayout::Keys& Executor::keys_of(const KvLayer& kv, bool cross) const {
+  if (cross) return pass_.layout->cross;
+  return kv.group == KvGroup::windowed ? pass_.layout->windowed : pass_.side->keys;
 }
 
 const std::int32_t* Executor::indices(StepLayout::Run run) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <deque>
 #include <filesystem>
 #include <span>
 #include <vector>
@@ -8,12 +10,13 @@
 #include "program/plan.h"
 #include "worker/activations.h"
 #include "worker/rank_memory.h"
+#include "worker/routing.h"
 #include "worker/step_layout.h"
 #include "worker/weights/weights.h"
 
 namespace spillway {
 
-// Runs a rank's blocks, of any family, on any device.
+// Runs the ops of a rank's blocks, on any device.
 class Executor {
  public:
   Executor(const Model& model, const Plan& plan, const Pipeline& pipeline, Rank rank,
@@ -21,41 +24,34 @@ class Executor {
   ~Executor();
 
   // What decides which matrices a stage multiplies.
-  struct Load {
+  struct StepKind {
     bool encodes = false;
     std::int64_t samples = 0;
     bool draft = false;
   };
   // Appends those that must be paged, in order, for Weights::expect.
-  void list_matrices(const Stage& stage, Load load, std::vector<WeightId>& order) const;
+  void list_matrices(const Stage& stage, StepKind step, std::vector<WeightId>& order) const;
   Weights& weights() { return weights_; }
-  const Workspace& columns() const { return memory_.columns; }
+  const MemoryLayout& memory_layout() const { return memory_.layout(); }
 
   // Takes `activations` through the stage, in place. The stage with the head returns its choices.
   std::vector<SampleResult> run(const Stage& stage, const StepLayout& layout,
                                 Activations& activations);
 
  private:
-  void apply(const Block& block, const Embed& embed);
-  void apply(const Block& block, const Attention& attention);
-  void apply(const Block& block, const FeedForward& feed_forward);
-  void apply(const Block& block, const Normalize& normalize_block);
-  void apply(const Block& block, const Project& project);
-  void apply(const Block& block, const Head& head);
+  void run(const LookUpOp& op);
+  void run(const CopyOp& op);
+  void run(const NormOp& op);
+  void run(const MatmulOp& op);
+  void run(const RopeOp& op);
+  void run(const StoreKvOp& op);
+  void run(const AttentionOp& op);
+  void run(const ExpertsOp& op);
+  void run(const SampleOp& op);
 
   void keep_sampled_rows();
-  Matrix project_attention(const Attention& attention, const Matrix& input, const KvCache& cache);
-  Matrix enter(const ResidualNorm& norm);
-  void leave(const ResidualNorm& norm, const Linear& linear, const Matrix& input);
-  void matmul(const Linear& linear, const Matmul& op);
-  void normalize(const Norm& norm, const Matrix& input, const Matrix& output);
-  void look_up(WeightId table, StepLayout::Run rows, int offset, Gather gather);
-  Matrix cos_sin_of(const Rope& rope);
-
-  static Matrix floats(const Buffer& buffer, std::int64_t rows, std::int64_t columns);
-  Matrix operands(const Buffer& buffer, std::int64_t rows, std::int64_t columns) const;
-  Matrix block_input(std::int64_t columns) const;
-  std::int64_t outputs(const Linear& linear) const { return model_.weights[linear.weight].rows; }
+  Matrix matrix(const Tensor& tensor) const;
+  const StepLayout::Keys& keys_of(const KvLayer& kv, bool cross) const;
   const std::int32_t* indices(StepLayout::Run run) const;
 
   // Holds host memory that a queued copy reads, until the stage is done.
@@ -79,23 +75,31 @@ class Executor {
   Kernels& kernels_;
   ThreadPool& pool_;
   DType type_;
-  int past_attention_;  // the block after the model's last attention
+  std::vector<std::vector<Op>> ops_;  // by block; empty for those of other ranks
+  std::vector<Resources> resources_;  // likewise
+  int past_attention_;                // the block after the model's last attention
   RankMemory memory_;
   Weights weights_;
   Upload index_upload_;
-  Upload cos_sin_upload_;
+  std::deque<Upload> cos_sin_uploads_;
+  Upload routed_rows_upload_;
+  Upload routed_weights_upload_;
 
   // The stage being run.
   struct Pass {
     const StepLayout* layout = nullptr;
     const StepLayout::Side* side = nullptr;
-    Matrix stream;                          // of `side`
-    Matrix encoded;                         // the encoder's output, in a decoder stage
-    const std::int32_t* sampled = nullptr;  // rows of `stream`; null if it has only those
-    const Rope* rope = nullptr;
-    Matrix cos_sin;  // of `rope`
+    std::array<std::int64_t, 4> rows{};  // by Rows
+    std::int64_t residual_columns = 0;
+    Bytes encoded_bytes = 0;  // of the encoder's output, at the start of the input buffer
+    const std::int32_t* sampled =
+        nullptr;  // rows of the residual stream; null if it has only those
+    std::vector<std::pair<const Rope*, Matrix>> cos_sin;
+    Routing routing;
     std::vector<std::shared_ptr<void>> kept;
     std::vector<SampleResult> results;
+
+    std::int64_t& count(Rows of) { return rows[static_cast<int>(of)]; }
   } pass_;
 };
 

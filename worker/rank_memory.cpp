@@ -7,32 +7,21 @@
 
 namespace spillway {
 
-RankMemory::RankMemory(const Model& model, DType type, const Pipeline& pipeline, Rank rank,
-                       Device& device, ThreadPool& pool)
-    : warm_slots_(std::min(pipeline.warm_slots, pipeline.cache_slots)),
-      type_(type),
-      cache_slots_(pipeline.cache_slots),
-      step_tokens_(pipeline.step_tokens) {
-  for (const Stage& stage : pipeline.stages) {
-    for (int index = stage.first_block; stage.rank == rank && index < stage.end_block; ++index) {
-      const Block& block = model.blocks[index];
-      columns.include(model, block);
-      if (const auto* attention = std::get_if<Attention>(&block.operation)) {
-        add_attention(model, block, *attention, device);
-      }
-    }
+RankMemory::RankMemory(const Model& model, DType type, const Pipeline& pipeline,
+                       const std::vector<Resources>& blocks, Device& device, ThreadPool& pool)
+    : pipeline_(pipeline), type_(type) {
+  for (const Resources& block : blocks) {
+    layout_.include({block, type});
+    for (const AttentionOp& op : block.attention) add_attention(model, op, device);
   }
-  const auto per_token = [&](std::int64_t count, DType number) {
-    const Bytes token = count * size_of(number);
-    return allocate(device, step_tokens_ * token, std::min(step_tokens_, warm_slots_) * token);
-  };
-  stream = per_token(columns.stream, DType::float32);
-  operand = per_token(columns.stream, device.kernels().operand_type(type));
-  wide = per_token(columns.wide, DType::float32);
-  inner = per_token(columns.inner, device.kernels().operand_type(type));
-  encoder_cache_ = per_token(columns.encoder_cache, type);
-  const Bytes logit_bytes = pipeline.logit_rows * columns.logits * size_of(DType::float32);
-  logits = allocate(device, logit_bytes, warm_slots_ > 0 ? logit_bytes : 0);
+  Pipeline warm = pipeline;
+  warm.step_tokens = std::min({pipeline.step_tokens, pipeline.warm_slots, pipeline.cache_slots});
+  if (warm.step_tokens == 0) warm.logit_rows = 0;
+  for (int index = 0; index < buffer_count; ++index) {
+    const auto id = static_cast<BufferId>(index);
+    buffers_[index] = allocate(device, layout_.buffer_bytes(id, pipeline, type),
+                               layout_.buffer_bytes(id, warm, type));
+  }
 
   // Page faults are taken here by all threads at once. In a step each would hold up the others.
   pool.run(std::ssize(to_warm_), [&](std::int64_t index, int /*thread*/) {
@@ -46,18 +35,26 @@ Buffer RankMemory::allocate(Device& device, Bytes bytes, Bytes warm_bytes) {
   return buffer;
 }
 
-void RankMemory::add_attention(const Model& model, const Block& block, const Attention& attention,
-                               Device& device) {
+int RankMemory::slots(KvGroup group) const {
+  if (group == KvGroup::encoder) return pipeline_.step_tokens;
+  return group == KvGroup::full ? pipeline_.cache_slots : pipeline_.window_slots();
+}
+
+void RankMemory::add_attention(const Model& model, const AttentionOp& op, Device& device) {
+  const Attention& attention = *op.attention;
   if (attention.head_size > largest_head_size ||
       attention.heads > max_heads_per_key * attention.kv_heads) {
-    refuse("{} is past the limits of attention: heads of size {}, and {} heads to one key head",
-           block.name, largest_head_size, max_heads_per_key);
+    refuse(
+        "layer {} is past the limits of attention: heads of size {}, and {} heads to one key head",
+        op.kv.layer, largest_head_size, max_heads_per_key);
   }
-  if (attention.kind != Attention::Kind::bidirectional && !caches_.contains(block.layer)) {
-    const Bytes slot = slot_bytes(attention, type_);
-    caches_[block.layer] = allocate(device, cache_slots_ * slot, warm_slots_ * slot);
+  if (op.kv.group != KvGroup::encoder && !kv_caches_.contains(op.kv.layer)) {
+    const Bytes slot = op.kv.columns() * size_of(type_);
+    const int count = slots(op.kv.group);
+    kv_caches_[op.kv.layer] =
+        allocate(device, count * slot, std::min(count, pipeline_.warm_slots) * slot);
   }
-  if (attention.relative_bias && !distance_bias_of(attention).data) {
+  if (attention.relative_bias && !distance_bias(attention).data) {
     const std::vector<float> values = bias_by_distance(model, attention);
     auto& [buffer, bias] = distance_biases_[{attention.relative_bias->table, attention.kind}];
     buffer = device.allocate(std::ssize(values) * size_of(DType::float32));
@@ -67,15 +64,13 @@ void RankMemory::add_attention(const Model& model, const Block& block, const Att
   }
 }
 
-KvCache RankMemory::cache_of(const Block& block, const Attention& attention) const {
-  if (attention.kind == Attention::Kind::bidirectional) {
-    return {encoder_cache_.get(), type_, step_tokens_, attention.kv_heads, attention.head_size};
-  }
-  return {caches_.at(block.layer).get(), type_, cache_slots_, attention.kv_heads,
-          attention.head_size};
+KvCache RankMemory::kv_cache(const KvLayer& kv) const {
+  std::byte* const data =
+      kv.group == KvGroup::encoder ? buffer(BufferId::encoder_kv) : kv_caches_.at(kv.layer).get();
+  return {data, type_, slots(kv.group), kv.heads, kv.head_size};
 }
 
-Matrix RankMemory::distance_bias_of(const Attention& attention) const {
+Matrix RankMemory::distance_bias(const Attention& attention) const {
   if (!attention.relative_bias) return {};
   const auto found = distance_biases_.find({attention.relative_bias->table, attention.kind});
   return found == distance_biases_.end() ? Matrix{} : found->second.second;

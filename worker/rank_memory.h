@@ -1,48 +1,41 @@
 #pragma once
 
+#include <array>
 #include <map>
-#include <span>
-#include <utility>
 #include <vector>
 
 #include "backends/device.h"
 #include "backends/thread_pool.h"
-#include "model/model.h"
 #include "program/memory_layout.h"
-#include "program/plan.h"
 
 namespace spillway {
 
-// What a rank's blocks need beside their weights, allocated once: caches and the workspace.
-struct RankMemory {
-  RankMemory(const Model& model, DType type, const Pipeline& pipeline, Rank rank, Device& device,
-             ThreadPool& pool);
+// A rank's MemoryLayout, allocated once: the workspace and the KV cache of each layer.
+class RankMemory {
+ public:
+  // `blocks` has the resources of every block that the rank runs, in order.
+  RankMemory(const Model& model, DType type, const Pipeline& pipeline,
+             const std::vector<Resources>& blocks, Device& device, ThreadPool& pool);
 
-  KvCache cache_of(const Block& block, const Attention& attention) const;
-  // Without data if the block has no relative bias.
-  Matrix distance_bias_of(const Attention& attention) const;
-
-  Workspace columns;
-  Buffer stream;   // float32
-  Buffer operand;  // a block's input
-  Buffer wide;     // float32
-  Buffer inner;
-  Buffer logits;  // float32
+  const MemoryLayout& layout() const { return layout_; }
+  std::byte* buffer(BufferId id) const { return buffers_[static_cast<int>(id)].get(); }
+  KvCache kv_cache(const KvLayer& kv) const;
+  // Without data if it has no relative bias.
+  Matrix distance_bias(const Attention& attention) const;
 
  private:
   using BiasKey = std::pair<WeightId, Attention::Kind>;
 
-  void add_attention(const Model& model, const Block& block, const Attention& attention,
-                     Device& device);
+  int slots(KvGroup group) const;
+  void add_attention(const Model& model, const AttentionOp& op, Device& device);
   Buffer allocate(Device& device, Bytes bytes, Bytes warm_bytes);
 
-  std::vector<std::span<std::byte>> to_warm_;
-  int warm_slots_;
+  const Pipeline& pipeline_;
   DType type_;
-  int cache_slots_;
-  int step_tokens_;
-  Buffer encoder_cache_;
-  std::map<int, Buffer> caches_;  // by layer
+  MemoryLayout layout_;
+  std::vector<std::span<std::byte>> to_warm_;
+  std::array<Buffer, buffer_count> buffers_;
+  std::map<int, Buffer> kv_caches_;  // by layer
   std::map<BiasKey, std::pair<Buffer, Matrix>> distance_biases_;
 };
 

@@ -30,9 +30,9 @@ StageLoop::StageLoop(const Model& model, const Plan& plan, int pipeline, Transpo
     : pipeline_index_(pipeline),
       pipeline_(plan.pipelines[pipeline]),
       transport_(transport),
-      stage_queue_(model, pipeline_, transport.rank()),
       executor_(model, plan, pipeline_, transport.rank(), device, pool, offload_folder),
-      exchange_(pipeline_, executor_.columns(), transport, device, std::move(links)) {}
+      stage_queue_(model, pipeline_, transport.rank(), executor_.memory_layout().kv()),
+      exchange_(pipeline_, executor_.memory_layout(), transport, device, std::move(links)) {}
 
 void StageLoop::run() {
   while (true) {

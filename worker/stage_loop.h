@@ -34,8 +34,8 @@ class StageLoop {
   int pipeline_index_;
   const Pipeline& pipeline_;
   Transport& transport_;
-  StageQueue stage_queue_;
   Executor executor_;
+  StageQueue stage_queue_;
   ActivationExchange exchange_;
   bool stopping_ = false;
   Clock::time_point idle_since_ = Clock::now();

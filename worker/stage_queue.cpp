@@ -4,7 +4,9 @@
 
 namespace spillway {
 
-StageQueue::StageQueue(const Model& model, const Pipeline& pipeline, Rank rank) {
+StageQueue::StageQueue(const Model& model, const Pipeline& pipeline, Rank rank, const KvBytes& kv)
+    : sequences_(pipeline.cache_slots),
+      kv_groups_{kv.full > 0, kv.windowed > 0 ? model.window : 0} {
   for (int index = 0; index < std::ssize(pipeline.stages); ++index) {
     const Stage& stage = pipeline.stages[index];
     const bool encodes = stage.first_block < model.encoder_blocks;
@@ -15,8 +17,9 @@ StageQueue::StageQueue(const Model& model, const Pipeline& pipeline, Rank rank) 
 
 void StageQueue::add(Step&& step) {
   const std::int64_t id = step.id;
-  const bool encodes =
-      steps_.try_emplace(id, std::move(step)).first->second.layout.encoder.rows() > 0;
+  sequences_.record(step);
+  const bool encodes = steps_.try_emplace(id, std::move(step), sequences_, kv_groups_)
+                           .first->second.layout.encoder.rows() > 0;
   const std::size_t before = stage_runs_.size();
   if (encodes) {
     for (const int stage : encoder_stages_) stage_runs_.insert({id, stage});

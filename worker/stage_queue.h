@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "model/model.h"
+#include "program/memory_layout.h"
 #include "program/messages.h"
 #include "program/plan.h"
 #include "worker/step_layout.h"
@@ -17,7 +18,8 @@ namespace spillway {
 class StageQueue {
  public:
   struct QueuedStep {
-    explicit QueuedStep(Step given) : step(std::move(given)), layout(step) {}
+    QueuedStep(Step given, const SequenceTable& sequences, StepLayout::KvGroups groups)
+        : step(std::move(given)), layout(step, sequences, groups) {}
     Step step;
     StepLayout layout;
     std::chrono::steady_clock::time_point announced = std::chrono::steady_clock::now();
@@ -28,7 +30,7 @@ class StageQueue {
     auto operator<=>(const StageRun&) const = default;
   };
 
-  StageQueue(const Model& model, const Pipeline& pipeline, Rank rank);
+  StageQueue(const Model& model, const Pipeline& pipeline, Rank rank, const KvBytes& kv);
 
   // In either order, since they come from different ranks.
   void add(Step&& step);
@@ -47,6 +49,8 @@ class StageQueue {
   const std::vector<int>& decoder_stages() const { return decoder_stages_; }
 
  private:
+  SequenceTable sequences_;
+  StepLayout::KvGroups kv_groups_;
   std::vector<int> encoder_stages_;
   std::vector<int> decoder_stages_;
   int first_decoder_stage_ = 0;

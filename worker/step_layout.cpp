@@ -1,7 +1,10 @@
 #include "worker/step_layout.h"
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
+
+#include "program/memory_layout.h"
 
 namespace spillway {
 namespace {
@@ -31,65 +34,98 @@ void lay_out_encoder(const Step& step, StepLayout& layout) {
   for (const Source& source : step.sources) {
     if (source.tokens.empty()) continue;
     const std::int32_t rows = count_of(source.tokens);
-    const std::int32_t first_key = count_of(layout.indices) + count_of(tokens);  // in own_slots
-    layout.encoder.groups.push_back({count_of(tokens), rows, 0, first_key, rows});
+    const std::int32_t first_key = count_of(layout.indices) + count_of(tokens);  // in new_slots
+    layout.encoder.keys.groups.push_back({count_of(tokens), rows, 0, first_key, rows});
     append(tokens, source.tokens);
     append_counting(positions, 0, rows);
     append(source_slots, source.slots);
   }
-  layout.encoder.own_slots = {std::ssize(layout.indices), std::ssize(tokens)};
+  layout.encoder.keys.new_slots = {std::ssize(layout.indices), std::ssize(tokens)};
   append_counting(layout.indices, 0, count_of(tokens));
   layout.encoder.tokens = add_run(layout.indices, tokens);
   layout.encoder.positions = add_run(layout.indices, positions);
-  layout.source_slots = add_run(layout.indices, source_slots);
+  layout.cross.new_slots = add_run(layout.indices, source_slots);
 }
 
-void lay_out_decoder(const Step& step, StepLayout& layout) {
+void lay_out_decoder(Step& step, const SequenceTable& sequences, StepLayout& layout) {
   Indices tokens;
   Indices positions;
-  Indices own_slots;
+  Indices slots;
+  Indices window_slots;
   Indices sampled_rows;
-  Indices key_slots;
-  const auto add_keys = [&](const std::vector<Slot>& slots) {
-    return static_cast<std::int32_t>(add_run(key_slots, slots).first);
-  };
-  int last_source = -1;
-  for (const Segment& segment : step.segments) {
-    const std::int32_t row = count_of(tokens);
-    const std::int32_t rows = count_of(segment.tokens);
-    const std::int32_t keys = count_of(segment.slots);
-    layout.decoder.groups.push_back({row, rows, keys - rows, add_keys(segment.slots), keys});
-    append(tokens, segment.tokens);
-    append_counting(positions, keys - rows, rows);
-    append(own_slots, std::span(segment.slots).last(rows));
-    for (const SampleRequest& sample : segment.samples) {
-      sampled_rows.push_back(row + sample.row);
+  for (Segment& segment : step.segments) {
+    for (SampleRequest& sample : segment.samples) {
+      sampled_rows.push_back(count_of(tokens) + sample.row);
       layout.samples.push_back(&sample);
+      if (!sample.penalties.needs_history()) continue;
+      sample.penalties.history.resize(sequences.length(segment.slots[sample.row]));
+      sequences.tokens(segment.slots[sample.row], sample.penalties.history);
     }
-    if (segment.source < 0) continue;
-    // The beams of one source read its keys together.
-    if (segment.source != std::exchange(last_source, segment.source)) {
-      const std::vector<Slot>& slots = step.sources[segment.source].slots;
-      layout.cross_groups.push_back({row, 0, 0, add_keys(slots), count_of(slots)});
-    }
-    layout.cross_groups.back().rows += rows;
+    append(tokens, segment.tokens);
+    append_counting(positions, sequences.length(segment.sequence), count_of(segment.tokens));
+    append(slots, segment.slots);
+    append(window_slots, segment.window_slots.empty() ? segment.slots : segment.window_slots);
   }
   layout.decoder.tokens = add_run(layout.indices, tokens);
   layout.decoder.positions = add_run(layout.indices, positions);
-  layout.decoder.own_slots = add_run(layout.indices, own_slots);
+  layout.decoder.keys.new_slots = add_run(layout.indices, slots);
+  layout.windowed.new_slots = add_run(layout.indices, window_slots);
   layout.sampled_rows = add_run(layout.indices, sampled_rows);
-  // The keys grow with every step. With them last, steps of one size find the rest in the same
-  // place, and a GPU can replay their calls.
-  const auto keys_start = static_cast<std::int32_t>(add_run(layout.indices, key_slots).first);
-  for (QueryGroup& group : layout.decoder.groups) group.first_key += keys_start;
-  for (QueryGroup& group : layout.cross_groups) group.first_key += keys_start;
+}
+
+// Adds room for the slots of a group's keys, and returns it.
+std::span<Slot> add_group(StepLayout& layout, StepLayout::Keys& keys, QueryGroup group) {
+  group.first_key = count_of(layout.indices);
+  keys.groups.push_back(group);
+  layout.indices.resize(layout.indices.size() + group.keys);
+  return std::span(layout.indices).last(group.keys);
+}
+
+// Positions count from the first block of keys that is visible, which changes no bit of the result.
+// The hidden keys of that block may be gone, so a visible one stands in for them.
+void add_window(StepLayout& layout, const SequenceTable& sequences, Slot last, QueryGroup group,
+                int window) {
+  const int hidden = std::max(0, group.first_position + 1 - window);
+  const int skipped = hidden / key_block * key_block;
+  group.first_position -= skipped;
+  group.keys -= skipped;
+  const std::span<Slot> slots = add_group(layout, layout.windowed, group);
+  const std::span<Slot> visible = slots.subspan(hidden - skipped);
+  sequences.window_slots(last, visible);
+  std::ranges::fill(slots.first(hidden - skipped), visible.front());
+}
+
+void lay_out_keys(const Step& step, const SequenceTable& sequences, StepLayout::KvGroups has,
+                  StepLayout& layout) {
+  std::int32_t row = 0;
+  int last_source = -1;
+  for (const Segment& segment : step.segments) {
+    const std::int32_t rows = count_of(segment.tokens);
+    const Slot last = segment.slots.back();
+    const QueryGroup group{row, rows, sequences.length(last) - rows, 0, sequences.length(last)};
+    if (has.full) sequences.slots(last, add_group(layout, layout.decoder.keys, group));
+    if (has.window > 0) add_window(layout, sequences, last, group, has.window);
+
+    // The beams of one source read its keys together.
+    if (segment.source >= 0 && segment.source != std::exchange(last_source, segment.source)) {
+      const Slot source = step.sources[segment.source].sequence;
+      sequences.slots(source,
+                      add_group(layout, layout.cross, {row, 0, 0, 0, sequences.length(source)}));
+    }
+    if (segment.source >= 0) layout.cross.groups.back().rows += rows;
+    row += rows;
+  }
 }
 
 }  // namespace
 
-StepLayout::StepLayout(const Step& step) : draft(step.draft) {
+StepLayout::StepLayout(Step& step, const SequenceTable& sequences, KvGroups groups)
+    : draft(step.draft) {
   lay_out_encoder(step, *this);
-  lay_out_decoder(step, *this);
+  lay_out_decoder(step, sequences, *this);
+  // The keys grow with every step. With them last, steps of one size find the rest in the same
+  // place, and a GPU can replay their calls.
+  lay_out_keys(step, sequences, groups, *this);
 }
 
 }  // namespace spillway

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/kernels.h"
+#include "program/sequence_table.h"
 #include "program/step.h"
 
 namespace spillway {
@@ -16,17 +17,29 @@ struct StepLayout {
     std::int64_t first = 0;
     std::int64_t count = 0;
   };
+  // For one kind of attention.
+  struct Keys {
+    Run new_slots;  // where the keys that this step computes go
+    std::vector<QueryGroup> groups;
+  };
+
   // The encoder's or the decoder's rows.
   struct Side {
     Run tokens;
     Run positions;
-    Run own_slots;  // where each row's keys go
-    std::vector<QueryGroup> groups;
+    Keys keys;
 
     std::int64_t rows() const { return tokens.count; }
   };
 
-  explicit StepLayout(const Step& step);
+  // The KV cache groups that a rank has layers of.
+  struct KvGroups {
+    bool full = false;
+    int window = 0;
+  };
+
+  // `sequences` must have recorded the step, whose penalties get their history from it.
+  StepLayout(Step& step, const SequenceTable& sequences, KvGroups groups);
 
   std::span<const std::int32_t> values(Run run) const {
     return std::span(indices).subspan(run.first, run.count);
@@ -36,8 +49,8 @@ struct StepLayout {
   std::vector<std::int32_t> indices;
   Side encoder;  // its slots are its rows, in a cache that lasts for one block
   Side decoder;
-  Run source_slots;  // where cross-attention keeps the keys of each encoder row
-  std::vector<QueryGroup> cross_groups;
+  Keys cross;
+  Keys windowed;  // of the decoder
   Run sampled_rows;
   bool draft = false;
   std::vector<const SampleRequest*> samples;  // into the step

@@ -126,7 +126,9 @@ void AtenKernels::gather(const Gather& gather) {
   if (gather.rows) rows = rows.index_select(0, view(gather.rows, gather.output.rows));
   if (gather.from.precision().quantized()) rows = dequantize(rows, gather.from, DType::float32);
   if (gather.scale != 1) rows = rows.to(at::kFloat) * gather.scale;
-  deliver(rows, view(gather.output), gather.add_to_output);
+  if (!gather.output_rows) return deliver(rows, view(gather.output), gather.add_to_output);
+  const at::Tensor scales = view(gather.row_scales, gather.from.rows).unsqueeze(1);
+  view(gather.output).index_add_(0, view(gather.output_rows, gather.from.rows), rows * scales);
 }
 
 void AtenKernels::normalize(const Normalization& normalization) {

@@ -54,6 +54,7 @@ bool BatchedKernels::converts_input(DType weights) const {
 }
 
 void BatchedKernels::gather(const Gather& gather) {
+  if (gather.output_rows) return AtenKernels::gather(gather);
   in_chunks(gather.output.rows, gather.output.columns, [&](std::int64_t first, std::int64_t count) {
     Gather part = gather;
     part.output = gather.output.row_range(first, count);

@@ -102,11 +102,7 @@ Penalties DecodeStrategy::penalties(std::span<const Token> sequence, int generat
   }
   if (generated == (part().forced_first ? 1 : 0)) ban(checkpoint.banned_first);
 
-  if (penalties.repetition != 1 || penalties.presence != 0 || penalties.frequency != 0 ||
-      penalties.no_repeat_ngram_size > 0) {
-    penalties.history.assign(sequence.begin(), sequence.end());
-    penalties.answer_start = static_cast<int>(part().prefix.size());
-  }
+  penalties.answer_start = static_cast<int>(part().prefix.size());
   return penalties;
 }
 

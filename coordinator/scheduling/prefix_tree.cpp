@@ -33,10 +33,10 @@ std::optional<Slot> PrefixTree::follow(Slot last, Token token) {
   return slot;
 }
 
-Slot PrefixTree::append(Slot last, Token token) {
+Slot PrefixTree::append(Slot last, Token token, bool supersedes) {
   const Slot slot = fork_scratch(last, token);
   release(last);
-  publish(slot);
+  publish(slot, supersedes);
   return slot;
 }
 
@@ -48,12 +48,13 @@ Slot PrefixTree::fork_scratch(Slot last, Token token) {
   return slot;
 }
 
-void PrefixTree::publish(Slot slot) {
+void PrefixTree::publish(Slot slot, bool supersedes) {
   if (!keeps_prefixes_) return;
   Node& node = nodes_[slot];
   node.kept = true;
   // A token is computed again when its logits are wanted; the first copy stays the one to follow.
-  children_.try_emplace(edge(node.parent, node.token), slot);
+  Slot& followed = children_.try_emplace(edge(node.parent, node.token), slot).first->second;
+  if (supersedes) followed = slot;
 }
 
 void PrefixTree::withdraw(Slot last) {

@@ -27,13 +27,14 @@ class PrefixTree {
   // Both extend a sequence that the caller holds, and move the hold to the slot returned.
   // `follow` finds a slot that has `token` already; `append` takes an available one to fill.
   std::optional<Slot> follow(Slot last, Token token);
-  Slot append(Slot last, Token token);
+  Slot append(Slot last, Token token, bool supersedes = false);
 
   // Extends a sequence and leaves its holders be. Until the new slot is published, nobody can
   // follow
   // it and it is not kept.
   Slot fork_scratch(Slot last, Token token);
-  void publish(Slot slot);
+  // One that `supersedes` is followed from now on, in place of an earlier copy of its token.
+  void publish(Slot slot, bool supersedes = false);
   // Nobody can follow any part of this sequence any more.
   void withdraw(Slot last);
 

@@ -16,12 +16,19 @@ constexpr int departures_per_promotion = 5;
 // Batch rows share a step with the urgent requests as if they were one request.
 constexpr std::uint64_t batch_rows = std::numeric_limits<std::uint64_t>::max();
 
+KvAllocator make_allocator(const Capacity& capacity) {
+  const Pipeline& pipeline = capacity.pipeline;
+  const bool has_own_slots = pipeline.window_slots() < pipeline.cache_slots;
+  return {{pipeline.cache_slots, !capacity.has_encoder},
+          {has_own_slots ? capacity.window : 0, pipeline.window_slots()}};
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const Capacity& capacity)
     : capacity_(capacity),
-      cache_(capacity.cache_slots, !capacity.has_encoder),
-      speculator_(capacity.speculation, capacity.step_tokens, cache_) {}
+      cache_(make_allocator(capacity)),
+      speculator_(capacity.speculation, capacity.pipeline.step_tokens, cache_) {}
 
 Scheduler::GroupId Scheduler::add(std::unique_ptr<DecodeStrategy> strategy, std::uint64_t owner,
                                   bool interactive) {
@@ -85,17 +92,28 @@ void Scheduler::admit() {
   struct Budget {
     std::int64_t slots;
     std::int64_t sequences;
-    bool take(const SequenceGroup& group, int more_slots) {
+    std::int64_t window_slots;
+    int window;
+
+    // `all_slots` is what the group will hold, and `more_slots` what it has yet to take of those.
+    bool take(const SequenceGroup& group, int all_slots, int more_slots) {
+      const int beams = group.strategy().settings().beams;
       slots -= more_slots;
-      sequences -= group.strategy().settings().beams;
-      return slots >= 0 && sequences >= 0;
+      sequences -= beams;
+      window_slots -= std::min(all_slots, beams * window);
+      return slots >= 0 && sequences >= 0 && window_slots >= 0;
     }
   };
-  const std::int64_t rows = std::int64_t{capacity_.steps_in_flight} * capacity_.step_tokens;
-  Budget all{cache_.available(), rows};
-  Budget interactive{cache_.capacity(), rows};
+  const std::int64_t rows =
+      std::int64_t{capacity_.pipeline.steps_in_flight} * capacity_.pipeline.step_tokens;
+  const WindowAllocator& windowed = cache_.windowed;
+  const int for_prefill = std::min(capacity_.pipeline.step_tokens, windowed.capacity() / 4);
+  Budget all{cache_.full.available(), rows, windowed.capacity() - for_prefill, windowed.window()};
+  Budget interactive = all;
+  interactive.slots = cache_.full.capacity();
   for (const auto& [turn, entry] : running_) {
-    all.take(entry.group, entry.group.slots_to_come(expected_answer(entry.group)));
+    const int answer = expected_answer(entry.group);
+    all.take(entry.group, entry.group.slots_at(answer), entry.group.slots_to_come(answer));
   }
 
   auto ahead = running_.begin();
@@ -105,12 +123,13 @@ void Scheduler::admit() {
   for (; end != waiting_.end(); ++end) {
     const SequenceGroup& group = end->second.group;
     const int slots = group.slots_at(expected_answer(group));
-    const bool fits = all.take(group, slots);
+    const bool fits = all.take(group, slots, slots);
     for (; !end->first.is_batch && ahead != running_.end() && ahead->first < end->first; ++ahead) {
       const SequenceGroup& earlier = ahead->second.group;
-      interactive.take(earlier, earlier.slots_at(expected_answer(earlier)));
+      const int held = earlier.slots_at(expected_answer(earlier));
+      interactive.take(earlier, held, held);
     }
-    const bool fits_ahead = !end->first.is_batch && interactive.take(group, slots);
+    const bool fits_ahead = !end->first.is_batch && interactive.take(group, slots, slots);
     if (!fits && !fits_ahead && !(first_in_line && end == waiting_.begin())) break;
     source_tokens += std::ssize(group.strategy().part().source);
   }
@@ -119,30 +138,22 @@ void Scheduler::admit() {
   const bool is_trickle =
       capacity_.paged && capacity_.has_encoder && !first_in_line && end != waiting_.end() &&
       waiting_.begin()->first.is_batch &&
-      source_tokens < std::min(capacity_.step_tokens / 2, cache_.capacity() / 8);
+      source_tokens < std::min(capacity_.pipeline.step_tokens / 2, cache_.full.capacity() / 8);
   if (is_trickle) return;
   while (waiting_.begin() != end) running_.insert(waiting_.extract(waiting_.begin()));
 }
 
-// Sequences go round in one group for each rank, so that all have as much to do. More groups fill
-// the gaps that uneven steps leave, but read the weights more often, so they are made only of many
-// sequences. Any further steps in flight are for prompts.
-std::optional<Scheduler::Share> Scheduler::next_share() const {
+// The most that the next step takes. Nothing if the pipeline holds every micro-batch already.
+std::optional<MicroBatches> Scheduler::next_share() const {
   std::int64_t sequences = 0;
   bool has_prompts = false;
   for (const auto& [turn, entry] : running_) {
     sequences += entry.group.strategy().settings().beams;
     has_prompts = has_prompts || entry.group.tokens_ready() > entry.group.sequences_ready();
   }
-  const int worthwhile = capacity_.min_micro_batch > 0 ? sequences / capacity_.min_micro_batch : 0;
-  const int micro_batches =
-      std::min(capacity_.steps_in_flight, std::max(capacity_.ranks, worthwhile));
-  if (std::ssize(in_flight_) >= micro_batches && !has_prompts) return std::nullopt;
-  Share share{static_cast<int>(divide_up(sequences, micro_batches)), capacity_.step_tokens};
-  if (micro_batches > 1) {  // the later ranks idle while a large step passes through the first
-    share.tokens =
-        std::min(share.tokens, std::max(capacity_.usual_step_tokens, share.sequences * 5 / 4 + 1));
-  }
+  const MicroBatches share =
+      split_into_micro_batches(capacity_.pipeline, capacity_.ranks, sequences);
+  if (std::ssize(in_flight_) >= share.count && !has_prompts) return std::nullopt;
   return share;
 }
 
@@ -180,8 +191,11 @@ int Scheduler::make_room(Line::iterator place, int slots) {
 
 std::optional<Step> Scheduler::next_step() {
   // Guesses depend on the step before, so those steps go through the pipeline alone.
-  const int max_in_flight = speculator_.active() ? 1 : capacity_.steps_in_flight;
+  const int max_in_flight = speculator_.active() ? 1 : capacity_.pipeline.steps_in_flight;
   if (std::ssize(in_flight_) >= max_in_flight) return std::nullopt;
+  if (cache_.windowed.window() > 0) {
+    for (auto& [turn, entry] : running_) entry.group.slide_window();
+  }
   std::optional<Step> step;
   if (speculator_.active() || start_speculating()) {
     step = speculator_.next_step(/*hurry=*/!waiting_.empty());
@@ -194,7 +208,8 @@ std::optional<Step> Scheduler::next_step() {
 
 // Only when steps have rows to spare, and no stage is left idle that would otherwise work.
 bool Scheduler::start_speculating() {
-  const std::size_t max_groups = capacity_.steps_in_flight == 1 ? Speculator::max_groups : 1;
+  const std::size_t max_groups =
+      capacity_.pipeline.steps_in_flight == 1 ? Speculator::max_groups : 1;
   if (!in_flight_.empty() || !waiting_.empty() || running_.size() > max_groups) return false;
   std::vector<SequenceGroup*> groups;
   for (auto& [turn, entry] : running_) {
@@ -206,10 +221,11 @@ bool Scheduler::start_speculating() {
 
 std::optional<Step> Scheduler::plain_step() {
   admit();
-  const std::optional<Share> share = next_share();
+  const std::optional<MicroBatches> share = next_share();
   if (!share) return std::nullopt;
-  auto [sequences_left, tokens_left] = *share;
-  int beyond_share = capacity_.step_tokens - tokens_left;
+  int sequences_left = share->sequences;
+  int tokens_left = share->tokens;
+  int beyond_share = capacity_.pipeline.step_tokens - tokens_left;
   OwnerShares shares = owner_shares(tokens_left);
 
   Step step;
@@ -227,7 +243,9 @@ std::optional<Step> Scheduler::plain_step() {
       tokens_left = std::clamp(need.minimum, tokens_left, tokens_left + beyond_share);
       beyond_share = 0;
     }
-    const int wanted = std::min({need.all, tokens_left, std::max(owner_left, need.minimum)});
+    const int wanted =
+        std::min({need.all, tokens_left,
+                  std::max(std::min(owner_left, cache_.windowed.available()), need.minimum)});
     // Nobody overtakes, or a long source might never find room.
     if (wanted < need.minimum) break;
     const int tokens = make_room(place, wanted);

@@ -10,25 +10,23 @@
 #include <utility>
 #include <vector>
 
-#include "coordinator/scheduling/prefix_tree.h"
+#include "coordinator/scheduling/kv_allocator.h"
 #include "coordinator/scheduling/sequence_group.h"
 #include "coordinator/speculation/speculator.h"
+#include "program/micro_batches.h"
 #include "program/step.h"
 
 namespace spillway {
 
 // What the scheduler knows of its pipeline.
 struct Capacity {
-  int steps_in_flight = 1;
-  int step_tokens = 0;
-  int cache_slots = 0;
+  Pipeline pipeline;  // only its sizes
   bool has_encoder = false;
   bool paged = false;  // every step reads weights from a slower tier
   Speculation speculation;
-  int ranks = steps_in_flight;
-  int usual_step_tokens = step_tokens;
-  int min_micro_batch = 0;
+  int ranks = pipeline.steps_in_flight;
   int balanced_rows = 16;
+  int window = 0;
 };
 
 // Packs searches into the steps of one pipeline.
@@ -80,7 +78,7 @@ class Scheduler {
   std::size_t groups() const { return turns_.size(); }
   std::size_t running_owners() const;
   bool has_steps_in_flight() const { return !in_flight_.empty(); }
-  const PrefixTree& cache() const { return cache_; }
+  const PrefixTree& cache() const { return cache_.full; }
   const Counts& counts() const { return counts_; }
 
  private:
@@ -101,12 +99,6 @@ class Scheduler {
 
   using Line = std::map<Turn, Entry>;
 
-  // The most that a step takes of the work that is ready.
-  struct Share {
-    int sequences;
-    int tokens;
-  };
-
   using OwnerShares = std::unordered_map<std::uint64_t, int>;
 
   // The picks of a step in flight.
@@ -122,14 +114,14 @@ class Scheduler {
   std::optional<Step> plain_step();
   std::vector<Progress> complete_speculation(StepResult result);
   void finish(const Entry& entry);
-  std::optional<Share> next_share() const;
+  std::optional<MicroBatches> next_share() const;
   OwnerShares owner_shares(int tokens) const;
   static void report(Entry& entry, std::vector<Progress>& progress);
   int make_room(Line::iterator place, int slots);
   void count_start(Entry& entry);
 
   Capacity capacity_;
-  PrefixTree cache_;
+  KvAllocator cache_;
   Speculator speculator_;
   Line waiting_;
   Line running_;

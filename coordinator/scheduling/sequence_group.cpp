@@ -8,7 +8,7 @@
 
 namespace spillway {
 
-SequenceGroup::SequenceGroup(std::unique_ptr<DecodeStrategy> strategy, PrefixTree& cache)
+SequenceGroup::SequenceGroup(std::unique_ptr<DecodeStrategy> strategy, KvAllocator& cache)
     : strategy_(std::move(strategy)),
       cache_(&cache),
       chains_(1),
@@ -22,12 +22,27 @@ Slot SequenceGroup::last_of(const Chain& chain) const {
 }
 
 void SequenceGroup::reuse_slots() {
+  Chain& chain = chains_[asked_];
+  const std::size_t known = chain.size();
+  if (chain.empty()) fork_from_sibling();
+  if (may_follow_ && source_.empty()) follow_prefix();
+  if (chain.size() == known) return;
+
+  const std::size_t resumable = cache_->windowed.resumable_length(chain, known);
+  supersedes_ = resumable < chain.size();
+  if (supersedes_) {
+    if (resumable > 0) cache_->full.share(chain[resumable - 1]);
+    cache_->full.release(chain.back());
+    chain.resize(resumable);
+  }
+  cache_->windowed.pin(chain, pins_);
+}
+
+void SequenceGroup::follow_prefix() {
   const std::vector<Token>& tokens = strategy_->sequences()[asked_];
   Chain& chain = chains_[asked_];
-  if (chain.empty()) fork_from_sibling();
-  if (!may_follow_ || !source_.empty()) return;
   while (std::ssize(chain) < next_asked_) {
-    const auto slot = cache_->follow(last_of(chain), tokens[chain.size()]);
+    const auto slot = cache_->full.follow(last_of(chain), tokens[chain.size()]);
     if (!slot) return;
     chain.push_back(*slot);
     has_followed_ = true;
@@ -45,13 +60,15 @@ void SequenceGroup::fork_from_sibling() {
     if (common > longest.size()) longest = std::span(chains_[sibling]).first(common);
   }
   if (longest.empty()) return;
-  cache_->share(longest.back());
+  cache_->full.share(longest.back());
   chains_[asked_].assign(longest.begin(), longest.end());
 }
 
 SequenceGroup::Need SequenceGroup::prepare() {
   const int source = static_cast<int>(strategy_->part().source.size() - source_.size());
+  const std::size_t known = chains_[asked_].size();
   if (source == 0) reuse_slots();
+  if (chains_[asked_].size() != known) slide_window();
   return {.minimum = source + 1, .all = tokens_ready()};
 }
 
@@ -88,9 +105,11 @@ void SequenceGroup::add_source(Step& step) {
   if (source_.empty()) {
     source.tokens = strategy_->part().source;
     source_.reserve(source.tokens.size());
-    for (const Token token : source.tokens) source_.push_back(cache_->append(last_of({}), token));
+    for (const Token token : source.tokens)
+      source_.push_back(cache_->full.append(last_of({}), token));
+    source.slots = source_;
   }
-  source.slots = source_;
+  source.sequence = source_.back();
 }
 
 Segment SequenceGroup::next_segment(int tokens, std::vector<int>& questions) {
@@ -100,10 +119,15 @@ Segment SequenceGroup::next_segment(int tokens, std::vector<int>& questions) {
   const int first = static_cast<int>(chain.size());
   const int end = first + std::min(tokens, length - first);
 
-  Segment segment{.tokens = {sequence.begin() + first, sequence.begin() + end}};
-  if (chain.empty()) cache_->share(last_of(chain));
-  for (const Token token : segment.tokens) chain.push_back(cache_->append(last_of(chain), token));
-  segment.slots = chain;
+  Segment segment{.tokens = {sequence.begin() + first, sequence.begin() + end},
+                  .sequence = chain.empty() ? empty_sequence : chain.back()};
+  if (chain.empty()) cache_->full.share(last_of(chain));
+  for (const Token token : segment.tokens) {
+    chain.push_back(cache_->full.append(last_of(chain), token, std::exchange(supersedes_, false)));
+    cache_->windowed.assign(chain.back(), pins_);
+    cache_->windowed.list(chain.back(), segment.window_slots);
+  }
+  segment.slots.assign(chain.begin() + first, chain.end());
 
   for (; next_asked_ < end; ++next_asked_) {
     segment.samples.emplace_back(strategy_->ask(asked_, next_asked_)).row = next_asked_ - first;
@@ -118,7 +142,7 @@ Segment SequenceGroup::next_segment(int tokens, std::vector<int>& questions) {
 
 bool SequenceGroup::receive(int question, SampleResult sampled) {
   if (!sampled.finite) {
-    for (const Chain& chain : chains_) cache_->withdraw(last_of(chain));
+    for (const Chain& chain : chains_) cache_->full.withdraw(last_of(chain));
   }
   if (question == prompt_score) {
     strategy_->score_prompt(sampled);
@@ -147,9 +171,9 @@ bool SequenceGroup::is_decoding() const {
 }
 
 void SequenceGroup::adopt(Slot slot, SampleResult sampled) {
-  cache_->publish(slot);
-  cache_->share(slot);
-  cache_->release(chains_.front().back());
+  cache_->full.publish(slot);
+  cache_->full.share(slot);
+  cache_->full.release(chains_.front().back());
   chains_.front().push_back(slot);
   results_.front() = std::move(sampled);
   end_round();
@@ -158,10 +182,10 @@ void SequenceGroup::adopt(Slot slot, SampleResult sampled) {
 void SequenceGroup::end_round() {
   const std::vector<int> parents = strategy_->advance(results_);
   for (const int parent : parents) {
-    if (!chains_[parent].empty()) cache_->share(chains_[parent].back());
+    if (!chains_[parent].empty()) cache_->full.share(chains_[parent].back());
   }
   for (const Chain& chain : chains_) {
-    if (!chain.empty()) cache_->release(chain.back());
+    if (!chain.empty()) cache_->full.release(chain.back());
   }
   chains_ = inherit(std::move(chains_), parents);
   results_.resize(chains_.size());
@@ -171,11 +195,17 @@ void SequenceGroup::end_round() {
 
 void SequenceGroup::release() {
   for (Chain& chain : chains_) {
-    if (!chain.empty()) cache_->release(chain.back());
+    if (!chain.empty()) cache_->full.release(chain.back());
     chain = {};
   }
-  cache_->release(last_of({}));
+  cache_->full.release(last_of({}));
   source_ = {};
+  cache_->windowed.unpin(pins_);
+}
+
+void SequenceGroup::slide_window() {
+  cache_->windowed.unpin(pins_);
+  for (const Chain& chain : chains_) cache_->windowed.pin(chain, pins_);
 }
 
 int SequenceGroup::slots_at(int answer_tokens) const {

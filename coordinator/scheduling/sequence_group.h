@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "coordinator/decoding/decode_strategy.h"
-#include "coordinator/scheduling/prefix_tree.h"
+#include "coordinator/scheduling/kv_allocator.h"
 #include "program/step.h"
 
 namespace spillway {
@@ -23,7 +23,7 @@ class SequenceGroup {
     int all = 0;
   };
 
-  SequenceGroup(std::unique_ptr<DecodeStrategy> strategy, PrefixTree& cache);
+  SequenceGroup(std::unique_ptr<DecodeStrategy> strategy, KvAllocator& cache);
 
   const DecodeStrategy& strategy() const { return *strategy_; }
   bool finished() const { return strategy_->sequences().empty(); }
@@ -42,12 +42,14 @@ class SequenceGroup {
 
   // Whether it is one sequence of which only the last token has yet to go through the model.
   bool is_decoding() const;
-  const std::vector<Slot>& source_slots() const { return source_; }
-  const std::vector<Slot>& decoded_slots() const { return chains_.front(); }
+  Slot source_sequence() const { return last_of({}); }
+  Slot decoded_sequence() const { return chains_.front().back(); }
   // Ends a round of a decoding task whose last token somebody else has run, in a scratch slot.
   void adopt(Slot slot, SampleResult sampled);
 
   void release();
+  // Between steps: lets go of the slots that have left its sliding window.
+  void slide_window();
 
   // Slots still to take before the answer has `answer_tokens`, and those it will then have.
   int slots_to_come(int answer_tokens) const;
@@ -61,15 +63,19 @@ class SequenceGroup {
   Slot last_of(const Chain& chain) const;
   void reuse_slots();
   void fork_from_sibling();
+  void follow_prefix();
   bool start_over();
   void add_source(Step& step);
   Segment next_segment(int tokens, std::vector<int>& questions);
   void end_round();
 
   std::unique_ptr<DecodeStrategy> strategy_;
-  PrefixTree* cache_;
+  KvAllocator* cache_;
   Chain source_;
   std::vector<Chain> chains_;  // by sequence
+  WindowAllocator::Pins pins_;
+  bool supersedes_ =
+      false;  // whether the next token replaces a copy that can no longer be continued
   // In this round:
   int asked_ = 0;       // sequences that have been sent whole
   int next_asked_ = 0;  // the next position of the next sequence that wants a pick

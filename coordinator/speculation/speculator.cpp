@@ -20,7 +20,7 @@ double seconds(auto duration) { return std::chrono::duration<double>(duration).c
 
 }  // namespace
 
-Speculator::Speculator(Speculation speculation, int step_tokens, PrefixTree& cache)
+Speculator::Speculator(Speculation speculation, int step_tokens, KvAllocator& cache)
     : speculation_(std::move(speculation)),
       max_rows_(std::min(step_tokens, max_real_rows)),
       cache_(&cache) {}
@@ -39,11 +39,16 @@ bool Speculator::begin(std::span<SequenceGroup* const> groups) {
     const int depth = std::min(max_depth, strategy.part().max_tokens - strategy.generated() - 1);
     DraftTree tree(sequence.back(), depth, acceptance_);
     tree.add_repeat(sequence, strategy.part().source);
-    tree.nodes().front().slot =
-        cache_->fork_scratch(group->decoded_slots().back(), sequence.back());
+    tree.nodes().front().slot = fork(group->decoded_sequence(), sequence.back());
     drafts_.push_back({group, std::move(tree)});
   }
   return true;
+}
+
+Slot Speculator::fork(Slot sequence, Token token) {
+  const Slot slot = cache_->full.fork_scratch(sequence, token);
+  cache_->windowed.assign(slot, pins_);
+  return slot;
 }
 
 void Speculator::drop(const SequenceGroup& group) {
@@ -122,28 +127,26 @@ std::optional<Step> Speculator::next_step(bool hurry) {
 void Speculator::add_row(Step& step, Row row, const Row* previous) {
   auto& [group, tree] = drafts_[row.owner];
   DraftTree::Node& node = node_at(row);
-  if (!node.slot) node.slot = cache_->fork_scratch(*tree.nodes()[node.parent].slot, node.token);
+  if (!node.slot) node.slot = fork(*tree.nodes()[node.parent].slot, node.token);
 
   std::vector<Token> sequence = group->strategy().sequences().front();
   sequence.pop_back();
-  std::vector<Slot> slots = group->decoded_slots();
-  for (const int ancestor : tree.path(row.node)) {
-    sequence.push_back(tree.nodes()[ancestor].token);
-    slots.push_back(*tree.nodes()[ancestor].slot);
-  }
+  for (const int ancestor : tree.path(row.node)) sequence.push_back(tree.nodes()[ancestor].token);
 
-  const bool same_task = previous && previous->owner == row.owner;
-  const bool has_source = !group->source_slots().empty();
-  if (has_source && !same_task) step.sources.push_back({.slots = group->source_slots()});
-  if (!same_task || previous->node != node.parent) {
+  const bool same_group = previous && previous->owner == row.owner;
+  const bool has_source = group->source_sequence() != empty_sequence;
+  if (has_source && !same_group) step.sources.push_back({.sequence = group->source_sequence()});
+  if (!same_group || previous->node != node.parent) {
     step.segments.push_back(
-        {.source = has_source ? static_cast<int>(step.sources.size()) - 1 : -1});
+        {.sequence = node.parent < 0 ? group->decoded_sequence() : *tree.nodes()[node.parent].slot,
+         .source = has_source ? static_cast<int>(step.sources.size()) - 1 : -1});
   }
   Segment& segment = step.segments.back();
   SampleRequest& sample = segment.samples.emplace_back(group->strategy().ask_after(sequence));
   sample.row = static_cast<int>(segment.tokens.size());
   segment.tokens.push_back(node.token);
-  segment.slots = std::move(slots);
+  segment.slots.push_back(*node.slot);
+  cache_->windowed.list(*node.slot, segment.window_slots);
   if (!step.draft) return;
   sample.logprobs = -1;
   if (sample.sampling.temperature == 0) sample.candidates = draft_candidates;
@@ -191,7 +194,7 @@ int Speculator::accept(int owner, std::span<SampleResult> results) {
 
 void Speculator::release(DraftState& drafts) {
   for (DraftTree::Node& node : drafts.tree.nodes()) {
-    if (node.slot) cache_->release(*std::exchange(node.slot, std::nullopt));
+    if (node.slot) cache_->full.release(*std::exchange(node.slot, std::nullopt));
   }
   drafts.group = nullptr;
 }
@@ -199,6 +202,7 @@ void Speculator::release(DraftState& drafts) {
 void Speculator::end_cycle() {
   for (DraftState& drafts : drafts_) release(drafts);
   drafts_.clear();
+  cache_->windowed.unpin(pins_);
   drafts_in_cycle_ = 0;
   active_ = false;
 }

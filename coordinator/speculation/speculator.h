@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "coordinator/scheduling/prefix_tree.h"
+#include "coordinator/scheduling/kv_allocator.h"
 #include "coordinator/scheduling/sequence_group.h"
 #include "coordinator/speculation/draft_tree.h"
 #include "coordinator/speculation/step_cost.h"
@@ -30,7 +30,7 @@ class Speculator {
  public:
   static constexpr std::size_t max_groups = 32;
 
-  Speculator(Speculation speculation, int step_tokens, PrefixTree& cache);
+  Speculator(Speculation speculation, int step_tokens, KvAllocator& cache);
 
   // Starts a cycle for tasks that are all decoding, unless it cannot. Until the cycle ends, nobody
   // else may send steps or take slots.
@@ -62,6 +62,7 @@ class Speculator {
 
   std::vector<Row> likeliest(bool draft, double min_chance);
   std::vector<Row> rows_to_draft();
+  Slot fork(Slot sequence, Token token);
   void add_row(Step& step, Row row, const Row* previous);
   int accept(int owner, std::span<SampleResult> results);
   void release(DraftState& drafts);
@@ -69,7 +70,7 @@ class Speculator {
 
   Speculation speculation_;
   int max_rows_;
-  PrefixTree* cache_;
+  KvAllocator* cache_;
   AcceptanceRate acceptance_;
   StepCost draft_cost_;
   StepCost real_cost_;
@@ -81,6 +82,7 @@ class Speculator {
   // The cycle:
   bool active_ = false;
   std::vector<DraftState> drafts_;
+  WindowAllocator::Pins pins_;
   std::vector<Row> rows_;  // of the step in flight
   bool drafting_ = false;
   int drafts_in_cycle_ = 0;

@@ -38,9 +38,9 @@ struct FairseqLayer {
   void feed_forward(const Module& layer) const {
     layer.run("fc1", FeedForward{
                          .norm = {layer.layer_norm("final_layer_norm", width), norm_after},
-                         .up = layer.linear("fc1", width, inner, bias),
-                         .activation = layer.activation("activation_fn", activation),
-                         .down = layer.linear("fc2", inner, width, bias),
+                         .mlp = {.up = layer.linear("fc1", width, inner, bias),
+                                 .activation = layer.activation("activation_fn", activation),
+                                 .down = layer.linear("fc2", inner, width, bias)},
                      });
   }
 };

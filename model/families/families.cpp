@@ -59,8 +59,8 @@ int plain_attention_context(const Config& config) {
 
 }  // namespace
 
-Architecture declare_architecture(const Config& config) {
-  Architecture architecture;
+Architecture declare_architecture(const Config& config, std::vector<WeightId> tied_ids) {
+  Architecture architecture{.config = config, .tied_ids = std::move(tied_ids)};
   find_family(config)(config, Module(architecture));
   architecture.model.family = config.text("model_type", "");
   refuse_other_arithmetic(config, architecture.model);

@@ -6,7 +6,8 @@
 namespace spillway {
 
 // Refuses a model type that no family knows, and settings that none implements.
-Architecture declare_architecture(const Config& config);
+// With `tied_ids`, only the blocks of the result count: see `tie_weights`.
+Architecture declare_architecture(const Config& config, std::vector<WeightId> tied_ids = {});
 
 // Each declares the model that a config describes, below `root`. Fallbacks are transformers' own.
 void declare_bart(const Config& config, const Module& root);

@@ -45,9 +45,9 @@ void declare_gpt2(const Config& config, const Module& root) {
     mlp.child("dropout", "Dropout");
     layer.run("mlp", FeedForward{
                          .norm = {layer.layer_norm("ln_2", width, epsilon)},
-                         .up = mlp.conv1d("c_fc", width, inner),
-                         .activation = mlp.activation("act", activation),
-                         .down = mlp.conv1d("c_proj", inner, width),
+                         .mlp = {.up = mlp.conv1d("c_fc", width, inner),
+                                 .activation = mlp.activation("act", activation),
+                                 .down = mlp.conv1d("c_proj", inner, width)},
                      });
   }
 

@@ -108,10 +108,10 @@ void declare(const Config& config, const Module& root, const Variant& variant) {
     const Module mlp = layer.child("mlp", variant.name + "MLP");
     layer.run("mlp", FeedForward{
                          .norm = {norm(layer, "post_attention_layernorm", width)},
-                         .gate = mlp.linear("gate_proj", width, inner, variant.mlp_bias),
-                         .up = mlp.linear("up_proj", width, inner, variant.mlp_bias),
-                         .activation = mlp.activation("act_fn", activation),
-                         .down = mlp.linear("down_proj", inner, width, variant.mlp_bias),
+                         .mlp = {.gate = mlp.linear("gate_proj", width, inner, variant.mlp_bias),
+                                 .up = mlp.linear("up_proj", width, inner, variant.mlp_bias),
+                                 .activation = mlp.activation("act_fn", activation),
+                                 .down = mlp.linear("down_proj", inner, width, variant.mlp_bias)},
                      });
   }
 

@@ -105,10 +105,10 @@ class Stack {
         "DenseReluDense", variant_.name + (gated ? "DenseGatedActDense" : "DenseActDense"));
     dense.child("dropout", "Dropout");
     FeedForward block{.norm = {norm(part, "layer_norm")}};
-    if (gated) block.gate = dense.linear("wi_0", width_, inner, false);
-    block.up = dense.linear(gated ? "wi_1" : "wi", width_, inner, false);
-    block.activation = dense.activation("act", activation);
-    block.down = dense.linear("wo", inner, width_, false);
+    if (gated) block.mlp.gate = dense.linear("wi_0", width_, inner, false);
+    block.mlp.up = dense.linear(gated ? "wi_1" : "wi", width_, inner, false);
+    block.mlp.activation = dense.activation("act", activation);
+    block.mlp.down = dense.linear("wo", inner, width_, false);
     parts.run(index, block);
   }
 

@@ -19,6 +19,7 @@ const char* kind_of(const Block& block) {
                                                                           : "attention";
                         },
                         [](const FeedForward&) { return "feed-forward"; },
+                        [](const MixtureOfExperts&) { return "experts"; },
                         [](const Normalize&) { return "norm"; },
                         [](const Project&) { return "projection"; },
                         [](const Head&) { return "head"; },

@@ -81,9 +81,9 @@ class Lanes {
  public:
   explicit Lanes(const Report& report)
       : report_(report), sized_(report.model, report.plan.precision()) {
-    for (const std::vector<WeightId>& ids : sized_.block_weights) {
+    for (const SizedBlock& block : sized_.blocks) {
       Bytes bytes = 0;
-      for (const WeightId id : ids) bytes += sized_.singles[id].bytes;
+      for (const WeightId id : block.weights) bytes += sized_.singles[id].bytes;
       starts_.push_back(starts_.back() + bytes);
     }
   }
@@ -110,7 +110,7 @@ class Lanes {
 
   std::string draw(Rank rank, int block) const {
     Memory held;
-    for (const WeightId id : sized_.block_weights[block]) {
+    for (const WeightId id : sized_.blocks[block].weights) {
       if (!sized_.is_small(id))
         held[report_.plan.ranks[rank].tiers[id]] += sized_.singles[id].bytes;
     }

@@ -104,6 +104,7 @@ std::string report_json(const Report& report) {
                                  {"least_group", pipeline.min_micro_batch},
                                  {"logit_rows", pipeline.logit_rows},
                                  {"cache_slots", pipeline.cache_slots},
+                                 {"window_slots", pipeline.window_slots()},
                                  {"warm_slots", pipeline.warm_slots},
                                  {"needed_cache_slots", needed_cache_slots(report, pipeline)}});
   }

@@ -7,6 +7,7 @@
 #include "planner/kv_cache_fit.h"
 #include "planner/report/phrases.h"
 #include "planner/report/report.h"
+#include "program/lowering.h"
 #include "program/memory_layout.h"
 
 namespace spillway {
@@ -105,6 +106,9 @@ class PlanReader {
       pipeline.min_micro_batch = read_number(saved, "least_group", 0);
     pipeline.logit_rows = read_number(saved, "logit_rows", 1);
     pipeline.cache_slots = read_number(saved, "cache_slots", 1);
+    if (saved.contains("window_slots") && model_.window > 0) {
+      pipeline.max_window_slots = read_number(saved, "window_slots", 1);
+    }
     if (saved.contains("warm_slots")) pipeline.warm_slots = read_number(saved, "warm_slots", 0);
     const int needed = saved.contains("needed_cache_slots")
                            ? read_number(saved, "needed_cache_slots", 1)
@@ -137,7 +141,7 @@ class PlanReader {
     }
     RankPlan& rank = plan_.ranks[stage.rank];
     for (int block = stage.first_block; block < stage.end_block; ++block) {
-      for (const WeightId id : weights_of(model_.blocks[block])) {
+      for (const WeightId id : weights_of(model_, model_.blocks[block])) {
         rank.tiers[id] = rank.device_tier();
         if (model_.weights[id].use != Weight::Use::small &&
             owners_.try_emplace({index, id}, stage.rank).first->second != stage.rank) {

@@ -80,8 +80,8 @@ std::map<std::string, std::vector<WeightId>> unsplit_modules(
 }
 
 void join_ties(const SizedModel& sized, DisjointSets<Rank>& blocks) {
-  for (int block = 0; block < std::ssize(sized.block_weights); ++block) {
-    for (const WeightId id : sized.block_weights[block]) {
+  for (int block = 0; block < std::ssize(sized.blocks); ++block) {
+    for (const WeightId id : sized.blocks[block].weights) {
       const int other = sized.singles[id].block;
       if (sized.is_small(id) || blocks.join(block, other)) continue;
       refuse("the device map puts {} and {} on different ranks, but they share {}",
@@ -113,11 +113,8 @@ std::vector<BlockGroup> make_block_groups(const SizedModel& sized, DisjointSets<
     }
     BlockGroup& block_group = block_groups[entry->second];
     block_group.blocks.push_back(index);
-    const auto* attention = std::get_if<Attention>(&block.operation);
-    if (attention && attention->kind == Attention::Kind::causal) {
-      block_group.slot += slot_bytes(*attention, sized.precision.type);
-    }
-    for (const WeightId id : sized.block_weights[index]) {
+    block_group.memory.include(sized.blocks[index].memory);
+    for (const WeightId id : sized.blocks[index].weights) {
       if (counted[id]) continue;
       counted[id] = true;
       block_group.bytes += sized.singles[id].resident;
@@ -142,7 +139,7 @@ std::vector<WeightGroup> make_weight_groups(const SizedModel& sized, DisjointSet
   // Bytes read for every token come first, then those read for every source, then tables. Among
   // equals, multiples of the golden ratio scatter any number of them over the whole model.
   std::ranges::stable_sort(weight_groups, std::greater(), [](const WeightGroup& weight_group) {
-    const double hot = (weight_group.work.decoder + weight_group.work.head) / weight_group.bytes;
+    const double hot = weight_group.work.per_token() / weight_group.bytes;
     return std::tuple(hot, weight_group.has_matrix(), weight_group.bytes,
                       std::fmod(weight_group.block * std::numbers::phi, 1.0));
   });

@@ -16,7 +16,7 @@ struct BlockGroup {
   std::optional<Section> layer_of;  // unless it is an end of the model, such as an embedding
   std::optional<Rank> rank;         // if a device map demands one
   Bytes bytes = 0;
-  Bytes slot = 0;
+  MemoryLayout memory;
   MatmulBytes work;
 };
 

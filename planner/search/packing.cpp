@@ -22,12 +22,14 @@ std::vector<std::vector<int>> kinds_of_atoms(const Problem& problem) {
     if (block_group.rank) continue;
     Bytes bytes = 0;
     for (const int block : block_group.blocks) {
-      for (const WeightId id : problem.sized.block_weights[block]) {
+      for (const WeightId id : problem.sized.blocks[block].weights) {
         bytes += problem.sized.singles[id].resident;
       }
     }
-    alike[{bytes, block_group.slot, block_group.blocks.size(), block_group.layer_of}].push_back(
-        index);
+    alike[{bytes,
+           block_group.memory.kv().total(min_pipeline(problem.sized.model, problem.workload)),
+           block_group.blocks.size(), block_group.layer_of}]
+        .push_back(index);
   }
   std::vector<std::vector<int>> kinds;
   kinds.reserve(alike.size());

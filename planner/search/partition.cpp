@@ -20,7 +20,7 @@ struct Hand {
     bytes += size;
     if (block_group.layer_of) ++layers[*block_group.layer_of];
     work[encoder_section] += block_group.work.encoder;
-    work[decoder_section] += block_group.work.decoder + block_group.work.head;
+    work[decoder_section] += block_group.work.per_token();
   }
 };
 
@@ -55,10 +55,10 @@ std::array<double, 4> reluctance(PartitionRule rule, const Hand& hand,
 
 Partitioner::Partitioner(const SizedModel& sized, const ModelGroups& groups, const Cluster& cluster,
                          const Pipeline& minimum)
-    : block_groups_(groups.block_groups), cluster_(cluster), cache_slots_(minimum.cache_slots) {
-  Workspace workspace;
-  for (const Block& block : sized.model.blocks) workspace.include(sized.model, block);
-  reserve_ = workspace.bytes(minimum, sized.precision);
+    : block_groups_(groups.block_groups), cluster_(cluster), minimum_(minimum) {
+  MemoryLayout memory;
+  for (const SizedBlock& block : sized.blocks) memory.include(block.memory);
+  reserve_ = memory.workspace_bytes(minimum, sized.precision);
   for (int block_group = 0; block_group < std::ssize(block_groups_); ++block_group) {
     if (block_groups_[block_group].rank) continue;
     (block_groups_[block_group].layer_of ? layers_[*block_groups_[block_group].layer_of] : ends_)
@@ -98,7 +98,7 @@ Partition Partitioner::deal(PartitionRule rule, std::span<const Rank> ranks) con
   Partition partition{std::vector<Rank>(block_groups_.size())};
   for (const int index : dealing_order(rule)) {
     const BlockGroup& block_group = block_groups_[index];
-    const Bytes size = block_group.bytes + block_group.slot * cache_slots_;
+    const Bytes size = block_group.bytes + block_group.memory.kv().total(minimum_);
     Hand* chosen = nullptr;
     std::array<double, 4> minimum{};
     for (Hand& hand : hands) {

@@ -44,7 +44,7 @@ class Partitioner {
   const std::vector<BlockGroup>& block_groups_;
   const Cluster& cluster_;
   Bytes reserve_ = 0;
-  int cache_slots_;
+  Pipeline minimum_;
   std::array<std::vector<int>, 2> layers_;  // atoms that are free to move, by Section
   std::vector<int> ends_;
 };

@@ -75,16 +75,24 @@ std::vector<std::int64_t> ring_sizes(const Problem& problem) {
   return {0, std::min(layer / 2, 32 * mib), std::max(layer, head) / 4, layer + layer / 4};
 }
 
+// The windows of these sequences, and a step's new tokens.
+int window_slots_for(const Model& model, std::int64_t sequences, int step_tokens) {
+  constexpr std::int64_t unlimited = std::numeric_limits<int>::max();
+  return static_cast<int>(
+      model.window > 0 ? std::min(sequences * model.window + step_tokens, unlimited) : unlimited);
+}
+
 }  // namespace
 
 Pipeline min_pipeline(const Model& model, const Workload& workload) {
   const std::int64_t answers = std::int64_t{workload.sequences} * (workload.longest_answer + 1);
   const int source = model.has_encoder() ? workload.longest_prompt : 0;
-  return {
-      .step_tokens = source + workload.sequences + opening_tokens,
-      .logit_rows = 1,
-      .cache_slots = static_cast<int>(std::min<std::int64_t>(
-          workload.longest_prompt + answers + opening_tokens, std::numeric_limits<int>::max()))};
+  return {.step_tokens = source + workload.sequences + opening_tokens,
+          .logit_rows = 1,
+          .cache_slots = static_cast<int>(std::min<std::int64_t>(
+              workload.longest_prompt + answers + opening_tokens, std::numeric_limits<int>::max())),
+          .max_window_slots =
+              window_slots_for(model, workload.sequences, workload.sequences + opening_tokens)};
 }
 
 Sizer::Sizer(const Problem& problem, const Layout& layout)
@@ -131,6 +139,10 @@ Trial Sizer::attempt(const Sizing& sizing) {
     pipeline.logit_rows = draft_tree_rows;
     pipeline.cache_slots += 2 * draft_tree_rows;
   }
+
+  pipeline.max_window_slots =
+      window_slots_for(sized.model, requests * workload.sequences,
+                       pipeline.step_tokens + (drafts ? draft_tree_rows : 0));
 
   const Layout& layout = pipeline.steps_in_flight == 1 && in_turns_ ? *in_turns_ : layout_;
   trial.tiering = choose_tiers(sized, groups, cluster, layout, pipeline, choice(ring_axis), drafts);
@@ -230,6 +242,7 @@ Pipeline with_spare_memory(const Problem& problem, const Layout& layout, const T
   const Workload& workload = problem.workload;
   Pipeline pipeline = trial.pipeline;
   const auto grow = [&](int Pipeline::* size, std::int64_t wanted) {
+    if (pipeline.*size >= wanted) return;
     const auto fits = [&](int value) {
       Pipeline larger = pipeline;
       larger.*size = value;
@@ -252,10 +265,15 @@ Pipeline with_spare_memory(const Problem& problem, const Layout& layout, const T
     grow(&Pipeline::step_tokens, std::min(tokens, longest_step));
   }
   pipeline.usual_step_tokens = std::min(pipeline.usual_step_tokens, pipeline.step_tokens);
+  grow(&Pipeline::max_window_slots,
+       window_slots_for(model, workload.sequences, pipeline.step_tokens));
   grow(&Pipeline::cache_slots, whole_request);
   grow(&Pipeline::logit_rows, workload.goal == Workload::Goal::latency ? draft_tree_rows / 2 : 16);
   // Requests may ask for more beams or samples than the workload's.
-  grow(&Pipeline::cache_slots, std::max<std::int64_t>(workload.requests, 8) * whole_request);
+  const std::int64_t requests = std::max<std::int64_t>(workload.requests, 8);
+  grow(&Pipeline::max_window_slots,
+       window_slots_for(model, requests * (workload.sequences + 1), pipeline.step_tokens));
+  grow(&Pipeline::cache_slots, requests * whole_request);
   return pipeline;
 }
 

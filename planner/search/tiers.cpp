@@ -198,7 +198,7 @@ void interleave_tiers(const ModelGroups& groups, const Layout& layout, std::vect
     if (weight_group.tier) continue;
     alike[{layout.shard_of_block[weight_group.block], weight_group.resident, weight_group.bytes,
            weight_group.self_draft_bytes, weight_group.work.encoder, weight_group.work.cross,
-           weight_group.work.decoder, weight_group.work.head}]
+           weight_group.work.per_token(), weight_group.work.head}]
         .push_back(i);
   }
   for (auto& [kind, weight_groups] : alike) {

@@ -30,7 +30,7 @@ class EngineTest : public testing::Test {
   }
 
   void work(Rank rank) {
-    HashModel stage(cache_slots);
+    HashModel stage({.cache_slots = cache_slots}, 0);
     while (true) {
       const WorkerMessage message =
           unpack_for_worker(ranks[rank]->receive(Channel::worker).payload);

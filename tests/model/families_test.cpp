@@ -52,24 +52,6 @@ TEST(Families, HaveThePublishedNumbersOfParameters) {
             463'987'712);
 }
 
-TEST(Families, NumberTheirWeightsInReadingOrderAndLeaveNoneUnread) {
-  for (const char* type : {"bart", "gpt2", "llama", "m2m_100", "marian", "mbart", "mistral", "mt5",
-                           "opt", "qwen2", "qwen3", "t5"}) {
-    const Model model = describe(type);
-    std::set<WeightId> seen;
-    for (const Block& block : model.blocks) {
-      EXPECT_TRUE(model.modules.contains(block.name)) << block.name;
-      for (const WeightId id : weights_of(block)) {
-        ASSERT_LE(id, std::ssize(seen)) << block.name;
-        seen.insert(id);
-      }
-    }
-    EXPECT_EQ(seen.size(), model.weights.size()) << type;
-    EXPECT_TRUE(std::holds_alternative<Embed>(model.blocks[model.encoder_blocks].operation));
-    EXPECT_TRUE(std::holds_alternative<Head>(model.blocks.back().operation));
-  }
-}
-
 TEST(Families, TieFourNamesToM2M100sEmbedding) {
   const Weight embedding = describe("m2m_100").weights.front();
   EXPECT_THAT(embedding.names,

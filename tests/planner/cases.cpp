@@ -1,5 +1,7 @@
 #include "cases.h"
 
+#include "program/lowering.h"
+
 #include <cmath>
 #include <cstdlib>
 #include <map>
@@ -36,7 +38,7 @@ void check_stages(const Plan& plan, const Pipeline& pipeline, const Model& model
     }
     const RankPlan& held = plan.ranks[rank];
     for (next = first; next < end; ++next) {
-      for (const WeightId id : weights_of(model.blocks[next])) {
+      for (const WeightId id : weights_of(model, model.blocks[next])) {
         const Weight& weight = model.weights[id];
         const Tier tier = held.tiers[id];
         const auto fault = [&](const char* what) { faults.push_back(weight.names[0] + what); };
@@ -162,25 +164,28 @@ Memory held_bytes(const Model& model, const Plan& plan, Rank rank) {
   memory[own] += held.page_bytes * held.ring_pages;
   if (own == Tier::gpu && pages_a_matrix) memory.cpu += held.page_bytes * held.ring_pages;
 
-  Workspace workspace;
-  std::map<int, Bytes> slots;
+  MemoryLayout layout;
+  std::map<int, Bytes> kv_caches;
   std::set<Rank> ranks;
   for (const Stage& stage : pipeline->stages) {
     ranks.insert(stage.rank);
     for (int index = stage.first_block; index < stage.end_block && stage.rank == rank; ++index) {
       const Block& block = model.blocks[index];
-      workspace.include(model, block);
+      layout.include({resources_of(lower(model, block)), plan.type});
       const auto* attention = std::get_if<Attention>(&block.operation);
-      if (attention && index >= model.encoder_blocks)
-        slots[block.layer] = slot_bytes(*attention, plan.type);
+      if (!attention || index < model.encoder_blocks) continue;
+      const Bytes slots = attention->window > 0 ? pipeline->window_slots() : pipeline->cache_slots;
+      kv_caches[block.layer] =
+          slots * 2 * attention->kv_heads * attention->head_size * size_of(plan.type);
     }
   }
-  for (const auto& [layer, bytes] : slots) memory[own] += bytes * pipeline->cache_slots;
-  memory[own] += workspace.bytes(*pipeline, plan.precision());
+  for (const auto& [layer, bytes] : kv_caches) memory[own] += bytes;
+  memory[own] += layout.workspace_bytes(*pipeline, plan.precision());
   memory.cpu += host_overhead_bytes(model, *pipeline, static_cast<int>(ranks.size()), held.threads);
   if (own != Tier::gpu) return memory;
   if (pipeline->stages.size() > 1) {
-    memory.gpu += workspace.stream * 4 * pipeline->step_tokens * pipeline->steps_in_flight;
+    memory.gpu +=
+        layout.columns(BufferId::residual) * 4 * pipeline->step_tokens * pipeline->steps_in_flight;
   }
   return memory;
 }

@@ -63,7 +63,7 @@ TEST(Planner, SpreadsResidentLayersBetweenPagedOnes) {
   for (const Block& block : model.blocks) {
     const auto* feed_forward = std::get_if<FeedForward>(&block.operation);
     if (feed_forward)
-      layers += plan.ranks[0].tiers[feed_forward->up.weight] == Tier::disk ? 'd' : 'r';
+      layers += plan.ranks[0].tiers[feed_forward->mlp.up.weight] == Tier::disk ? 'd' : 'r';
   }
   EXPECT_THAT(layers, testing::Not(testing::ContainsRegex("ddd|rrr")));
 }

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "delayed_device.h"
+#include "program/lowering.h"
 #include "random_model.h"
 
 namespace spillway {
@@ -27,6 +28,9 @@ constexpr std::array configs = {
     R"({"model_type": "opt", "vocab_size": 331, "hidden_size": 66, "word_embed_proj_dim": 40,
         "ffn_dim": 131, "num_hidden_layers": 2, "num_attention_heads": 2,
         "do_layer_norm_before": false})",
+    R"({"model_type": "mistral", "vocab_size": 331, "hidden_size": 64, "intermediate_size": 70,
+        "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
+        "sliding_window": 21})",
 };
 
 struct Arrangement {
@@ -59,7 +63,7 @@ Plan plan_for(const Model& model, Precision precision, const Arrangement& how) {
     }
     stages.back().end_block = index + 1;
     RankPlan& own = plan.ranks[rank];
-    for (const WeightId id : weights_of(block)) {
+    for (const WeightId id : weights_of(model, block)) {
       const Weight& weight = model.weights[id];
       const bool small = weight.use == Weight::Use::small;
       own.tiers[id] = small ? own.device_tier() : how.tiers[id % how.tiers.size()];
@@ -84,15 +88,17 @@ std::vector<Step> steps_for(const Model& model, int chunk) {
     for (const int sequence : {1, 0}) {
       if (sequence == 1 && chunk == prompt_tokens) continue;
       const int slots = 2 * prompt_tokens * sequence;
-      Segment segment{counting(first + sequence, end - first), counting(slots, end)};
+      Segment segment{counting(first + sequence, end - first), counting(slots + first, end - first),
+                      first == 0 ? empty_sequence : slots + first - 1};
       for (int position = first; sequence == 0 && position < end; ++position) {
         if (position % 37 == 3)
           segment.samples.push_back({.row = position - first, .logprobs = vocabulary});
       }
       if (model.has_encoder()) {
         segment.source = static_cast<int>(step.sources.size());
-        step.sources.push_back(
-            {counting(5 + sequence, first == 0 ? 21 : 0), counting(slots + prompt_tokens, 21)});
+        step.sources.push_back({counting(5 + sequence, first == 0 ? 21 : 0),
+                                counting(slots + prompt_tokens, first == 0 ? 21 : 0),
+                                slots + prompt_tokens + 20});
       }
       step.segments.push_back(segment);
     }
@@ -181,7 +187,7 @@ TEST(Stages, OrderCopiesAndKernelsOnADeviceThatRunsLate) {
   }
 }
 
-TEST(Stages, ReadNothingPastTheLastAttentionForAStepWithoutPicks) {
+TEST(Stages, ReadNothingPastTheLastAttentionForAStepWithoutSamples) {
   const RandomModel random(configs[0], DType::float32);
   const Plan plan = plan_for(random.model, DType::float32, {.tiers = {disk}});
   ThreadPool pool(1);
@@ -264,18 +270,12 @@ TEST(Stages, HoldTheBytesThatThePlannerCounts) {
   for (std::size_t id = 0; id < model.weights.size(); ++id) {
     if (rank.tiers[id] == gpu) planned += resident_bytes(model.weights[id], type);
   }
-  Workspace workspace;
-  for (const Block& block : model.blocks) {
-    workspace.include(model, block);
-    const auto* attention = std::get_if<Attention>(&block.operation);
-    if (attention && attention->kind == Attention::Kind::causal) {
-      planned += pipeline.cache_slots * slot_bytes(*attention, type);
-    }
-  }
+  const MemoryLayout layout(model, type);
   DelayedDevice device(Device::Queue::copy);
   ThreadPool pool(1);
   const Executor executor(model, plan, pipeline, 0, device, pool, random.folder);
-  EXPECT_EQ(device.allocated(), planned + workspace.bytes(pipeline, type));
+  EXPECT_EQ(device.allocated(),
+            planned + layout.kv().total(pipeline) + layout.workspace_bytes(pipeline, type));
 }
 
 }  // namespace

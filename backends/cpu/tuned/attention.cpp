@@ -6,7 +6,7 @@
 namespace spillway::SPILLWAY_SET {
 namespace {
 
-constexpr int block_keys = 256;
+constexpr int block_keys = key_block;
 constexpr int max_queries = 192;  // that share the packing of a block
 
 // The cache is [slots / run, heads, run, key and value, head_size]: a head's keys for consecutive

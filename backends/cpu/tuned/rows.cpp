@@ -45,12 +45,14 @@ void normalize_run(const Normalization& how, Numbers input, Numbers output) {
 }  // namespace
 
 void TunedKernels::gather(const Gather& gather) {
-  for_each_row(gather.output, [&](std::int64_t row, int thread) {
+  for_each_row(gather.output_rows ? gather.from : gather.output, [&](std::int64_t row, int thread) {
     const Numbers from = row_of(gather.from, gather.rows ? gather.rows[row] : row, scratch(thread));
-    const Numbers to = numbers(gather.output, row, 0, gather.output.columns);
+    const Numbers to = numbers(gather.output, gather.output_rows ? gather.output_rows[row] : row, 0,
+                               gather.output.columns);
+    const float scale = gather.row_scales ? gather.scale * gather.row_scales[row] : gather.scale;
     for (std::int64_t at = 0; at < to.count; at += lanes) {
       const Floats before = gather.add_to_output ? to.load(at) : Floats{};
-      to.store(at, multiply_add(from.load(at), splat(gather.scale), before));
+      to.store(at, multiply_add(from.load(at), splat(scale), before));
     }
   });
 }

@@ -7,7 +7,8 @@
 
 #include "base/random.h"
 #include "coordinator/requests/prepared_request.h"
-#include "program/step.h"
+#include "program/plan.h"
+#include "program/sequence_table.h"
 
 namespace spillway {
 
@@ -21,27 +22,35 @@ class HashModel {
   // A prompt with this token has no finite logits, nor has what shared a segment with it.
   static constexpr Token poison = 1000;
 
-  explicit HashModel(int cache_slots) : cache_(cache_slots) {}
+  // With a `window`, each row also reads that many tokens from a windowed layer.
+  HashModel(const Pipeline& pipeline, int window)
+      : window_(window),
+        sequences_(pipeline.cache_slots),
+        full_(pipeline.cache_slots),
+        windowed_(pipeline.window_slots()) {}
 
   int wrong_drafts_in_ten = 2;
 
   StepResult run(const Step& step) {
+    sequences_.record(step);
     for (const Source& source : step.sources) write(source.tokens, source.slots, false);
     for (const Segment& segment : step.segments) write(segment.tokens, segment.slots, step.draft);
     StepResult result{.step = step.id};
     for (const Segment& segment : step.segments) {
-      std::uint64_t hash = 0;
-      bool finite = true;
-      const auto read = [&](Slot slot) {
-        const Keys& keys = cache_.at(slot);
-        hash = random_bits(hash, keys.hash + (keys.drafted && !step.draft ? 1 : 0));
-        finite = finite && keys.finite;
-      };
-      if (segment.source >= 0) std::ranges::for_each(step.sources.at(segment.source).slots, read);
-      std::size_t position = 0;
       for (const SampleRequest& sample : segment.samples) {
-        const std::size_t end = segment.slots.size() - segment.tokens.size() + sample.row + 1;
-        for (; position < end; ++position) read(segment.slots.at(position));
+        std::uint64_t hash = 0;
+        bool finite = true;
+        const auto read = [&](const Keys& keys) {
+          hash = random_bits(hash, keys.hash + (keys.drafted && !step.draft ? 1 : 0));
+          finite = finite && keys.finite;
+        };
+        if (segment.source >= 0) {
+          for (const Slot slot : slots_of(step.sources.at(segment.source).sequence))
+            read(full_.at(slot));
+        }
+        const Slot sequence = segment.slots.at(sample.row);
+        for (const Slot slot : slots_of(sequence)) read(full_.at(slot));
+        for (const Slot slot : window_of(sequence, window_)) read(windowed_.at(slot));
         const bool errs = step.draft && static_cast<int>(hash / 1000 % 10) < wrong_drafts_in_ten;
         result.results.push_back(finite ? choose(sample, errs ? ~hash : hash)
                                         : SampleResult{.finite = false});
@@ -57,12 +66,30 @@ class HashModel {
     bool finite = true;
   };
 
+  std::vector<Slot> slots_of(Slot sequence) const {
+    std::vector<Slot> slots(sequences_.length(sequence));
+    sequences_.slots(sequence, slots);
+    return slots;
+  }
+
+  std::vector<Slot> window_of(Slot sequence, int window) const {
+    std::vector<Slot> slots(std::min(window, sequences_.length(sequence)));
+    sequences_.window_slots(sequence, slots);
+    return slots;
+  }
+
   void write(const std::vector<Token>& tokens, const std::vector<Slot>& slots, bool draft) {
     const bool finite = std::ranges::count(tokens, poison) == 0;
-    std::size_t position = slots.size() - tokens.size();
-    for (const Token token : tokens) {
-      cache_.at(slots.at(position)) = {random_bits(position, token), draft, finite};
-      ++position;
+    for (std::size_t at = 0; at < tokens.size(); ++at) {
+      const Keys keys{random_bits(sequences_.length(slots.at(at)) - 1, tokens[at]), draft, finite};
+      // A windowed layer's input depends on its window, so one stale key spoils all later ones.
+      if (window_ > 0) {
+        std::vector<Slot> window = window_of(slots[at], window_);
+        Keys& own = windowed_.at(window.back()) = keys;
+        window.pop_back();
+        for (const Slot slot : window) own.hash = random_bits(own.hash, windowed_.at(slot).hash);
+      }
+      full_.at(slots[at]) = keys;
     }
   }
 
@@ -84,7 +111,10 @@ class HashModel {
     return sampled;
   }
 
-  std::vector<Keys> cache_;
+  int window_;
+  SequenceTable sequences_;
+  std::vector<Keys> full_;
+  std::vector<Keys> windowed_;
 };
 
 // A request for exactly `answer_tokens`, unless it is changed.

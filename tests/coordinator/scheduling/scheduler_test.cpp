@@ -8,6 +8,7 @@
 
 #include "coordinator/scheduling/dispatcher.h"
 #include "hash_model.h"
+#include "program/messages.h"
 
 namespace spillway {
 namespace {
@@ -42,7 +43,9 @@ Digest digest(const std::vector<Completion>& completions) {
 // A dispatcher and a pipeline, turned by hand.
 struct Bench {
   explicit Bench(const Capacity& limits)
-      : capacity(limits), dispatcher({timed(limits)}, nullptr), model(limits.cache_slots) {}
+      : capacity(limits),
+        dispatcher({timed(limits)}, nullptr),
+        model(limits.pipeline, limits.window) {}
 
   Capacity timed(Capacity limits) {
     limits.speculation.clock = [this] { return now; };
@@ -69,11 +72,11 @@ struct Bench {
   // Fills the pipeline and takes one result. False if there was nothing to do.
   bool turn() {
     while (auto step = dispatcher.next_step(0)) {
-      EXPECT_LE(tokens_in(*step), capacity.step_tokens);
+      EXPECT_LE(tokens_in(*step), capacity.pipeline.step_tokens);
       now += step->draft ? draft_time : step_time + tokens_in(*step) * row_time;
       results.push_back(model.run(steps.emplace_back(std::move(*step))));
     }
-    EXPECT_LE(std::ssize(results), capacity.steps_in_flight);
+    EXPECT_LE(std::ssize(results), capacity.pipeline.steps_in_flight);
     const bool busy = !results.empty();
     if (busy) {
       dispatcher.complete(std::move(results.front()));
@@ -135,24 +138,32 @@ TEST(Scheduler, NoCacheSizeBatchOrCancellationChangesAnAnswer) {
   for (int seed = 0; seed < (asked ? std::stoi(asked) : 150); ++seed) {
     std::mt19937 random(seed);
     const bool has_encoder = seed % 2 == 0;
-    Capacity tight{.steps_in_flight = 1 + static_cast<int>(random() % 4),
-                   .step_tokens = static_cast<int>((has_encoder ? 13 : 1) + random() % 20),
-                   .has_encoder = has_encoder,
-                   .paged = seed % 3 == 0,
-                   .speculation = {.enabled = seed % 5 > 1, .has_draft = seed % 5 > 2},
-                   .ranks = 1 + seed % 7,
-                   .min_micro_batch = seed % 3,
-                   .balanced_rows = 1 + seed % 5};
+    Capacity tight{
+        .pipeline = {.steps_in_flight = 1 + static_cast<int>(random() % 4),
+                     .step_tokens = static_cast<int>((has_encoder ? 13 : 1) + random() % 20),
+                     .min_micro_batch = seed % 3},
+        .has_encoder = has_encoder,
+        .paged = seed % 3 == 0,
+        .speculation = {.enabled = seed % 5 > 1, .has_draft = seed % 5 > 2},
+        .ranks = 1 + seed % 7,
+        .balanced_rows = 1 + seed % 5};
     std::vector<PreparedRequest> requests;
     for (int count = 0; count < 24; ++count) {
       const PreparedRequest& request = requests.emplace_back(random_request(random, has_encoder));
       const Part& part = request.parts[0];
       const auto worst =
           part.source.size() + part.prefix.size() + request.settings.beams * (part.max_tokens - 1);
-      tight.cache_slots = std::max(tight.cache_slots, static_cast<int>(worst));
+      tight.pipeline.cache_slots = std::max(tight.pipeline.cache_slots, static_cast<int>(worst));
     }
 
-    tight.cache_slots *= 1 + seed % 7 / 4;
+    tight.pipeline.cache_slots *= 1 + seed % 7 / 4;
+
+    tight.pipeline.usual_step_tokens = tight.pipeline.step_tokens;
+    if (seed % 4 == 1) {
+      tight.window = 1 + seed % 6;
+      tight.pipeline.max_window_slots = 4 * tight.window + seed % 9;  // for up to four beams
+      tight.pipeline.cache_slots *= 4;  // whose prompts may have to be computed apart
+    }
 
     Bench crowded(tight);
     if (seed % 4 < 2) crowded.dispatcher.favor_latency();
@@ -170,7 +181,9 @@ TEST(Scheduler, NoCacheSizeBatchOrCancellationChangesAnAnswer) {
 
     ASSERT_GE(crowded.answers.size(), requests.size() - cancelled) << seed;
     for (const auto& [ticket, answer] : crowded.answers) {
-      Bench alone({.step_tokens = 1000, .cache_slots = 1000, .has_encoder = has_encoder});
+      Bench alone({.pipeline = {.step_tokens = 1000, .cache_slots = 1000},
+                   .has_encoder = has_encoder,
+                   .window = tight.window});
       alone.submit(requests[ticket]);
       alone.finish();
       ASSERT_EQ(answer, alone.answers[0]) << seed;
@@ -181,8 +194,11 @@ TEST(Scheduler, NoCacheSizeBatchOrCancellationChangesAnAnswer) {
 
 TEST(Scheduler, AnAnswerThatOutgrowsTheCacheFailsAloneAndOneThatFillsItDoesNot) {
   for (const bool has_encoder : {false, true}) {
-    Bench bench(
-        {.steps_in_flight = 2, .step_tokens = 20, .cache_slots = 50, .has_encoder = has_encoder});
+    Bench bench({.pipeline = {.steps_in_flight = 2,
+                              .step_tokens = 20,
+                              .usual_step_tokens = 20,
+                              .cache_slots = 50},
+                 .has_encoder = has_encoder});
     const int longest = has_encoder ? 40 : 41;
     const Ticket too_long =
         bench.submit(hash_request(distinct_prompt(1, 10), longest + 1, has_encoder));
@@ -215,9 +231,11 @@ double rows_before_a_short_answer(const PreparedRequest& first, Capacity capacit
 
 TEST(Scheduler, AShortRequestDoesNotWaitForALongPrompt) {
   for (const int ranks : {1, 2}) {
-    EXPECT_LT(rows_before_a_short_answer(
-                  hash_request(distinct_prompt(1, 4000), 1, false),
-                  {.steps_in_flight = ranks, .step_tokens = 4096, .cache_slots = 5000}),
+    EXPECT_LT(rows_before_a_short_answer(hash_request(distinct_prompt(1, 4000), 1, false),
+                                         {.pipeline = {.steps_in_flight = ranks,
+                                                       .step_tokens = 4096,
+                                                       .usual_step_tokens = 4096,
+                                                       .cache_slots = 5000}}),
               0.25);
   }
 }
@@ -225,13 +243,14 @@ TEST(Scheduler, AShortRequestDoesNotWaitForALongPrompt) {
 TEST(Scheduler, AShortRequestDoesNotWaitForTheSentencesOfALongText) {
   PreparedRequest text = hash_request(distinct_prompt(1, 20), 20, true);
   text.parts.resize(300, text.parts[0]);
-  EXPECT_LT(rows_before_a_short_answer(
-                text, {.step_tokens = 4096, .cache_slots = 2000, .has_encoder = true}),
-            0.1);
+  EXPECT_LT(
+      rows_before_a_short_answer(
+          text, {.pipeline = {.step_tokens = 4096, .cache_slots = 2000}, .has_encoder = true}),
+      0.1);
 }
 
 TEST(Scheduler, ACommonPrefixIsComputedOnceWithinAStepAndAfterIt) {
-  Bench bench({.step_tokens = 1000, .cache_slots = 1000});
+  Bench bench({.pipeline = {.step_tokens = 1000, .cache_slots = 1000}});
   std::vector<Token> prompt(101, 1);
   for (int round = 0; round < 2; ++round) {
     for (int count = 0; count < 3; ++count) {
@@ -245,8 +264,38 @@ TEST(Scheduler, ACommonPrefixIsComputedOnceWithinAStepAndAfterIt) {
   EXPECT_EQ(bench.dispatcher.stats().reused_prompt_tokens, 500);
 }
 
+TEST(Scheduler, APrefixIsReusedOnlyWhileTheWindowBeforeItsEndIsHeld) {
+  Bench bench(
+      {.pipeline = {.step_tokens = 30, .cache_slots = 1000, .max_window_slots = 40}, .window = 8});
+  const auto reused_by = [&](const std::vector<Token>& prompt) {
+    const auto before = bench.dispatcher.stats().reused_prompt_tokens;
+    bench.submit(hash_request(prompt, 2, false));
+    bench.finish();
+    return bench.dispatcher.stats().reused_prompt_tokens - before;
+  };
+  EXPECT_EQ(reused_by(distinct_prompt(2, 100)), 0);
+  EXPECT_EQ(reused_by(distinct_prompt(2, 100)), 99);
+  EXPECT_EQ(reused_by(distinct_prompt(3, 100)), 0);
+  EXPECT_EQ(reused_by(distinct_prompt(2, 100)), 0);
+  EXPECT_EQ(reused_by(distinct_prompt(2, 100)), 99);
+  for (const Ticket same : {1, 3, 4}) EXPECT_EQ(bench.answers.at(same), bench.answers.at(0));
+}
+
+TEST(Scheduler, AStepsBytesDoNotGrowWithThePosition) {
+  const auto bytes_at = [](int position) {
+    Bench bench({.pipeline = {.step_tokens = 4096, .cache_slots = 40'000}});
+    PreparedRequest request = hash_request(distinct_prompt(1, position), 3, false);
+    request.settings.penalties.repetition = 1.1F;
+    bench.submit(request);
+    bench.finish();
+    return pack(WorkerMessage(bench.steps.back())).size();
+  };
+  EXPECT_EQ(bytes_at(32'000), bytes_at(1000));
+  EXPECT_LT(bytes_at(32'000), 200);
+}
+
 TEST(Scheduler, BeamsShareOneSourceAndAForcedTokenCostsNoStep) {
-  Bench bench({.step_tokens = 1000, .cache_slots = 1000, .has_encoder = true});
+  Bench bench({.pipeline = {.step_tokens = 1000, .cache_slots = 1000}, .has_encoder = true});
   PreparedRequest request = hash_request(distinct_prompt(1, 50), 3, true);
   request.settings.beams = 4;
   request.parts[0].forced_first = 7;
@@ -259,7 +308,10 @@ TEST(Scheduler, BeamsShareOneSourceAndAForcedTokenCostsNoStep) {
 }
 
 TEST(Scheduler, SequencesAreSpreadEvenlyOverTheStepsInFlight) {
-  Bench bench({.steps_in_flight = 3, .step_tokens = 1000, .cache_slots = 1000});
+  Bench bench({.pipeline = {.steps_in_flight = 3,
+                            .step_tokens = 1000,
+                            .usual_step_tokens = 1000,
+                            .cache_slots = 1000}});
   for (int number = 0; number < 30; ++number) bench.submit(hash_request({number}, 5, false));
   bench.finish();
   ASSERT_EQ(bench.steps.size(), 15);
@@ -267,19 +319,21 @@ TEST(Scheduler, SequencesAreSpreadEvenlyOverTheStepsInFlight) {
 }
 
 TEST(Scheduler, ChunksOfALongPromptFollowEachOtherThroughThePipeline) {
-  Bench bench(
-      {.steps_in_flight = 3, .step_tokens = 1000, .cache_slots = 1000, .usual_step_tokens = 192});
+  Bench bench({.pipeline = {.steps_in_flight = 3,
+                            .step_tokens = 1000,
+                            .usual_step_tokens = 192,
+                            .cache_slots = 1000}});
   bench.submit(hash_request(distinct_prompt(1, 900), 1, false));
   bench.turn();
   EXPECT_EQ(bench.steps.size(), 3);
 }
 
 TEST(Scheduler, StepsInFlightBeyondOneForEachRankCarryOnlyPrompts) {
-  Bench bench({.steps_in_flight = 3,
-               .step_tokens = 4000,
-               .cache_slots = 8000,
-               .ranks = 2,
-               .usual_step_tokens = 192});
+  Bench bench({.pipeline = {.steps_in_flight = 3,
+                            .step_tokens = 4000,
+                            .usual_step_tokens = 192,
+                            .cache_slots = 8000},
+               .ranks = 2});
   for (int number = 0; number < 40; ++number) {
     bench.submit(hash_request(distinct_prompt(number, 50), 30, false));
   }
@@ -293,11 +347,12 @@ TEST(Scheduler, StepsInFlightBeyondOneForEachRankCarryOnlyPrompts) {
 
 TEST(Scheduler, MakesMoreGroupsThanRanksOnlyOfEnoughSequences) {
   const auto group_size = [](int requests) {
-    Bench bench({.steps_in_flight = 4,
-                 .step_tokens = 4000,
-                 .cache_slots = 8000,
-                 .ranks = 2,
-                 .min_micro_batch = 10});
+    Bench bench({.pipeline = {.steps_in_flight = 4,
+                              .step_tokens = 4000,
+                              .usual_step_tokens = 4000,
+                              .min_micro_batch = 10,
+                              .cache_slots = 8000},
+                 .ranks = 2});
     for (int number = 0; number < requests; ++number) {
       bench.submit(hash_request(distinct_prompt(number, 5), 30, false));
     }
@@ -310,11 +365,11 @@ TEST(Scheduler, MakesMoreGroupsThanRanksOnlyOfEnoughSequences) {
 }
 
 TEST(Scheduler, ASourceLongerThanTheUsualStepDoesNotWaitForTheAnswersAhead) {
-  Bench bench({.steps_in_flight = 2,
-               .step_tokens = 1000,
-               .cache_slots = 2000,
-               .has_encoder = true,
-               .usual_step_tokens = 256});
+  Bench bench({.pipeline = {.steps_in_flight = 2,
+                            .step_tokens = 1000,
+                            .usual_step_tokens = 256,
+                            .cache_slots = 2000},
+               .has_encoder = true});
   for (int number = 0; number < 2; ++number) bench.submit(hash_request({number}, 100, true));
   bench.turn();
   const Ticket late = bench.submit(hash_request(distinct_prompt(2, 500), 1, true));
@@ -324,7 +379,9 @@ TEST(Scheduler, ASourceLongerThanTheUsualStepDoesNotWaitForTheAnswersAhead) {
 
 TEST(Scheduler, APagedEncoderIsReadOnlyForWavesOfSources) {
   const auto encoding_steps = [](bool paged) {
-    Bench bench({.step_tokens = 2000, .cache_slots = 4000, .has_encoder = true, .paged = paged});
+    Bench bench({.pipeline = {.step_tokens = 2000, .cache_slots = 4000},
+                 .has_encoder = true,
+                 .paged = paged});
     for (int number = 0; number < 600; ++number) {
       bench.submit(hash_request(distinct_prompt(number, 20), 10 + number % 23, true));
     }
@@ -336,7 +393,7 @@ TEST(Scheduler, APagedEncoderIsReadOnlyForWavesOfSources) {
 }
 
 TEST(Scheduler, AnInteractiveRequestPassesBatchRowsThatFillTheCache) {
-  Bench bench({.step_tokens = 100, .cache_slots = 200});
+  Bench bench({.pipeline = {.step_tokens = 100, .cache_slots = 200}});
   for (int number = 0; number < 20; ++number)
     bench.submit(hash_request(distinct_prompt(number, 10), 40, false));
   for (int turn = 0; turn < 30; ++turn) bench.turn();
@@ -347,7 +404,7 @@ TEST(Scheduler, AnInteractiveRequestPassesBatchRowsThatFillTheCache) {
 }
 
 TEST(Scheduler, BatchRowsAreNotStarvedByEndlessInteractiveRequests) {
-  Bench bench({.step_tokens = 4, .cache_slots = 20});
+  Bench bench({.pipeline = {.step_tokens = 4, .cache_slots = 20}});
   const Ticket is_batch = bench.submit(hash_request({1}, 8, false));
   for (int turn = 0; turn < 100; ++turn) {
     bench.submit(hash_request({turn}, 8, false), Priority::interactive);
@@ -357,7 +414,7 @@ TEST(Scheduler, BatchRowsAreNotStarvedByEndlessInteractiveRequests) {
 }
 
 TEST(Scheduler, BatchRowsGetEveryFifthTurnBehindAStandingBacklog) {
-  Bench bench({.step_tokens = 4, .cache_slots = 10});  // room for one at a time
+  Bench bench({.pipeline = {.step_tokens = 4, .cache_slots = 10}});  // room for one at a time
   constexpr Ticket backlog = 100;
   for (int number = 0; number < 120; ++number) {
     bench.submit(hash_request({number}, 8, false),
@@ -370,7 +427,9 @@ TEST(Scheduler, BatchRowsGetEveryFifthTurnBehindAStandingBacklog) {
 }
 
 TEST(Scheduler, ACancelledRequestFreesItsCacheAtOnce) {
-  Bench bench({.steps_in_flight = 2, .step_tokens = 10, .cache_slots = 200});
+  Bench bench(
+      {.pipeline = {
+           .steps_in_flight = 2, .step_tokens = 10, .usual_step_tokens = 10, .cache_slots = 200}});
   const Ticket ticket = bench.submit(hash_request(distinct_prompt(1, 100), 50, false));
   bench.turn();
   EXPECT_EQ(bench.dispatcher.stats().cache_slots_used, 20);
@@ -380,7 +439,7 @@ TEST(Scheduler, ACancelledRequestFreesItsCacheAtOnce) {
 }
 
 TEST(Scheduler, MaxTokensCountsAllTheSentencesOfAnAnswer) {
-  Bench bench({.step_tokens = 100, .cache_slots = 200, .has_encoder = true});
+  Bench bench({.pipeline = {.step_tokens = 100, .cache_slots = 200}, .has_encoder = true});
   PreparedRequest request = hash_request({1, 2}, 4, true);
   request.parts.resize(3, request.parts[0]);
   request.settings.max_tokens = 6;
@@ -390,7 +449,7 @@ TEST(Scheduler, MaxTokensCountsAllTheSentencesOfAnAnswer) {
 }
 
 TEST(Scheduler, ANaNDoesNotReachRequestsThatShareItsPrefix) {
-  Bench bench({.step_tokens = 100, .cache_slots = 200});
+  Bench bench({.pipeline = {.step_tokens = 100, .cache_slots = 200}});
   const Ticket poisoned = bench.submit(hash_request({1, 2, HashModel::poison}, 3, false));
   const Ticket beside = bench.submit(hash_request({1, 2, 3}, 3, false));
   bench.finish();
@@ -403,7 +462,8 @@ TEST(Scheduler, ANaNDoesNotReachRequestsThatShareItsPrefix) {
 // Time on the bench's own clock for one long answer, over that without speculation.
 double time_ratio(const std::function<void(Bench&)>& set_up) {
   const auto run = [&](bool enabled) {
-    Bench bench({.step_tokens = 100, .cache_slots = 3000, .speculation = {enabled, true}});
+    Bench bench(
+        {.pipeline = {.step_tokens = 100, .cache_slots = 3000}, .speculation = {enabled, true}});
     set_up(bench);
     bench.submit(hash_request({1, 2, 3}, 2000, false));
     bench.finish();
