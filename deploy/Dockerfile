@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t spillway .
-# The two images must be of one distribution.
+# BUILDER and BASE must be the same distribution.
 ARG BUILDER=debian:12
 ARG BASE=debian:12-slim
 

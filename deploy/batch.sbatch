@@ -26,7 +26,7 @@ done
 mpirun --bind-to none spillway batch "${options[@]}" &
 launcher=$!
 trap 'kill -USR1 "$launcher"' USR1
-# The signal cuts a wait short. Waiting again for a process that has ended gives its status again.
+# The signal interrupts `wait`. The last `wait` gets the status of the process that has ended.
 while kill -0 "$launcher" 2>/dev/null; do wait "$launcher"; done
 wait "$launcher"
 status=$?

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# The image's entry point. `serve` alone is how SageMaker starts a container; any other words are a
-# Spillway command.
+# The image's entry point. `serve` alone is how SageMaker starts a container; any other arguments are
+# a Spillway command.
 set -uo pipefail
 
 drained=75
@@ -11,7 +11,7 @@ if [ "$*" = serve ]; then
   drained=0
 fi
 
-# Not by exec: a container's first process is deaf to signals that it has no handler for.
+# No exec, because PID 1 ignores signals that it has no handler for.
 spillway "$@" <&0 &
 child=$!
 

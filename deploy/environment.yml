@@ -1,4 +1,4 @@
-# All that Spillway needs to build and to run on processors, for users without root.
+# All that Spillway needs to build and to run on CPUs, for users without root.
 name: spillway
 channels:
   - conda-forge

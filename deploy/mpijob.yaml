@@ -52,7 +52,7 @@ spec:
           containers:
             - name: worker
               image: spillway:0.1.0
-              # The operator mounts its keys in a folder that sshd would find too open.
+              # The operator mounts its keys with permissions that StrictModes would reject.
               command: [sh, -c, ssh-keygen -A && exec /usr/sbin/sshd -De -o StrictModes=no]
               readinessProbe:
                 tcpSocket: {port: 22}
