@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t max_prompts = 2048;
 constexpr std::size_t max_copied_bytes = 64 * mib;
 
-// Of the fields that have no small limit of their own.
+// Counts the fields that have no small limit of their own.
 std::size_t held_bytes(const Request& settings) {
   constexpr std::size_t map_node = 48;
   return sizeof(Request) + settings.source_lang.value_or("").size() +
@@ -59,11 +59,11 @@ std::optional<bool> Fields::flag(std::string_view name) {
 }
 
 std::optional<int> Fields::count(std::string_view name) {
-  constexpr unsigned maximum = std::numeric_limits<int>::max();
+  constexpr unsigned limit = std::numeric_limits<int>::max();
   const Json* value = take(name);
   if (!value) return std::nullopt;
-  if (!value->is_number_integer() || value->get<std::uint64_t>() > maximum) {
-    refuse("`{}` must be a whole number from 0 to {}", name, maximum);
+  if (!value->is_number_integer() || value->get<std::uint64_t>() > limit) {
+    refuse("`{}` must be a whole number from 0 to {}", name, limit);
   }
   return value->get<int>();
 }
@@ -107,9 +107,8 @@ Request prompt_settings(Json fields, const Request& defaults) {
 
 std::vector<Request> requests_for(const Json& prompts, const Request& settings,
                                   std::string_view field) {
-  const std::size_t maximum = std::min(max_prompts, max_copied_bytes / held_bytes(settings));
-  if (prompts.size() > maximum)
-    refuse("with these fields, `{}` may hold {} prompts", field, maximum);
+  const std::size_t limit = std::min(max_prompts, max_copied_bytes / held_bytes(settings));
+  if (prompts.size() > limit) refuse("with these fields, `{}` may hold {} prompts", field, limit);
   std::vector<Request> requests;
   requests.reserve(prompts.size());
   for (const Json& prompt : prompts) {

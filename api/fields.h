@@ -11,8 +11,8 @@
 
 namespace spillway {
 
-// Reads the fields of a JSON object one by one, so that those nobody read can be refused by name.
-// Null counts as unset. The object and the names must outlive the reader.
+// Reads the fields of a JSON object one by one, so that unread ones can be refused by name. Null
+// counts as unset. The object and the names must outlive the reader.
 class Fields {
  public:
   // `what` names the object in the refusal, if it is something else.
@@ -32,7 +32,7 @@ class Fields {
 
   // For fields that cannot change the answer.
   void ignore(std::initializer_list<std::string_view> names);
-  // For features that are missing: clients send the values that leave them off.
+  // For unsupported features: accepts only the values that leave them off.
   void allow_only(std::string_view name, const std::vector<Json>& neutral_values);
 
   void refuse_others() const;
@@ -47,12 +47,12 @@ class Fields {
 // As `parse_request`, for the fields that a call's raw prompts share. Refuses those of a chat.
 Request prompt_settings(Json fields, const Request& defaults);
 
-// A request for each of a list of prompts. Refuses a list, by its field's name, that is so long
-// that the copies of `settings` would take far more memory than the body that asked for them.
+// A request for each prompt. Refuses a list so long that the copies of `settings` would take far
+// more memory than the HTTP body did.
 std::vector<Request> requests_for(const Json& prompts, const Request& settings,
                                   std::string_view field);
 
-// A list of what a field holds, which is a string or a list of strings.
+// A field that is a string or a list of strings, as a list.
 Json text_list(const Json& value, std::string_view field);
 
 }  // namespace spillway

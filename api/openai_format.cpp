@@ -68,7 +68,7 @@ void write_choice(std::string& body, const OpenAiCall& call, std::size_t index, 
   body.append(",").append(json_text(fields), 1);  // without its opening brace
 }
 
-// As far as the first choice.
+// The body up to the first choice.
 std::string open_body(const OpenAiCall& call, const OpenAiLabel& label, bool chunk) {
   const char* chat_object = chunk ? "chat.completion.chunk" : "chat.completion";
   return fmt::format(R"({{"id":"{}-{}","object":"{}","created":{},"model":{},"choices":[)",
@@ -136,7 +136,7 @@ OpenAiChunks::OpenAiChunks(OpenAiCall call, OpenAiLabel label, int answers_each)
 
 std::string OpenAiChunks::chunk(std::size_t request, const Completion& delta) {
   const std::size_t index = request * answers_each_ + delta.index;
-  SampleResult& choice = choices_.at(index);
+  ChoiceState& choice = choices_.at(index);
   Json text = delta.text;
   if (is_chat(call_)) {
     text = {{"content", std::move(text)}};

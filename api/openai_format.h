@@ -30,7 +30,7 @@ struct OpenAiCall {
 // Refuses, by name, a field that would change the answer and is not supported.
 OpenAiCall parse_openai_call(OpenAiEndpoint endpoint, const Json& body, const Request& defaults);
 
-// What every body of one reply repeats.
+// The fields that every chunk of one reply repeats.
 struct OpenAiLabel {
   std::string id;  // without its "cmpl-" or "chatcmpl-"
   std::string model;
@@ -44,16 +44,16 @@ std::string openai_response(const OpenAiCall& call, const OpenAiLabel& label,
 // The chunks of one streamed reply, as JSON text.
 class OpenAiChunks {
  public:
-  // `answers_each` is the `n` in force, which may be the checkpoint's.
+  // `answers_each` is the resolved `n`, which may be the checkpoint's.
   OpenAiChunks(OpenAiCall call, OpenAiLabel label, int answers_each);
 
-  // A piece of the answer to `call.requests[request]`.
+  // A delta of the answer to `call.requests[request]`.
   std::string chunk(std::size_t request, const Completion& delta);
   // The closing chunk, if the call asked for it.
   std::optional<std::string> usage(std::span<const Answer> answers) const;
 
  private:
-  struct SampleResult {
+  struct ChoiceState {
     bool started = false;
     std::size_t characters = 0;
   };
@@ -61,7 +61,7 @@ class OpenAiChunks {
   OpenAiCall call_;
   OpenAiLabel label_;
   int answers_each_;
-  std::vector<SampleResult> choices_;
+  std::vector<ChoiceState> choices_;
 };
 
 // 400, 500, or 503 for a request that was cancelled or ran out of memory.

@@ -155,7 +155,7 @@ Json TgiFormat::top_tokens(const PositionLogprobs& position) const {
   return tokens;
 }
 
-// Its text is what the answer gained, so that the events' texts join to the whole.
+// Its text is the answer's delta, so that the events' texts add up to the whole answer.
 Json TgiFormat::next_event(const std::string& text) {
   holding_ = false;
   Json event = {{"index", ++sent_},

@@ -9,7 +9,6 @@
 #include "coordinator/requests/request.h"
 #include "tokenizer/tokenizer.h"
 
-// The bodies of text-generation-inference's calls.
 namespace spillway {
 
 // Which of the three routes a call came by.

@@ -41,7 +41,7 @@ std::string cpu_kernels_name() {
   const char* wanted = std::getenv("SPILLWAY_KERNELS");
   if (!wanted || !*wanted) return names.front();
   if (std::ranges::find(names, wanted) == names.end()) {
-    refuse("SPILLWAY_KERNELS is '{}', but this processor runs {}", wanted, fmt::join(names, ", "));
+    refuse("SPILLWAY_KERNELS is '{}', but this CPU runs {}", wanted, fmt::join(names, ", "));
   }
   return wanted;
 }

@@ -10,7 +10,7 @@
 
 namespace spillway {
 
-// The kernels that this processor can run, best first. The last is "portable", the ATen reference.
+// The kernels that this CPU can run, best first. The last is "portable", the ATen reference.
 std::vector<std::string> runnable_cpu_kernels();
 
 std::unique_ptr<Kernels> make_cpu_kernels(std::string_view name, ThreadPool& pool);

@@ -14,7 +14,7 @@ class Sampler;
 
 using Buffer = std::shared_ptr<std::byte>;
 
-// A point in a queue. Null is a point that has already passed.
+// A point in a queue, like a CUDA event. A null one has already passed.
 class Mark {
  public:
   virtual ~Mark() = default;
@@ -22,8 +22,8 @@ class Mark {
 };
 using Event = std::shared_ptr<Mark>;
 
-// Memory, two queues that run in order beside the host, and kernels. The copy queue may be fed
-// from several threads.
+// Memory, kernels, and two in-order queues (compute and copy) that run asynchronously to the host.
+// The copy queue may be fed from several threads.
 class Device {
  public:
   enum class Queue { compute, copy };
@@ -31,9 +31,9 @@ class Device {
   virtual ~Device() = default;
 
   virtual Kernels& kernels() = 0;
-  // Null if the host can read logits where they lie.
+  // Null if the host can read the logits in place.
   virtual Sampler* sampler() { return nullptr; }
-  // What links it to the devices of other ranks. Only a GPU has one.
+  // Links it to the devices of other ranks. Only a GPU has one.
   virtual DeviceNetwork* network() { return nullptr; }
 
   // Whether kernels can read and write host memory, so that nothing needs copying.
@@ -47,7 +47,7 @@ class Device {
   virtual void download(void* to, const std::byte* from, Bytes bytes) = 0;  // on the compute queue
 
   virtual Event record(Queue queue) = 0;
-  // Holds back what is queued from now on until `event` has passed.
+  // Makes later work on `queue` wait until `event` has passed.
   virtual void wait(Queue queue, const Event& event) = 0;
 
   void finish(Queue queue) {
@@ -55,7 +55,7 @@ class Device {
   }
 };
 
-// The processor if `gpu` is -1. The pool must outlive the device.
+// The CPU if `gpu` is -1. The pool must outlive the device.
 std::unique_ptr<Device> open_device(int gpu, ThreadPool& pool);
 
 }  // namespace spillway

@@ -11,7 +11,7 @@
 namespace spillway {
 namespace {
 
-// The quickest of several turns of work on the compute queue, in seconds.
+// The fastest of several runs of `work` on the compute queue, in seconds.
 double time_quickest(Device& device, const auto& work) {
   using Clock = std::chrono::steady_clock;
   auto quickest = Clock::duration::max();

@@ -6,11 +6,11 @@
 #include "base/types.h"
 #include "model/quantization.h"
 
-// Questions about a device that only its kernels can answer. `gpu` is -1 for the processor.
+// Identifies, measures and tests a device's kernels. `gpu` is -1 for the CPU.
 namespace spillway {
 
-// "avx512-bf16", "avx512", "avx2" or "portable": the best that this processor runs, or the one
-// that SPILLWAY_KERNELS names.
+// "avx512-bf16", "avx512", "avx2" or "portable": the best that this CPU supports, or the one that
+// SPILLWAY_KERNELS names.
 std::string cpu_kernels_name();
 
 // "aten", or "fused" or "graphs" if SPILLWAY_GPU_KERNELS says so.
@@ -19,13 +19,12 @@ std::string gpu_kernels_name();
 // Of the toolkit that the CUDA module was built with; empty if there is no module.
 std::string cuda_version();
 
-// Of the libtorch that this was built against.
 std::string libtorch_version();
 
 struct ComputeSpeed {
-  double flops = 0;             // a second, in a product with many rows
-  double bytes_per_second = 0;  // of weights, in a product with one row
-  double upload = 0;            // bytes a second, from host memory to a GPU
+  double flops = 0;             // per second, in a matmul with many rows
+  double bytes_per_second = 0;  // of weights, in a matmul with one row
+  double upload = 0;            // bytes per second, from host memory to a GPU
 };
 
 // Takes about a tenth of a second and at most `memory` bytes.

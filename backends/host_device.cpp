@@ -14,7 +14,7 @@ Buffer allocate_pages(Bytes bytes) {
   void* pages = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (pages == MAP_FAILED) fail("cannot allocate {}", format_size(bytes));
-  // Weights are streamed through once a step, which small pages turn into a TLB miss every 4 KiB.
+  // Every step streams all the weights, which with small pages costs a TLB miss every 4 KiB.
   ::madvise(pages, bytes, MADV_HUGEPAGE);
   return {static_cast<std::byte*>(pages), [bytes](std::byte* start) { ::munmap(start, bytes); }};
 }

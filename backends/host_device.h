@@ -9,7 +9,7 @@ namespace spillway {
 // Zeroed, page-aligned memory that costs nothing until it is touched.
 Buffer allocate_pages(Bytes bytes);
 
-// The processor: all work is done by the time it has been queued.
+// The CPU. Its queues are synchronous: work is done when the call returns.
 class HostDevice final : public Device {
  public:
   explicit HostDevice(std::unique_ptr<Kernels> kernels) : kernels_(std::move(kernels)) {}

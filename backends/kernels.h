@@ -8,7 +8,7 @@
 #include "model/blocks.h"
 #include "model/quantization.h"
 
-// The arithmetic that a back end supplies. Pointers are to device memory unless said otherwise.
+// The kernels that a back end supplies. Pointers are to device memory unless said otherwise.
 namespace spillway {
 
 struct Matrix {
@@ -16,9 +16,9 @@ struct Matrix {
   DType type = DType::float32;
   std::int64_t rows = 0;
   std::int64_t columns = 0;
-  std::int64_t stride = columns;                   // numbers from one row to the next
+  std::int64_t stride = columns;                   // elements from one row to the next
   Quantization quantization = Quantization::none;  // only weights, which are never sliced by column
-  // In the back end's own layout, which only `pack_weights`, `gather` and a product's weights know.
+  // In the back end's own layout, which only `pack_weights`, `gather` and `matmul` understand.
   bool packed = false;
 
   Precision precision() const { return {type, quantization}; }
@@ -46,7 +46,7 @@ struct Matmul {
   Matrix gate;  // optional: float32, [rows, outputs]
   bool add_to_output = false;
   Matrix output;            // [rows, outputs]
-  bool same_input = false;  // the last product had it too, for other rows of these weights
+  bool same_input = false;  // the previous matmul had this input too, for other rows of the weights
 
   bool operator==(const Matmul&) const = default;
 };
@@ -80,7 +80,7 @@ struct Normalization {
   bool operator==(const Normalization&) const = default;
 };
 
-// One layer's keys and values, in the back end's own layout.
+// One layer's KV cache, in the back end's own layout.
 struct KvCache {
   std::byte* data = nullptr;
   DType type = DType::float32;
@@ -99,9 +99,9 @@ struct QueryGroup {
   std::int32_t first_key = 0;       // index into Attend::slots of the key at position 0
   std::int32_t keys = 0;
 
-  // At most `maximum` of its rows, from `row` on.
-  QueryGroup part(int row, int maximum) const {
-    return {first_row + row, std::min(maximum, rows - row), first_position + row, first_key, keys};
+  // At most `max_rows` of its rows, from `row` on.
+  QueryGroup part(int row, int max_rows) const {
+    return {first_row + row, std::min(max_rows, rows - row), first_position + row, first_key, keys};
   }
   bool operator==(const QueryGroup&) const = default;
 };
@@ -131,20 +131,20 @@ class Kernels {
  public:
   virtual ~Kernels() = default;
 
-  // What the inputs of products are stored as, in a run of this type.
+  // The type of matmul inputs in a run of this type.
   virtual DType operand_type(DType type) const {
     return type == DType::bfloat16 ? type : DType::float32;
   }
 
   // Copies `host_rows` into `weights` from `first_row`, a multiple of tile_rows, before it returns.
-  // `weights` has footprint.h's resident_bytes. May be called from several threads.
+  // `weights` has memory_layout.h's resident_bytes. May be called from several threads.
   virtual void pack_weights(const Matrix& host_rows, const Matrix& weights,
                             std::int64_t first_row) = 0;
 
   virtual void matmul(const Matmul& op) = 0;
   virtual void gather(const Gather& gather) = 0;
   virtual void normalize(const Normalization& normalization) = 0;
-  // Turns float32 [tokens, heads · head_size] in place. `cos_sin` is float32 [tokens, head_size]:
+  // Rotates float32 [tokens, heads · head_size] in place. `cos_sin` is float32 [tokens, head_size]:
   // cosines, then sines.
   virtual void rope(const Matrix& heads, const Matrix& cos_sin) = 0;
   // `keys_and_values` is float32 [tokens, 2 · heads · head_size], all keys first.

@@ -10,16 +10,15 @@ namespace spillway {
 
 using SampleRequests = std::span<const SampleRequest* const>;
 
-// Does what `sample_row` does, in a device's own memory, so that only the choices cross to the
-// host.
+// A sampler on the device: does what `sample_row` does, and copies only the results to the host.
 class Sampler {
  public:
   virtual ~Sampler() = default;
 
-  // On the compute queue. `logits` is float32 [picks, vocabulary] without gaps, and may be
-  // overwritten. The picks must last until their choices are taken.
+  // On the compute queue. `logits` is contiguous float32 [samples, vocabulary], and may be
+  // overwritten. `samples` must stay alive until `take_results`.
   virtual void sample(SampleRequests samples, const Matrix& logits) = 0;
-  // For all picks since the last call, once the queue has passed them.
+  // The results of all samples since the last call, once the queue has passed them.
   virtual std::vector<SampleResult> take_results() = 0;
 };
 

@@ -29,12 +29,12 @@ ThreadPool::~ThreadPool() {
   loops_started_.notify_all();
 }
 
-void ThreadPool::share_out(std::int64_t count, const StageRun& stage_run) {
+void ThreadPool::share_out(std::int64_t count, const LoopBody& body) {
   for (int thread = 0; thread < size(); ++thread) {
     shares_[thread].next.store(count * thread / size(), std::memory_order_relaxed);
     shares_[thread].end = count * (thread + 1) / size();
   }
-  task_ = &stage_run;
+  body_ = &body;
   open_ = true;
   ++loops_started_;
   loops_started_.notify_all();
@@ -50,7 +50,7 @@ void ThreadPool::take_turns(int thread) {
     for (int offset = 0; offset < size(); ++offset) {
       Share& share = shares_[(thread + offset) % size()];
       for (auto index = share.next++; index < share.end; index = share.next++) {
-        (*task_)(index, thread);
+        (*body_)(index, thread);
       }
     }
   } catch (...) {

@@ -10,7 +10,7 @@
 
 namespace spillway {
 
-// Runs loops whose turns take microseconds. Unlike an OpenMP barrier, a loop never waits for a
+// Runs parallel loops whose iterations take microseconds. Unlike OpenMP, a loop never waits for a
 // thread that took no part in it, so a core lent to a disk reader or the coordinator costs little.
 class ThreadPool {
  public:
@@ -19,27 +19,27 @@ class ThreadPool {
 
   int size() const { return static_cast<int>(shares_.size()); }
 
-  // Calls `turn(index, thread)` for each index below `count`; the caller is thread 0. A thread
-  // takes consecutive indices until its share runs out, then helps the others.
-  template <typename Turn>
-  void run(std::int64_t count, const Turn& turn) {
-    if (count > 1 && size() > 1) return share_out(count, std::cref(turn));
-    for (std::int64_t index = 0; index < count; ++index) turn(index, 0);
+  // Calls `body(index, thread)` for each index below `count`; the caller is thread 0. A thread
+  // takes consecutive indices until its share runs out, then steals from the others.
+  template <typename Body>
+  void run(std::int64_t count, const Body& body) {
+    if (count > 1 && size() > 1) return share_out(count, std::cref(body));
+    for (std::int64_t index = 0; index < count; ++index) body(index, 0);
   }
 
  private:
-  using StageRun = std::function<void(std::int64_t, int)>;
+  using LoopBody = std::function<void(std::int64_t, int)>;
   struct alignas(64) Share {
     std::atomic<std::int64_t> next = 0;
     std::int64_t end = 0;
   };
 
-  void share_out(std::int64_t count, const StageRun& stage_run);
+  void share_out(std::int64_t count, const LoopBody& body);
   void take_turns(int thread);
   void help(const std::stop_token& stop, int thread);
 
   std::vector<Share> shares_;
-  const StageRun* task_ = nullptr;
+  const LoopBody* body_ = nullptr;
   std::atomic<int> loops_started_ = 0;
   std::atomic<bool> open_ = false;
   std::atomic<int> helping_ = 0;

@@ -12,7 +12,7 @@
 
 namespace spillway {
 
-// A lock lasts until the file is closed. On a file system without locks, both succeed.
+// A lock lasts until the file is closed. On a file system without locks, locking always succeeds.
 inline void lock(const File& file) { TEMP_FAILURE_RETRY(::flock(file.descriptor(), LOCK_EX)); }
 
 inline bool try_lock(const File& file) {

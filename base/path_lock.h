@@ -9,11 +9,11 @@
 
 namespace spillway {
 
-// A lock between processes and hosts that needs no working flock: shared file systems may grant
-// that to every caller, or to none. It is a folder that holds a file for each claimant.
+// A lock between processes and hosts that needs no working flock, which shared file systems may
+// grant to every caller, or to none. It is a folder with a file for each claimant.
 //
-// A dead holder on this host is replaced at once. One on another host is replaced when its
-// heartbeat has been still for ten seconds, so a holder calls `check` before it writes.
+// A dead holder on this host is replaced at once. One on another host is replaced after ten seconds
+// without a heartbeat, so a holder calls `check` before it writes.
 class PathLock {
  public:
   // `path` becomes the folder. If the lock is held, refuses with `busy` and the holder's name.
@@ -22,7 +22,7 @@ class PathLock {
   PathLock(const PathLock&) = delete;
   PathLock& operator=(const PathLock&) = delete;
 
-  // Throws if the lock was removed, or taken over while this process stood still.
+  // Throws if the lock was removed, or taken over while this process was paused.
   void check() const;
 
  private:

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <string_view>
 
-// A rank's stdout leads to mpirun or srun, which exit with status 0 even if they cannot write what
-// they relay. So where the launcher's own stdout is within reach, these deal with that instead.
+// A rank's stdout goes through mpirun or srun, which exit with status 0 even if they cannot write
+// it. So where the launcher's own stdout is reachable, these functions write or check that instead.
 namespace spillway {
 
 // Writes at once, and fails if it cannot.

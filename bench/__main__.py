@@ -10,7 +10,7 @@ from bench.console import run
 OTHERS = {
     "speculation": "its gain on real models, and its cost where it cannot help",
     "quality": "perplexity and chrF after quantising",
-    "sweep": "every family, type, format, search and way in, against transformers",
+    "sweep": "every family, type, format, decoding strategy and front end, against transformers",
     "scaling": "coordination at 1,000 sequences and on 64 ranks",
     "planner": "predictions and budgets against real runs",
     "budgets": "answers and peak memory under random budgets",

@@ -79,7 +79,7 @@ class Spillway:
         offload = self.offload or trial.scratch / "offload"
         options = [
             *("--dtype", "bfloat16", "--offload-dir", offload, *self.options),
-            *("--speculate", "off"),  # random weights repeat themselves, which flatters guesses
+            *("--speculate", "off"),  # random weights repeat themselves, which flatters speculation
             *(("--quantize", "int8") if self.quantized else ()),
             *flags(trial.work.fields()),
         ]
@@ -175,7 +175,7 @@ class Peer:
 
 
 def _room_for_weights(trial: Trial, batch_size: int) -> int | None:
-    """What is left of the budget once a batch's padded cache and the activations have theirs."""
+    """What is left of the budget once a batch's padded KV cache and the activations have theirs."""
     if trial.budget is None:
         return None
     sizes, work = sizes_of(trial.checkpoint), trial.work

@@ -152,7 +152,7 @@ def spillway_speed(trial: Trial, kernels: str, link: Link) -> tuple[float, Use]:
         trial.checkpoint.folder,
         *("--trace", trace, "--dtype", "bfloat16", "--temperature", 0),
         *("--num-beams", 1, "--ignore-eos", "--max-tokens", trial.work.answer_tokens),
-        *("--speculate", "off"),  # random weights repeat themselves, which flatters guesses
+        *("--speculate", "off"),  # random weights repeat themselves, which flatters speculation
         *(("--max-memory", f"gpu={trial.budget}") if trial.budget else ()),
     )
     with watching(link.gpu) as use:

@@ -58,7 +58,7 @@ def measure_ceilings(files: list[Path]) -> Ceilings:
     return Ceilings(flops, int8_ops, memory, disk_speed(files))
 
 
-def least_seconds(action: Callable[[], object], tries: int) -> float:
+def min_seconds(action: Callable[[], object], tries: int) -> float:
     def once() -> float:
         start = time.perf_counter()
         action()
@@ -92,11 +92,11 @@ def _processor_speeds() -> tuple[float, float, float]:
         )
 
     def speed(product: Callable[[int, int], Callable[[], object]]) -> float:
-        seconds = min(least_seconds(product(rows, 8192), 12) / rows for rows in (256, 512, 1024))
+        seconds = min(min_seconds(product(rows, 8192), 12) / rows for rows in (256, 512, 1024))
         return 2 * width * 8192 / seconds
 
-    one_row = least_seconds(float_product(1, GIB // width // dtype.itemsize), 20)
-    plain_read = least_seconds(torch.ones(GIB // 4).sum, 20)
+    one_row = min_seconds(float_product(1, GIB // width // dtype.itemsize), 20)
+    plain_read = min_seconds(torch.ones(GIB // 4).sum, 20)
     return speed(float_product), speed(int8_product), GIB / min(one_row, plain_read)
 
 
@@ -105,9 +105,9 @@ def disk_speed(files: list[Path]) -> float:
 
     No block is read twice and none is fresh, since a virtual disk would serve those from memory.
     """
-    block, readers, most_blocks = 4 << 20, 8, 1024
+    block, readers, max_blocks = 4 << 20, 8, 1024
     places = [(file, at) for file in files for at in range(0, file.stat().st_size, block)]
-    unread = iter(random.sample(places, min(most_blocks, len(places))))
+    unread = iter(random.sample(places, min(max_blocks, len(places))))
 
     def read_some(_reader: int) -> int:
         total = 0

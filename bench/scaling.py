@@ -38,7 +38,7 @@ def count_steps(stages: list[Row]) -> int:
 
 
 def sequences() -> bool:
-    """The time between steps is the coordinator's: scheduling, the search, and answering."""
+    """The time between steps is the coordinator's: scheduling, decoding, and answering."""
     rows, shares = [], []
     for shape, work in CROWDS:
         with scratch_folder() as scratch:
@@ -49,7 +49,7 @@ def sequences() -> bool:
         each = (f"{microseconds / steps / 1000:.2f} ms" for microseconds in (whole, between))
         rows.append([shape.name, work, steps, *each, f"{shares[-1]:.1%}"])
     print(markdown(["shape", "work", "steps", "a step", "between steps", "share"], rows), "\n")
-    return verdict("scheduling and search take under 5% of a step", max(shares) < 0.05)
+    return verdict("scheduling and decoding take under 5% of a step", max(shares) < 0.05)
 
 
 def count_messages(ranks: int, answer_tokens: int) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Measures the HTTP front door."""
+"""Measures the HTTP server."""
 
 import argparse
 import asyncio
@@ -137,7 +137,7 @@ def soak(setup: Setup, seconds: float, pause: float, streams: int = 1000) -> boo
 
     tenth = max(1, len(memory) // 10)
     early, late = max(memory[: 2 * tenth]), max(memory[-tenth:])
-    print(f"{len(memory)} waves of {streams} streams: {dict(counts)}; {cache} cache tokens held")
+    print(f"{len(memory)} waves of {streams} streams: {dict(counts)}; {cache} KV cache tokens held")
     print(f"resident memory: {early:.0f} MiB in the first fifth, {late:.0f} MiB in the last tenth")
     print(f"/health, {len(health.result())} times: {spread(health.result())}")
     return all(
@@ -171,7 +171,7 @@ def throughput(setup: Setup, requests: int = 64, tokens: int = 64, rounds: int =
 
 
 def latency(setup: Setup, requests: int = 3000) -> bool:
-    """One-token requests, one at a time. What is not the model's compute bounds the door's cost."""
+    """One-token requests, one at a time. The time outside compute bounds the server's cost."""
     request = encode(make_bodies(1, 8, 1)[0], connection="keep-alive")
     with setup.serve(1) as server, socket.create_connection(("127.0.0.1", server.port)) as client:
         times = [round_trip(client, request) for _ in range(requests)]
@@ -179,7 +179,7 @@ def latency(setup: Setup, requests: int = 3000) -> bool:
     rest = statistics.mean(times) - compute
     print(f"round trip: {spread(times)}")
     print(f"on average {1000 * compute:.2f} ms is the model and {1000 * rest:.2f} ms all the rest")
-    return verdict("the door adds under 1 ms", rest < 0.001)
+    return verdict("the server adds under 1 ms", rest < 0.001)
 
 
 def fairness(setup: Setup, long_prompt: int = 4000) -> bool:
@@ -221,8 +221,8 @@ def main() -> bool:
     parser.add_argument("--seconds", type=float, default=600, help="of the soak")
     parser.add_argument("--pause", type=float, default=0, help="seconds between the soak's waves")
     options = parser.parse_args()
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    max_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     print(machine.describe(), flush=True)
     with scratch_folder() as scratch:
         setup = Setup(options.model, options.ranks, scratch)

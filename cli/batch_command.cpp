@@ -85,7 +85,7 @@ Workload workload_of(const Job& job, const Runtime& runtime, bool retrying) {
                                               sample.largest_count));
   workload.needed_request_memory =
       std::max(workload.needed_request_memory, RequestMemory::total_for_text(sample.longest_line));
-  workload.capacity_before_speed = retrying;  // the rows may have failed for want of room
+  workload.capacity_before_speed = retrying;  // the rows may have failed for lack of memory
   return workload;
 }
 

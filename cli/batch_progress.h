@@ -9,15 +9,14 @@
 
 namespace spillway {
 
-// One run of a job, on stderr: a bar on a terminal, a line now and then in a log.
+// Shows a job's progress on stderr: a bar on a terminal, or an occasional line in a log.
 class BatchProgress {
  public:
   BatchProgress(const Job& job, const Engine& engine, double predicted_rows_per_second);
   ~BatchProgress() { clear(); }
 
-  // Draws, if it is time to.
   void update();
-  // Makes way for a message.
+  // Erases the bar, before a message is printed.
   void clear();
   // The speed of this run, and where each rank's time went.
   void summarize(const Transport& transport);

@@ -80,7 +80,7 @@ void examine_kernels(Examination& found, const Transport& transport, const Clust
                          checks.size(), probed.findings[transport.rank()].kernels));
 }
 
-// Those that a plan uses: around the ring, and between the coordinator and every rank.
+// Checks the links that a plan uses: around the ring, and between the coordinator and every rank.
 void examine_links(Examination& found, Transport& transport) {
   std::set<std::pair<Rank, Rank>> pairs;
   for (Rank rank = 1; rank < transport.size(); ++rank) pairs.insert({{0, rank}, {rank - 1, rank}});

@@ -33,8 +33,8 @@ bool computes(const Command& command) {
 
 }  // namespace
 
-// CUDA deals streams out to 8 hardware queues by default. Each link brings several streams, and a
-// send that waits for its peer can hold up all that share its queue.
+// CUDA maps streams onto 8 hardware queues by default. Each link adds several streams, and a send
+// that waits for its peer can block every stream that shares its queue.
 void set_cuda_defaults() { ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0); }
 
 std::vector<const char*> command_line(int count, const char* const* words) {

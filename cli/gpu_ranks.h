@@ -7,13 +7,12 @@
 #include "runtime/probe/gpus.h"
 #include "transport/transport.h"
 
-// One rank for each GPU.
 namespace spillway {
 
 // Before any thread starts.
 void set_cuda_defaults();
 
-// The command line, which is that of the process that restarted as this one, if one did.
+// The command line or, after `restart_for_gpus`, that of the original process.
 std::vector<const char*> command_line(int count, const char* const* words);
 
 // If no launcher started this process and the command could use several GPUs, replaces the process

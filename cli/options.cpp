@@ -62,9 +62,9 @@ void add_resources(Section& section, PlacementOptions& options) {
                 "a tier left out is detected");
   section.dtype(options.dtype, "is the fastest that is safe");
   section.value("--offload-dir", "DIR", options.offload_dir,
-                "For weights that cannot be paged straight from the checkpoint");
+                "Holds weights that cannot be paged straight from the checkpoint");
   section.number("--threads", options.threads, 1, 4096,
-                 "For each rank; by default, its share of the allowed cores");
+                 "Threads per rank; by default, its share of the allowed cores");
 }
 
 void add_placement(CLI::App& command, PlacementOptions& options) {
@@ -83,10 +83,10 @@ void add_placement(CLI::App& command, PlacementOptions& options) {
       ->check(CLI::IsMember({"none", "int8", "int4"}).description(""));
   section
       .value("--speculate", "WHEN", options.speculate,
-             "auto or off: guess tokens and verify many in a pass; answers never change")
+             "auto or off: speculative decoding, which never changes an answer")
       ->check(CLI::IsMember({"auto", "off"}).description(""));
   section.value("--draft", "MODEL", options.draft,
-                "A small model with the same token ids, to make those guesses");
+                "Draft model for speculative decoding; it must have the same token ids");
   section.value("--plan", "FILE", options.plan, "Use a plan saved from `spillway plan --json`");
 }
 
@@ -120,9 +120,9 @@ void add_options(CLI::App& command, RunOptions& options) {
 
 void add_options(CLI::App& command, BatchOptions& options) {
   Section job(command, "Job");
-  job.value("--input", "FILE", options.input, "One prompt a line (.txt) or one request (.jsonl)")
+  job.value("--input", "FILE", options.input, "One prompt (.txt) or request (.jsonl) per line")
       ->required();
-  job.value("--output", "FILE", options.output, "One answer a line, in the input's order")
+  job.value("--output", "FILE", options.output, "One answer per line, in the input's order")
       ->required();
   job.toggle("--overwrite", options.overwrite, "Start again, replacing an existing output");
   job.toggle("--retry-failed", options.retry_failed, "Run the rows that failed once more");
@@ -134,13 +134,13 @@ void add_options(CLI::App& command, BatchOptions& options) {
 
 void add_options(CLI::App& command, ServeOptions& options) {
   Section server(command, "Server");
-  server.value("--host", "ADDRESS", options.host, "To listen on")->capture_default_str();
+  server.value("--host", "ADDRESS", options.host, "Address to listen on")->capture_default_str();
   server.number("--port", options.port, 0, 65535, "0 takes any free port")->capture_default_str();
   server.value("--state-dir", "DIR", options.state_dir, "Keeps uploaded files and batch jobs");
   server.number("--max-concurrency", options.max_concurrency, 1, unbounded,
                 "Max requests accepted at once");
   server.number("--max-context", options.max_context, 1, unbounded,
-                "Max tokens in a prompt with its answer");
+                "Max context length: prompt plus answer, in tokens");
   server.toggle("--no-auth", options.no_auth, "Serve other hosts without SPILLWAY_API_KEY");
   server.toggle("--sagemaker", options.sagemaker,
                 "Keep to SageMaker's limits; without a key, serve only /ping and /invocations");
@@ -152,9 +152,10 @@ void add_options(CLI::App& command, PlanOptions& options) {
   report.toggle("--json", options.json, "Print the plan as JSON, for --plan or for scripts");
   report.value("--html", "FILE", options.html, "Draw the plan as a web page");
   Section workload(command, "Workload to plan for");
-  workload.number("--requests", options.requests, 1, unbounded, "At once; 1 plans for latency");
-  workload.number("--prompt-tokens", options.prompt_tokens, 1, unbounded, "In a typical prompt");
-  workload.number("--answer-tokens", options.answer_tokens, 1, unbounded, "In a typical answer");
+  workload.number("--requests", options.requests, 1, unbounded,
+                  "Concurrent requests; 1 plans for latency");
+  workload.number("--prompt-tokens", options.prompt_tokens, 1, unbounded, "Typical prompt length");
+  workload.number("--answer-tokens", options.answer_tokens, 1, unbounded, "Typical answer length");
 }
 
 void add_options(CLI::App& command, DoctorOptions& options) {
@@ -166,7 +167,7 @@ void add_options(CLI::App& command, ConvertOptions& options) {
   add_model(command, options.model);
   Section output(command, "Output");
   output.value("--output", "DIR", options.output, "The new checkpoint's folder")->required();
-  output.value("--max-shard-size", "SIZE", options.max_shard_size, "Largest file")
+  output.value("--max-shard-size", "SIZE", options.max_shard_size, "Max size of each file")
       ->capture_default_str();
   output.dtype(options.dtype, "keeps the stored types");
 }
@@ -268,7 +269,7 @@ class CommandLine {
     return &chosen() == &app_ ? "spillway" : "spillway " + chosen().get_name();
   }
 
-  // A word that nothing took is the likeliest cause of any error, so it is named first.
+  // An unrecognised argument is the likeliest cause of any error, so it is named first.
   std::string explain(const CLI::ParseError& error) const {
     const std::vector<std::string> extras = app_.remaining(true);
     const auto extra = std::ranges::find_if(extras, [](const auto& word) { return word != "--"; });

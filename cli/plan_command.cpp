@@ -13,20 +13,20 @@
 namespace spillway {
 namespace {
 
-// A default length gives way to the model's context, but one that was asked for must not.
+// A default length is clamped to the context length, but an explicit one is refused.
 void check_lengths(const Model& model, const PlanOptions& options, const Workload& workload) {
   for (const auto& [option, tokens] : {std::pair("--prompt-tokens", options.prompt_tokens),
                                        std::pair("--answer-tokens", options.answer_tokens)}) {
     if (tokens > model.context) {
-      refuse("{} {} is more than the {} positions of {}", option, tokens, model.context,
+      refuse("{} {} is more than the {}-token context length of {}", option, tokens, model.context,
              model.name);
     }
   }
   const int answer = std::max<int>(options.answer_tokens, 1);
   if (!model.has_encoder() && answer > model.context - workload.prompt_tokens) {
     refuse(
-        "a prompt of {} tokens and an answer of {} are more than the {} positions of {}; lower "
-        "--prompt-tokens or --answer-tokens",
+        "a prompt of {} tokens and an answer of {} exceed the {}-token context length of {}; "
+        "lower --prompt-tokens or --answer-tokens",
         workload.prompt_tokens, answer, model.context, model.name);
   }
 }
@@ -46,7 +46,7 @@ Workload workload_to_plan(const Model& model, const PlanOptions& options) {
 
 ExitStatus execute(const PlanOptions& options, Transport& transport) {
   Model model;
-  if (transport.rank() != 0) set_log_level(LogLevel::error);  // all would make the same remarks
+  if (transport.rank() != 0) set_log_level(LogLevel::error);  // all would log the same messages
   together(transport, [&] { model = model_to_plan(options.model); });
   Workload workload;
   on_rank_0(transport, [&] { workload = workload_to_plan(model, options); });

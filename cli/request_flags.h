@@ -8,7 +8,6 @@
 #include "cli/options.h"
 #include "coordinator/requests/request_fields.h"
 
-// Request fields, spelled as flags.
 namespace spillway {
 
 // "--from,--source-lang"

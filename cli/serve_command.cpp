@@ -32,7 +32,7 @@ ApiServerOptions api_server_options(const ServeOptions& options) {
 
 void limit_context(Model& model, int max_context) {
   if (max_context > model.context) {
-    refuse("--max-context is {}, but {} has only {} positions", max_context, model.name,
+    refuse("--max-context is {}, but {} has a context length of only {}", max_context, model.name,
            model.context);
   }
   if (max_context > 0) model.context = max_context;
@@ -44,7 +44,7 @@ Workload serving_workload(const Runtime& runtime, const ServeOptions& options) {
       model, runtime.tokenizer(), {&options.defaults, 1},
       options.max_concurrency > 0 ? options.max_concurrency : default_planned_requests);
   workload.wanted_request_memory = std::numeric_limits<Bytes>::max();
-  if (options.max_context > 0) {  // a context that was asked for must fit
+  if (options.max_context > 0) {  // an explicit context length must fit
     workload.longest_prompt = model.context;
     workload.longest_answer = model.has_encoder() ? model.context : 1;
   }

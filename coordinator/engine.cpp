@@ -28,8 +28,9 @@ bool pages_matrices(const Model& model, const RankPlan& rank) {
   return false;
 }
 
-std::vector<Capacity> capacities(const Model& model, const Plan& plan, bool has_draft_model) {
-  std::vector<Capacity> result;
+std::vector<SchedulerConfig> capacities(const Model& model, const Plan& plan,
+                                        bool has_draft_model) {
+  std::vector<SchedulerConfig> result;
   for (const Pipeline& pipeline : plan.pipelines) {
     const auto pages = [&](Rank rank) { return pages_matrices(model, plan.ranks[rank]); };
     const auto drafts = [&](Rank rank) { return !plan.ranks[rank].self_draft_weights.empty(); };
@@ -48,8 +49,8 @@ std::vector<Capacity> capacities(const Model& model, const Plan& plan, bool has_
 
 }  // namespace
 
-// The engine's thread sleeps in the transport. Other threads leave their orders in an inbox and
-// wake it with a message.
+// The engine's thread blocks on the transport. Other threads put commands in an inbox and wake it
+// with a message.
 class Engine::Loop {
  public:
   Loop(const Model& model, const Tokenizer* tokenizer, const Plan& plan, Transport& transport,
@@ -194,7 +195,7 @@ class Engine::Loop {
     }
   }
 
-  // The draft model goes through real steps too, beside the workers, to keep its cache like theirs.
+  // The draft model also runs the target model's steps, to keep its own KV cache in step.
   StepResult run_draft_model(Step step) {
     for (Segment& segment : step.segments) {
       segment.window_slots.clear();  // all of its layers hold every token
@@ -207,7 +208,7 @@ class Engine::Loop {
     }
   }
 
-  // Whoever hears that a request is done finds it in the statistics.
+  // Updates the statistics first, so that they include any request that is reported done.
   void report() {
     EngineStats stats = dispatcher_.stats();
     {

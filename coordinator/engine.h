@@ -19,7 +19,7 @@
 
 namespace spillway {
 
-// Interactive requests go first; every few of them leave their place to a batch request.
+// Interactive requests go first, but batch rows get a share of free slots so they cannot starve.
 enum class Priority { interactive, batch };
 
 using Ticket = std::uint64_t;
@@ -27,7 +27,7 @@ using Outcome = std::variant<Answer, RequestError>;
 
 // Called on the engine's thread, so neither may block.
 struct Listener {
-  // Optional. The pieces of one index join to its Completion; beams come in one piece.
+  // Optional. One index's deltas add up to its Completion; beam search sends a single delta.
   std::function<void(const Completion& delta)> on_delta;
   // Exactly once, last, whatever happens to the request or the run.
   std::function<void(Outcome outcome)> on_done;
@@ -49,14 +49,14 @@ struct EngineStats {
   std::int64_t prompt_tokens = 0;
   std::int64_t reused_prompt_tokens = 0;
   std::int64_t generated_tokens = 0;
-  std::int64_t preemptions = 0;  // times that work lost its place in a full cache
+  std::int64_t preemptions = 0;  // times that a sequence group was evicted from a full KV cache
   std::vector<RankTime> ranks;
 };
 
 // Schedules requests onto the workers, on a thread of its own at rank 0. Thread-safe.
 class Engine {
  public:
-  // `draft` leads to the worker of a draft model, if there is one; its owner stops it.
+  // `draft` reaches the draft model's worker, if there is one. The caller stops that worker.
   Engine(const Model& model, const Tokenizer* tokenizer, const Plan& plan, Transport& transport,
          std::function<void(Rank, const StageTiming&)> on_timing = {}, Transport* draft = nullptr);
   // Cancels what is left and stops the workers.
@@ -66,18 +66,18 @@ class Engine {
     Prepared request;
     Listener listener;
     Priority priority = Priority::interactive;
-    // Granted by `memory()`, and grown if the answer outruns `claimed`, this request's part of it.
+    // Granted by `memory()`. Grows if the answer needs more than `claimed`, this request's share.
     std::shared_ptr<MemorySemaphore::Claim> claim;
     Bytes claimed = 0;
   };
 
-  // Requests of one priority start in the order given. Those submitted together share steps from
-  // the first, which matters when a step reads the disk. Callers bound how many they leave waiting.
+  // Requests of one priority start in order. Those submitted together are batched from their first
+  // step, which matters when weights are paged. Callers must bound how many they leave waiting.
   std::vector<Ticket> submit(std::vector<Submission> submissions);
   Ticket submit(Submission submission);
   void cancel(Ticket ticket);
 
-  // For a server: from now on, steps stay short and are shared among the requests that are open.
+  // For a server: from now on, keeps steps short and shares them fairly among open requests.
   void favor_latency();
 
   MemorySemaphore& memory() { return memory_; }

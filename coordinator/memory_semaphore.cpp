@@ -53,7 +53,7 @@ std::int64_t MemorySemaphore::waiting() const {
   return std::ssize(queue_);
 }
 
-// Nobody overtakes, or a large claim might wait for ever. A quarter stays free for growth.
+// Strictly in order, or a large claim could starve. A quarter stays free for claims to grow.
 void MemorySemaphore::grant_what_fits(std::unique_lock<std::mutex> lock) {
   std::vector<std::function<void()>> calls;
   while (!queue_.empty() && (used_ == 0 || used_ + queue_.front()->bytes_ <= limit_ / 4 * 3)) {

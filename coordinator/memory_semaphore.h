@@ -9,8 +9,8 @@
 
 namespace spillway {
 
-// The memory of the requests that the engine holds, with their replies. A request claims what it
-// is expected to need before it starts, and more if its answer runs longer. Thread-safe.
+// Bounds the memory of requests in the engine and their replies. A request claims its expected need
+// before it starts, and more if its answer runs longer. Thread-safe.
 class MemorySemaphore {
  public:
   // Gives its bytes back, or leaves the queue, when it is destroyed.
@@ -21,14 +21,14 @@ class MemorySemaphore {
     Claim& operator=(const Claim&) = delete;
     ~Claim();
 
-    // Queues the claim, which must not be above the limit. Claims are granted in order, here or in
-    // the call that makes room, which then calls `on_granted`.
+    // Queues the claim, which must not exceed the limit. Claims are granted in order, by this call
+    // or by the one that frees memory, which then calls `on_granted`.
     void request(std::function<void()> on_granted = {});
     // Does nothing to a claim that has been granted.
     void withdraw();
     bool granted() const;
 
-    // Does not wait: false if the account is full.
+    // Does not wait: returns false if the memory is not free.
     bool grow(Bytes more);
     Bytes bytes() const;
 

@@ -13,7 +13,7 @@ namespace spillway {
 
 JobSettings settings_of(const JobSpec& spec, const RowFormat& format, const Model& model);
 
-// The Hub commit that the name `model` stood for when these settings were saved; or empty.
+// The Hub commit that `model` resolved to when these settings were saved; or empty.
 std::string recorded_commit(const JobSettings& settings, const std::string& model);
 // The same, for the job that writes `output`, if there is one.
 std::string recorded_commit(const std::filesystem::path& output, const std::string& model);
@@ -22,8 +22,8 @@ std::string recorded_commit(const std::filesystem::path& output, const std::stri
 std::vector<std::string> changed_settings(const JobSettings& saved, const JobSettings& now,
                                           bool retrying = false);
 
-// Names what differs between the job as it was begun and as it is asked for now. A retry may
-// correct the lines that failed and turn on truncation, since neither touches an answered row.
+// Refuses, by name, any difference between the job as it began and as it is now. A retry may
+// correct failed lines and turn on truncation, since neither touches an answered row.
 void refuse_changes(const JobSpec& spec, const JobRecord& before, const JobRecord& now,
                     const Input& input, const JobState& state);
 

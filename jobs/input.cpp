@@ -105,7 +105,7 @@ bool has_request_line(std::string_view text) {
   });
 }
 
-// The extension decides; without one that does, the first lines, of which some may be broken.
+// Goes by the extension or, failing that, by the first lines, some of which may be malformed.
 bool holds_json_lines(const fs::path& path, std::string_view start, std::string_view name) {
   const std::string extension = extension_of(path);
   if (extension == ".txt") return false;
@@ -176,7 +176,7 @@ std::optional<Row> Input::Reader::next() {
 }
 
 std::optional<std::string> Input::Reader::next_line() {
-  // Enough that a line past the limit still is once its mark and line end have gone.
+  // Enough that an overlong line is still overlong without its byte order mark and line end.
   constexpr std::size_t kept_bytes = max_line_bytes + 8;
   std::string line;
   bool ended = false;
@@ -186,7 +186,7 @@ std::optional<std::string> Input::Reader::next_line() {
     ended = end < block_.size();
     used_ = end + 1;
   }
-  // Files joined with `cat` have a mark on later lines too.
+  // Files joined with `cat` have a byte order mark on later lines too.
   if (line.starts_with(byte_order_mark)) line.erase(0, byte_order_mark.size());
   if (!ended && line.empty()) return std::nullopt;
   line.erase(line.find_last_not_of('\r') + 1);

@@ -12,7 +12,7 @@ namespace spillway {
 
 constexpr Bytes max_line_bytes = 4 * mib;
 
-// One line of the input that wants one line of output.
+// One line of input, which gets one line of output.
 struct Row {
   std::int64_t index = 0;  // among the rows, from 0
   std::int64_t line = 0;   // from 1
@@ -33,7 +33,7 @@ class Input {
   const std::string& name() const { return name_; }
   bool is_json() const { return is_json_; }
 
-  // In JSON Lines a blank line is no row; in text it is one, so that lines stay aligned.
+  // Blank lines are skipped in JSON Lines. In text they are rows, so that lines stay aligned.
   class Reader {
    public:
     explicit Reader(const Input& input) : input_(&input) {}
@@ -59,7 +59,7 @@ class Input {
 
 bool has_json_extension(const std::filesystem::path& path);
 
-// What the extension stands for, such as "a table", if that is neither text nor JSON Lines.
+// The format that the extension names, such as "a table", if it is neither text nor JSON Lines.
 std::string_view other_format_by_name(const std::filesystem::path& path);
 
 }  // namespace spillway

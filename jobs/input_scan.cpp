@@ -36,7 +36,7 @@ class EvenSample {
   std::int64_t stride_ = 1;
 };
 
-// The heaviest few: bytes only hint at tokens, and the very heaviest may be unable to run.
+// The few largest by bytes. One is not enough: bytes only hint at tokens, and it may be refused.
 class HeaviestSample {
  public:
   void offer(RequestPlace request, std::int64_t weight) {
@@ -105,7 +105,7 @@ RowFormat format_from_names(const Input& input, const JobSpec& spec) {
   return {.kind = kind, .defaults = defaults, .output_key = spec.output_key};
 }
 
-// Where the input uses the names that answers and errors would go under.
+// Finds input fields whose names clash with the answer's or the error's.
 class FieldWatch {
  public:
   explicit FieldWatch(std::string output_key) : output_key_(std::move(output_key)) {}

@@ -23,7 +23,7 @@ struct RequestPlace {
   auto operator<=>(const RequestPlace&) const = default;
 };
 
-// Only places, since each request may take megabytes.
+// Only locations, since each request may take megabytes.
 using Sample = std::set<RequestPlace>;
 
 struct InputScan {

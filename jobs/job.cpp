@@ -163,8 +163,8 @@ struct Job::Parts {
     }
   }
 
-  // The first change on disk. The output is cut back before the state forgets any row, so that
-  // it is never ahead.
+  // The first write to disk. The output is truncated before the state drops any row, so that the
+  // output is never ahead of the state.
   void begin() {
     if (begun) return;
     output.open();

@@ -68,9 +68,9 @@ struct InputSample {
   std::vector<std::string> unread_fields;  // copied to the output, and otherwise ignored
 };
 
-// A file of requests and the file of their answers, row for row. Finished rows are kept in a
-// database beside the output, so a Job made again from the same spec carries on, however the last
-// one ended. One thread uses a Job; any may call `progress`.
+// A batch job: a file of requests and a file of answers, row for row. Finished rows are kept in a
+// database beside the output, so a Job with the same spec resumes however the last one ended. One
+// thread uses a Job; any may call `progress`.
 class Job {
  public:
   // Reads the input through, locks the job and refuses whatever differs from its earlier runs.
@@ -83,19 +83,19 @@ class Job {
   bool sends_lines_as_chats() const;
   bool writes_text() const;  // rather than JSON
 
-  // What earlier runs computed in; `require_precision` refuses any other.
+  // The precision of earlier runs; `require_precision` refuses any other.
   std::optional<Precision> precision() const;
   void require_precision(Precision wanted) const;
 
   // Refuses defaults that would fail every line of a text file, such as an unknown language.
   void require_usable_defaults(const RequestPreparer& preparer) const;
 
-  // Prepares every unfinished row without running it, and shows `visit` those that would fail.
+  // Prepares every unfinished row without running it, and calls `visit` on those that would fail.
   // Returns the prompt tokens of the others.
   std::int64_t check(const RequestPreparer& preparer, const RowVisitor& visit);
 
-  // Returns when the job is complete, or has stopped because `should_stop`, which it calls about
-  // ten times a second, said so. Throws if the engine or a disk fails; finished rows are kept.
+  // Runs until the job is complete or `should_stop`, polled about ten times a second, returns true.
+  // Throws if the engine or a disk fails; finished rows are kept.
   void run(Engine& engine, const RequestPreparer& preparer, Precision precision,
            const std::function<bool()>& should_stop);
 

@@ -21,7 +21,7 @@ struct Entry {
 // A subtree of the prompts' prefix tree.
 struct Group {
   std::span<const Entry> members;
-  std::size_t earliest = 0;  // place
+  std::size_t earliest = 0;  // index in the input
   int length_class = 0;      // lengths within a factor of two are alike
 };
 

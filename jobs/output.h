@@ -18,7 +18,7 @@ bool is_stream(const std::filesystem::path& path);
 // Refuses a name such as x.csv or x.jsonl.gz, which promises a format that is not written.
 void refuse_unwritten_format(const std::filesystem::path& output);
 
-// For a new output, which holds the input's text: readable by none who cannot read the input.
+// The mode of a new output. It holds the input's text, so it is no more readable than the input.
 int output_mode(const std::filesystem::path& input, const std::filesystem::path& folder);
 
 // The output file: a copy of the state's rows, as far as the first that is unfinished. Rows reach
@@ -29,11 +29,11 @@ class Output {
   explicit Output(std::filesystem::path path, int mode = 0666)
       : path_(std::move(path)), mode_(mode) {}
 
-  // Finds how much of the file stands, given the rows that will be `kept`. Refuses a file that
+  // Finds how much of the file is valid, given the rows that will be `kept`. Refuses a file that
   // holds anything the job did not write.
   void resume(const JobState& state, JobState::Keep kept);
 
-  // Creates the file, or cuts it back to what stands.
+  // Creates the file, or truncates it to its valid part.
   void open();
 
   // Resumes first if the file has been replaced, deleted or resized.
@@ -50,7 +50,7 @@ class Output {
   int mode_;
   bool is_stream_ = is_stream(path_);
   std::optional<File> file_;  // unset for stdout
-  std::int64_t rows_ = 0;     // that stand in the file
+  std::int64_t rows_ = 0;     // valid rows in the file
   Bytes bytes_ = 0;           // of those rows
 };
 

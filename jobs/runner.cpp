@@ -43,18 +43,18 @@ struct Runner::Inbox {
 };
 
 ReadyRow prepare_row(const RequestPreparer& preparer, const RowFormat& format, Row source) {
-  const RequestLimits& room = preparer.room();
+  const RequestLimits& limits = preparer.limits();
   ReadyRow ready{format.parse(std::move(source))};
   try {
     const Bytes size = std::ssize(ready.row.source.text);
-    if (size > room.memory.max_text() && !ready.row.error) {
+    if (size > limits.memory.max_text() && !ready.row.error) {
       refuse("the line has {}, and this run's plan has memory to tokenize {}; raise --max-memory",
-             format_size(size), format_size(room.memory.max_text()));
+             format_size(size), format_size(limits.memory.max_text()));
     }
     Bytes memory = 0;
     for (const Request& request : ready.row.requests) {
-      memory += memory_need(*ready.requests.emplace_back(preparer.prepare(request))).minimum;
-      room.check_memory(memory);
+      memory += memory_need(*ready.requests.emplace_back(preparer.prepare(request))).min_bytes;
+      limits.check_memory(memory);
     }
   } catch (const Refusal& refusal) {
     ready.row.error = error_of(refusal);
@@ -167,7 +167,7 @@ void Runner::settle(std::uint64_t number, Outcome outcome) {
   if (done.lost) return;
   auto& error = done.ready.row.error;
   const Bytes claimed = done.claim->bytes();
-  // Other rows had the memory that this one's answer grew into, so it starts again with more.
+  // The answer outgrew its claim while other rows held the rest, so it restarts with a larger one.
   if (error && error->kind == RequestError::Kind::out_of_memory && !done.had_all_memory) {
     error.reset();
     return claim_memory(std::move(done.ready), 2 * claimed);

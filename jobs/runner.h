@@ -13,8 +13,8 @@
 
 namespace spillway {
 
-// Rows are read and ordered a window at a time. The next goes in while a whole window is still
-// unfinished, so the engine never runs dry, but each row starts only when it has memory.
+// Rows are read and ordered a window at a time. The next window is queued while a whole one is
+// still unfinished, so the engine never runs dry, but each row starts only when it has memory.
 constexpr std::size_t window_rows = 4096;
 
 struct ReadyRow {
@@ -28,16 +28,15 @@ ReadyRow prepare_row(const RequestPreparer& preparer, const RowFormat& format, R
 class Runner {
  public:
   Runner(Engine& engine, const RequestPreparer& preparer, const RowFormat& format);
-  // Cancels what is left.
   ~Runner();
 
   bool idle() const { return !holds_back() && rows_.empty() && finished_.empty(); }
   bool has_room() const { return !holds_back() && requests_.size() <= window_rows; }
-  Bytes window_bytes() const { return preparer_.room().memory.waiting() / 2; }
+  Bytes window_bytes() const { return preparer_.limits().memory.waiting() / 2; }
   void submit(std::vector<Row> window);
 
-  // The rows that have finished since the last call. Waits up to a tenth of a second, or until
-  // there is room if `more_to_come`. Rows lost to a cancellation or a dead rank are left out.
+  // The rows finished since the last call. Waits up to 0.1 s or, if `more_to_come`, until more rows
+  // can be added. Rows lost to a cancellation or a dead rank are left out.
   std::vector<FinishedRow> collect(bool more_to_come);
 
   // Takes back the rows that the engine has not started.

@@ -38,8 +38,8 @@ constexpr auto from_version_1 = "ALTER TABLE finished ADD COLUMN unknown_tokens 
 
 fs::path journal_of(const fs::path& path) { return fs::path(path) += "-journal"; }
 
-// The lock that SQLite itself heeds, where it works. Without it, someone who only looked at the
-// state with sqlite3 would take the journal for a crash's, and roll it back.
+// Takes the lock that SQLite itself respects. Without it, opening the state with sqlite3 would
+// mistake the journal for a crash's, and roll it back.
 void keep_sqlite_out(const File& file) {
   struct flock whole{};
   whole.l_type = F_WRLCK;

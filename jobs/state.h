@@ -26,8 +26,8 @@ struct JobRecord {
   JobSettings settings;
 };
 
-// A job's database, locked for as long as this lives. It is the truth about the job: the output
-// file is a copy of its rows. Each change is durable when the call returns.
+// A job's database, locked for as long as this lives. It is the source of truth: the output file is
+// a copy of its rows. Each change is durable when the call returns.
 class JobState {
  public:
   // An empty path gives a state that no later run can find. Only `begin` creates the file.

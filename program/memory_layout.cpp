@@ -43,7 +43,7 @@ MemoryLayout::MemoryLayout(const Resources& resources, DType type) {
     held = std::max(held, columns);
   };
   for (const Tensor& tensor : resources.tensors) grow(tensor.buffer, tensor.stride);
-  // A stage of the decoder passes the encoder's output through both.
+  // A decoder stage passes the encoder's output through both buffers.
   grow(BufferId::input, columns(BufferId::residual));
   for (const AttentionOp& op : resources.attention) {
     if (op.kv.group == KvGroup::encoder) continue;
@@ -77,7 +77,7 @@ Bytes MemoryLayout::workspace_bytes(const Pipeline& pipeline, Precision precisio
     bytes += buffer_bytes(static_cast<BufferId>(buffer), pipeline, precision.type);
   }
   if (!precision.quantized()) return bytes;
-  // A byte for each number, and 8 more for each group of 32.
+  // One byte per element, plus 8 per group of 32.
   const std::int64_t inputs = std::max(columns(BufferId::input), columns(BufferId::inner));
   return bytes + round_up(inputs, 128) * 5 / 4 * pipeline.step_tokens;
 }

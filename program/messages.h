@@ -13,9 +13,9 @@ namespace spillway {
 struct ActivationMessage {
   std::int64_t step = 0;
   int stage = 0;
-  std::vector<float> encoder;  // [source tokens, width]; past the encoder, its output
+  std::vector<float> encoder;  // [source tokens, width]; its output in decoder stages
   std::vector<float> decoder;  // [segment tokens, width]
-  // Between linked devices those are empty, and this many numbers come over the link.
+  // With a DeviceLink both vectors are empty, and this many floats come over the link.
   std::int64_t encoder_on_device = 0;
   std::int64_t decoder_on_device = 0;
 
@@ -24,14 +24,14 @@ struct ActivationMessage {
   }
 };
 
-// To a worker: finish the steps in hand, then return. To the coordinator: wake up.
+// To a worker: finish the queued steps, then return. To the coordinator: wake up.
 struct Stop {
   void serialize(auto& /*archive*/) {}
 };
 
-// The coordinator sends each Step to every rank of its pipeline at once, so that they can read
-// weights ahead of the activations. Each stage answers with a StageTiming, and the last with the
-// StepResult after that.
+// The coordinator sends each Step to all ranks of its pipeline at once, so they can prefetch
+// weights before the activations arrive. Each stage replies with a StageTiming, and the last stage
+// then sends the StepResult.
 using WorkerMessage = std::variant<Step, ActivationMessage, Stop>;
 using CoordinatorMessage = std::variant<StepResult, StageTiming, Stop>;
 

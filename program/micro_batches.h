@@ -6,19 +6,18 @@
 #include "base/types.h"
 #include "program/plan.h"
 
-// How running sequences are shared among the steps in flight. The scheduler follows this policy,
-// and the planner predicts with it.
+// How running sequences are split into micro-batches, the steps in flight in a pipeline. The
+// scheduler follows this policy, and the planner predicts with it.
 namespace spillway {
 
 struct MicroBatches {
   int count = 1;
-  int sequences = 0;  // in each
-  int tokens = 0;     // the most that each takes, prompts included
+  int sequences = 0;  // per micro-batch
+  int tokens = 0;     // max per micro-batch, prefill included
 };
 
-// One micro-batch for each rank keeps all of them busy. More fill the gaps that uneven steps leave,
-// but read the weights more often, so they are made only of many sequences. Any further steps in
-// flight carry prompts.
+// One micro-batch per rank keeps every rank busy. More of them fill pipeline bubbles but read the
+// weights more often, so they need many sequences each. Any other steps in flight do prefill.
 inline MicroBatches split_into_micro_batches(const Pipeline& pipeline, int ranks,
                                              std::int64_t sequences) {
   const std::int64_t worthwhile =

@@ -5,12 +5,12 @@
 
 #include "base/types.h"
 
-// One pass of a packed batch through the model, and what comes back. Workers keep nothing between
-// steps but the contents of the cache, so a step says all that there is to know.
+// A step is one forward pass of a packed batch. Between steps, workers keep only the KV cache and
+// their SequenceTable.
 namespace spillway {
 
-// The place of one token's keys and values in every layer's cache. Pages are one token long, so
-// sharing a prefix never needs a copy.
+// The index of one token's keys and values in every layer's KV cache. This is paged attention with
+// a page size of one token, so sharing a prefix never needs a copy.
 using Slot = std::int32_t;
 
 struct ScoredToken {
@@ -20,7 +20,7 @@ struct ScoredToken {
   void serialize(auto& archive) { archive(token, score); }
 };
 
-// Changes to a row's scores, in the order in which they apply.
+// Changes to a row of logits, in the order in which they apply.
 struct Penalties {
   std::vector<ScoredToken> biases;  // added; minus infinity bans a token
   std::vector<Token> history;       // the sequence so far; never sent, since the workers know it
@@ -41,22 +41,22 @@ struct Penalties {
 
 struct Sampling {
   float temperature = 0;  // 0 is greedy
-  int top_k = 0;          // 0 is all
+  int top_k = 0;          // 0 keeps every token
   float top_p = 1;
   float min_p = 0;
-  std::uint64_t key = 0;  // of the noise
+  std::uint64_t key = 0;  // seeds the sampling noise
 
   void serialize(auto& archive) { archive(temperature, top_k, top_p, min_p, key); }
 };
 
-// What to make of one row of logits, at the rank that holds the head.
+// How to sample one row of logits. It runs on the rank that holds the LM head.
 struct SampleRequest {
-  int row = 0;        // among the segment's tokens; a segment's picks name rising rows
-  Token forced = -1;  // chosen whatever the scores are
+  int row = 0;        // among the segment's tokens; a segment's samples are in row order
+  Token forced = -1;  // if set, chosen whatever the logits are
   Penalties penalties;
   Sampling sampling;
-  // For beam search: how many of the best tokens to list instead of choosing one. Penalties then
-  // apply to log-probabilities, which `renormalize` makes sum to one again.
+  // For beam search: return this many top tokens instead of sampling one. Penalties then apply to
+  // log-probabilities, and `renormalize` applies log-softmax again afterwards.
   int candidates = 0;
   bool renormalize = false;
   int logprobs = -1;  // alternatives to report; -1 skips the chosen token's log-probability too
@@ -74,10 +74,10 @@ struct Candidate {
   void serialize(auto& archive) { archive(token, score, logprob); }
 };
 
-// The answer to a Pick. Log-probabilities are the model's own, before penalties and temperature.
+// Log-probabilities are the model's own, before penalties and temperature.
 struct SampleResult {
-  bool finite = true;  // if the logits were not, nothing else is set
-  Token token = -1;    // none if all are banned, or if the pick asked for candidates
+  bool finite = true;  // false if the logits had a NaN or infinity; nothing else is then set
+  Token token = -1;    // -1 if every token is banned, or if candidates were requested
   float logprob = 0;
   std::vector<ScoredToken> top;       // best first
   std::vector<Candidate> candidates;  // best first, without banned tokens
@@ -85,7 +85,7 @@ struct SampleResult {
   void serialize(auto& archive) { archive(finite, token, logprob, top, candidates); }
 };
 
-// A sequence is known to the workers by the slot of its last token: see SequenceTable.
+// Workers identify a sequence by the slot of its last token: see SequenceTable.
 constexpr Slot empty_sequence = -1;
 
 // An encoder input. Its cross-attention keys are computed once, in the step that brings `tokens`.
@@ -97,11 +97,11 @@ struct Source {
   void serialize(auto& archive) { archive(tokens, slots, sequence); }
 };
 
-// New decoder tokens of one sequence.
+// New decoder tokens of one sequence: a chunk of prefill, or a token to decode.
 struct Segment {
   std::vector<Token> tokens;
   std::vector<Slot> slots;  // for `tokens`
-  // What they continue, which an earlier step or an earlier segment of this step has computed.
+  // The sequence that they extend, computed by an earlier step or an earlier segment of this one.
   Slot sequence = empty_sequence;
   std::vector<Slot> window_slots;  // in KvGroup::windowed; empty if they are `slots`
   int source = -1;                 // index into Step::sources; segments that share one are adjacent
@@ -116,8 +116,8 @@ struct Step {
   std::int64_t id = 0;
   std::vector<Source> sources;
   std::vector<Segment> segments;
-  bool draft =
-      false;  // a guess at the model's answer, with RankPlan::self_draft_weights for paged weights
+  // A speculative draft pass, which uses RankPlan::self_draft_weights in place of paged weights.
+  bool draft = false;
 
   void serialize(auto& archive) { archive(id, sources, segments, draft); }
 };
@@ -125,12 +125,12 @@ struct Step {
 struct StepResult {
   int pipeline = 0;
   std::int64_t step = 0;
-  std::vector<SampleResult> results;  // for each pick of each segment, in order
+  std::vector<SampleResult> samples;  // one for each SampleRequest of each segment, in order
 
-  void serialize(auto& archive) { archive(pipeline, step, results); }
+  void serialize(auto& archive) { archive(pipeline, step, samples); }
 };
 
-// One stage's share of one step, in seconds; `start` counts from the Unix epoch.
+// Where one stage's time went in one step, in seconds; `start` counts from the Unix epoch.
 struct StageTiming {
   int pipeline = 0;
   int stage = 0;
@@ -138,7 +138,7 @@ struct StageTiming {
   double start = 0;
   double compute = 0;
   double disk_wait = 0;
-  double link_wait = 0;  // before `start`, while the step was known but its activations not here
+  double link_wait = 0;  // before `start`, waiting for the step's activations
 
   void serialize(auto& archive) {
     archive(pipeline, stage, step, start, compute, disk_wait, link_wait);

@@ -14,7 +14,7 @@ std::optional<Gpu> claim_gpu(Transport& transport) {
   std::vector<Gpu> seen;
   together(transport, [&] {
     if (cuda_version().empty() && !find_gpus().empty()) {
-      warn("computing on the processor, since this Spillway was built without CUDA");
+      warn("computing on the CPU, since this Spillway was built without CUDA");
     }
     seen = usable_gpus();
   });

@@ -12,7 +12,7 @@ namespace spillway {
 // Runs a draft model on a thread of its own for as long as it lives.
 class DraftWorker {
  public:
-  // The draft must outlive it.
+  // `draft` must outlive this.
   explicit DraftWorker(const DraftModel& draft);
   ~DraftWorker();
 

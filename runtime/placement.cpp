@@ -208,7 +208,7 @@ fs::path disk_to_time(const Model& model, Precision precision, const ClusterProb
 // The ranks with their speeds and disk budgets in this precision.
 Cluster measured_cluster(Transport& transport, const Model& model, ClusterProbe probed,
                          Precision precision) {
-  // Weights that are paged straight from the checkpoint take no room in the offload folder.
+  // Weights that are paged straight from the checkpoint take no space in the offload folder.
   const Bytes in_place = bytes_in_place(model, precision);
   for (Rank rank = 0; rank < transport.size(); ++rank) {
     const RankFindings& found = probed.findings[rank];

@@ -21,8 +21,8 @@ struct Placement {
   std::filesystem::path offload_folder;  // this rank's
   // On rank 0 only:
   std::string summary;  // one line, for the start of a run
-  // What `plan --json` prints, and the HTML fragment that `plan --html` wraps in a page. They are
-  // made when first read, since their advice takes a plan for each change.
+  // What `plan --json` prints, and the HTML fragment that `plan --html` wraps in a page. Both are
+  // made lazily, since each piece of advice in them costs another plan.
   std::shared_future<std::string> json;
   std::shared_future<std::string> picture;
   double predicted_requests_per_second = 0;
@@ -34,20 +34,20 @@ struct Placement {
 Placement place_model(Transport& transport, const Model& model, const PlacementOptions& options,
                       const Workload& workload);
 
-// A plan needs no weights, so none are downloaded. Where they are at hand, their headers settle
-// ties and types.
+// A plan needs no weights, so none are downloaded. If they are on disk, their headers give the tied
+// weights and the types.
 Model model_to_plan(const std::string& name);
 
 struct Explanation {
   Report report;
-  std::string draft;  // what a draft model takes, which the report leaves out; empty without one
+  std::string draft;  // the draft model's memory, which the report omits; empty without one
   Replanning replanning;
 
   Report advised_report() const;
 };
 
-// The same plan explained, on rank 0 only. It is for the ranks of the `described` cluster, if
-// that names a file, and otherwise for these.
+// The same plan with an explanation, on rank 0 only. It is for the cluster in the file `described`,
+// if one is named, and otherwise for these ranks.
 std::optional<Explanation> explain_placement(Transport& transport, const Model& model,
                                              const PlacementOptions& options,
                                              const Workload& workload,

@@ -16,7 +16,7 @@ struct PlacementOptions {
   std::string speculate = "auto";
   std::string draft;
   std::filesystem::path offload_dir;
-  int threads = 0;  // 0 follows the allowed cores
+  int threads = 0;  // 0 means its share of the allowed cores
 };
 
 }  // namespace spillway

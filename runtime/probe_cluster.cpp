@@ -33,7 +33,7 @@ std::vector<Rank> ranks_on_own_host(const Transport& transport) {
   return ranks;
 }
 
-// Returns whether any was beyond the GPU's free memory, and so gave way to that.
+// Returns whether any budget was capped to its GPU's free memory.
 bool apply_gpu_budgets(const Budget& budget, ClusterProbe& probed) {
   const Cluster detected = probed.cluster;
   apply_budget({.gpu = budget.gpu, .numbered_gpus = budget.numbered_gpus}, probed.cluster);
@@ -50,7 +50,7 @@ bool apply_gpu_budgets(const Budget& budget, ClusterProbe& probed) {
 // A budget may overrule the host's available memory, which leaves out swap and some caches.
 void warn_of_overreach(const ClusterProbe& probed, const Budget& budget) {
   if (budget.gpu && probed.cluster.gpu_ranks().empty()) {
-    warn("--max-memory gives a gpu budget, but every rank computes on its processor");
+    warn("--max-memory gives a gpu budget, but every rank computes on its CPU");
   }
   for (const RankFindings& rank : probed.findings) {
     const auto tightest = std::ranges::min_element(rank.limits, {}, &MemoryLimit::room);
@@ -90,7 +90,7 @@ Measurement measure_device(const Transport& transport, const ClusterProbe& probe
                        name_of(precision.type), name_of(precision.quantization), neighbours,
                        device.threads, bytes / mib);
   };
-  // A budget does not change the machine, and a larger sample flatters its caches less.
+  // A larger probe is less skewed by CPU caches, so prefer one cached under a larger budget.
   for (Bytes larger = max_probe_memory; larger > memory; larger /= 2) {
     if (auto known = cache.find(what(larger), 3)) return {std::move(*known)};
   }
@@ -147,7 +147,7 @@ ClusterProbe probe_cluster(Transport& transport, const PlacementOptions& options
            .limits = memory_limits(),
            .cores = claim_cores(static_cast<int>(ranks_on_own_host(transport).size())),
            .core_quota = core_quota(),
-           .disk_room = room_in(probed.offload_folder),
+           .disk_room = available_offload_bytes(probed.offload_folder),
            .gpu = gpu,
            .kernels = gpu ? gpu_kernels_name() : cpu_kernels_name(),
            .cpu_budget = budget.cpu,

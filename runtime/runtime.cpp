@@ -29,7 +29,7 @@ Runtime::Runtime(Transport& transport, const std::string& name, const RecordedCo
 
   together(transport_, [&] {
     const std::filesystem::path folder = locate_model(name, Fetch::everything, revision);
-    if (transport_.rank() != 0) set_log_level(LogLevel::error);  // all would make the same remarks
+    if (transport_.rank() != 0) set_log_level(LogLevel::error);  // all would log the same messages
     model_ = load_model(folder);
     set_log_level(LogLevel::note);
     model_.name = name;

@@ -20,7 +20,7 @@ class Runtime {
 
   Model& model() { return model_; }
   const Model& model() const { return model_; }
-  // Null except on rank 0, and there if the checkpoint has none.
+  // Null on other ranks than 0, or if the checkpoint has none.
   const Tokenizer* tokenizer() const { return tokenizer_.get(); }
 
   // Probes the ranks and plans for rank 0's `workload`.
@@ -38,7 +38,7 @@ class Runtime {
   Placement placement_;
 };
 
-// Rank 0's, on every rank.
+// Broadcasts rank 0's status.
 std::optional<ExitStatus> share_status(Transport& transport, std::optional<ExitStatus> status);
 
 }  // namespace spillway

@@ -11,7 +11,7 @@
 namespace spillway {
 namespace {
 
-// Takes the same time wherever the two differ.
+// A constant-time comparison.
 bool same_secret(std::string_view offered, std::string_view secret) {
   return offered.size() == secret.size() &&
          CRYPTO_memcmp(offered.data(), secret.data(), secret.size()) == 0;
@@ -40,8 +40,8 @@ void Access::check_origin(const HttpRequest& head) const {
       !boost::iequals(origin, fmt::format("https://{}", authority))) {
     throw HttpError(403, "requests from web pages on other origins are refused");
   }
-  // A page can point its own name at this server's address, and so share its origin. It cannot
-  // know a key; without one, only the name in the request gives it away.
+  // DNS rebinding lets a page share this server's origin. A page cannot know the key; without a
+  // key, only the Host header gives it away.
   if (!key_.empty() || is_own_name(authority)) return;
   const bool from_browser = !origin.empty() || head.header("user-agent").starts_with("Mozilla/");
   if (from_browser || !no_auth_) {

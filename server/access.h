@@ -7,7 +7,6 @@
 
 namespace spillway {
 
-// Who may use the server.
 class Access {
  public:
   // An empty key is none. Refuses an address that others can reach, unless there is a key or

@@ -24,16 +24,16 @@ struct ApiServerOptions {
   bool sagemaker = false;
 };
 
-// Every HTTP API, on rank 0. It answers from the moment it is made, so that /health can report on
-// the loading, and must outlive the engine.
+// Every HTTP API, on rank 0. It answers as soon as it is made, so that /health can report on
+// loading, and it must outlive the engine.
 class ApiServer {
  public:
   ApiServer(const ApiServerOptions& options, const Transport& transport);
 
   BatchQueue& batches() { return batches_; }
 
-  // Answers until `should_drain` says so and the requests under way have finished, or until the
-  // engine fails. The door is then closed for good.
+  // Serves until `should_drain` returns true and open requests have finished, or until the engine
+  // fails. It then accepts no more requests.
   void serve(const Served& served, const std::function<bool()>& should_drain);
 
  private:

@@ -1,4 +1,3 @@
-// OpenAI's files and batches.
 #include <fcntl.h>
 
 #include <algorithm>
@@ -42,49 +41,49 @@ class FileUpload {
   FileUpload(FileStore& files, const HttpRequest& head)
       : files_(files),
         reader_(head.header("content-type"),
-                [this](const FormPart& part, std::string_view delta) { take(part, delta); }) {}
+                [this](const FormPart& part, std::string_view chunk) { take(part, chunk); }) {}
 
   void feed(std::string_view bytes) { reader_.feed(bytes); }
 
   Json finish() {
     reader_.finish();
-    if (!draft_) refuse("`file` is missing");
+    if (!pending_) refuse("`file` is missing");
     if (purpose_ != "batch") refuse("`purpose` must be `batch`");
     const std::string filename = file_.filename.value_or("upload.jsonl");
     if (filename.size() > max_filename_bytes) {
       refuse("the file's name is over {} bytes", max_filename_bytes);
     }
-    if (anchor_.empty() && seconds_.empty()) return draft_->keep(filename, purpose_);
+    if (anchor_.empty() && seconds_.empty()) return pending_->keep(filename, purpose_);
     const Json policy = {{"anchor", anchor_}, {"seconds", Json::parse(seconds_, nullptr, false)}};
-    return draft_->keep(filename, purpose_, lifetime_of(policy, "expires_after"));
+    return pending_->keep(filename, purpose_, lifetime_of(policy, "expires_after"));
   }
 
  private:
-  void take(const FormPart& part, std::string_view delta) {
+  void take(const FormPart& part, std::string_view chunk) {
     std::string* text = part.name == "purpose"                  ? &purpose_
                         : part.name == "expires_after[anchor]"  ? &anchor_
                         : part.name == "expires_after[seconds]" ? &seconds_
                                                                 : nullptr;
     if (text) {
-      *text += delta.substr(0, max_form_field_bytes - text->size());
+      *text += chunk.substr(0, max_form_field_bytes - text->size());
       return;
     }
     if (part.name != "file") refuse("`{}` is not supported", part.name);
-    files_.require_room(std::ssize(delta));
-    if (!draft_) {
-      draft_.emplace(files_, "file-" + new_id());
+    files_.require_room(std::ssize(chunk));
+    if (!pending_) {
+      pending_.emplace(files_, "file-" + new_id());
       file_ = part;
     }
     if (part.index != file_.index) refuse("the form holds more than one `file`");
-    if (draft_->size() + std::ssize(delta) > files_.limits().upload_bytes) {
+    if (pending_->size() + std::ssize(chunk) > files_.limits().upload_bytes) {
       throw HttpError(413, "the file is over " + format_size(files_.limits().upload_bytes));
     }
-    draft_->append(delta);
+    pending_->append(chunk);
   }
 
   FileStore& files_;
   MultipartReader reader_;
-  std::optional<FileStore::PendingFile> draft_;
+  std::optional<FileStore::PendingFile> pending_;
   FormPart file_;
   std::string purpose_;
   std::string anchor_;
@@ -94,7 +93,7 @@ class FileUpload {
 Upload start_upload(FileStore& files, const HttpRequest& head) {
   const auto upload = std::make_shared<FileUpload>(files, head);
   return {.limit = files.limits().upload_bytes + form_overhead,
-          .consume = [upload](std::string_view delta) { upload->feed(delta); },
+          .consume = [upload](std::string_view chunk) { upload->feed(chunk); },
           .handle = [upload](const Call& call) { call.reply(upload->finish()); }};
 }
 

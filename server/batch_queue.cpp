@@ -56,19 +56,19 @@ Json counts_json(const JobProgress& progress) {
 Json store_rows(FileStore& files, const Json& batch, const JobState& state, bool failed) {
   const std::string batch_id = batch.at("id");
   const char* kind = failed ? "error" : "output";
-  FileStore::PendingFile draft(files,
-                               fmt::format("file-{}-{}", batch_id.substr(id_prefix.size()), kind));
+  FileStore::PendingFile pending(
+      files, fmt::format("file-{}-{}", batch_id.substr(id_prefix.size()), kind));
   std::string lines;
   for (auto saved = state.rows_from(0); const auto row = saved.next();) {
     if (row->failed() == failed) (lines += row->text) += '\n';
-    if (std::ssize(lines) > mib) draft.append(std::exchange(lines, {}));
+    if (std::ssize(lines) > mib) pending.append(std::exchange(lines, {}));
   }
-  draft.append(lines);
-  if (draft.size() == 0) return nullptr;
+  pending.append(lines);
+  if (pending.size() == 0) return nullptr;
   const Json& lifetime = field(field(batch, "output_expires_after"), "seconds");
   const Json file =
-      draft.keep(fmt::format("{}_{}.jsonl", batch_id, kind), "batch_output",
-                 lifetime.is_null() ? std::nullopt : std::optional(lifetime.get<std::int64_t>()));
+      pending.keep(fmt::format("{}_{}.jsonl", batch_id, kind), "batch_output",
+                   lifetime.is_null() ? std::nullopt : std::optional(lifetime.get<std::int64_t>()));
   return file.at("id");
 }
 

@@ -31,7 +31,7 @@ class BatchQueue {
   void require_resumable(const Model& model, const Plan& plan, const Request& defaults,
                          const std::string& defaults_json);
   void start(const Served& served);
-  // Leaves unfinished batches for the next start.
+  // Leaves unfinished batches to resume at the next start.
   void stop();
 
   // `request` has the fields of the batch object that the client chose.
@@ -52,9 +52,9 @@ class BatchQueue {
     bool cancelled = false;
   };
 
-  // Of a batch whose last try failed.
+  // The retry state of a batch whose last attempt failed.
   struct Setback {
-    int failures = 0;  // in a row, with no row finished between them
+    int failures = 0;  // consecutive, with no row finished between them
     std::int64_t finished = 0;
     std::chrono::steady_clock::time_point next_try;
   };

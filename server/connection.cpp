@@ -70,7 +70,7 @@ class Connection::Handle : public Exchange, public std::enable_shared_from_this<
     run_on(connection_->all_.handlers, std::move(work));
   }
 
-  // Work makes replies, so it waits while those that are unsent fill their share.
+  // Backpressure: work produces replies, so it waits while unsent replies fill their memory.
   void run_on(asio::thread_pool& pool, std::function<void()> work) {
     asio::post(pool, [self = shared_from_this(), &pool, work = std::move(work)]() mutable {
       if (self->connection_->all_.replies_full) return self->hold(pool, std::move(work));
@@ -189,8 +189,6 @@ void Connection::count_buffers() {
   for (const auto& resume : std::exchange(all_.held_work, {})) resume();
 }
 
-// Memory for bodies.
-
 void Connection::claim_body_memory() {
   const ServerLimits& limits = all_.limits;
   const Bytes size = parser_->sends_chunks() ? std::min(intake_.body_limit, limits.max_body())
@@ -227,7 +225,7 @@ void Connection::release(const Claim& claim) {
   grant(*claim.lane);
 }
 
-// Of a request that ends before its handler has it.
+// For a request that ends before it reaches its handler.
 void Connection::give_up_claim() {
   const Claim claim = std::exchange(claim_, {});
   if (!claim.lane) return;
@@ -235,8 +233,6 @@ void Connection::give_up_claim() {
   if (!claim.granted) std::erase(claim.lane->waiting, shared_from_this());
   release(claim);
 }
-
-// Receiving.
 
 void Connection::receive() {
   try {
@@ -369,8 +365,6 @@ void Connection::dispatch(std::string body) {
                    });
 }
 
-// Replying.
-
 void Connection::begin_reply(int status) {
   status_ = status;
   keep_alive_ = keep_alive_ && parser_->done();
@@ -443,8 +437,6 @@ void Connection::end_reply(int status) {
   streaming_ = consuming_ = false;
   enter(Phase::flushing);
 }
-
-// Writing.
 
 void Connection::send(std::string_view bytes) {
   queued_ += bytes;

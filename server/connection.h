@@ -23,14 +23,14 @@ namespace spillway {
 
 class Connection;
 
-// Memory for one kind of body, granted in order of arrival. A body that waits stays in the kernel.
+// Memory for one class of request body, granted in order. A waiting body stays in the kernel.
 struct Lane {
   Bytes capacity = 0;
   Bytes used = 0;
   std::deque<std::shared_ptr<Connection>> waiting;
 };
 
-// What the connections of one server share. All but the atomics belongs to the network thread.
+// State shared by one server's connections. Only the network thread may use the non-atomic members.
 struct Connections {
   HttpHandler& handler;
   ServerLimits limits;
@@ -65,9 +65,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Connection(boost::asio::ip::tcp::socket socket, Connections& all);
 
   void await_request();
-  // Whether it is the client's turn to send or to read, and has been for too long.
+  // Whether the server has waited too long for the client to send or to read.
   bool is_too_slow() const;
-  // Fills a stream's long silence with a comment, and ends a request that is past its time limit.
+  // Sends a keep-alive comment on a silent stream, and ends a request that is past its time limit.
   void watch_reply();
   void close();
 

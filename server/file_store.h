@@ -32,7 +32,7 @@ class FileStore {
 
     Bytes size() const { return size_; }
     void append(std::string_view bytes);
-    // Replaces any file with the same id, and returns the file object. It is then durable.
+    // Replaces any file with the same id, durably, and returns the file object.
     Json keep(std::string_view filename, std::string_view purpose,
               std::optional<std::int64_t> lifetime_seconds = {});
 
@@ -47,7 +47,7 @@ class FileStore {
   explicit FileStore(const std::filesystem::path& folder, FileLimits limits = {});
 
   const FileLimits& limits() const { return limits_; }
-  // Throws 413 if the store, drafts included, has no room for `more` bytes in another file.
+  // Throws 413 if the store, pending files included, cannot take `more` bytes in another file.
   void require_room(Bytes more) const;
 
   const Catalog& catalog() const { return catalog_; }

@@ -81,9 +81,9 @@ Form parse_form(const HttpRequest& request) {
   if (!is_multipart(content_type)) return parse_urlencoded(request.body);
   Form form;
   Form::iterator field;
-  MultipartReader reader(content_type, [&](const FormPart& part, std::string_view delta) {
+  MultipartReader reader(content_type, [&](const FormPart& part, std::string_view chunk) {
     if (part.index == std::ssize(form)) field = form.emplace(part.name, "");
-    field->second += delta;
+    field->second += chunk;
   });
   reader.feed(request.body);
   reader.finish();

@@ -8,7 +8,6 @@
 
 #include "server/message.h"
 
-// The two ways in which forms are sent.
 namespace spillway {
 
 using Form = std::multimap<std::string, std::string, std::less<>>;
@@ -25,11 +24,11 @@ struct FormPart {
   std::optional<std::string> filename;
 };
 
-// Reads multipart/form-data that arrives in pieces, in constant memory. Refuses what is malformed.
+// Parses streamed multipart/form-data in constant memory. Refuses what is malformed.
 class MultipartReader {
  public:
   // Called at least once for each part.
-  using Sink = std::function<void(const FormPart& part, std::string_view delta)>;
+  using Sink = std::function<void(const FormPart& part, std::string_view chunk)>;
 
   MultipartReader(std::string_view content_type, Sink sink);
 

@@ -8,7 +8,7 @@ ServerLimits ServerLimits::within(Bytes memory) {
   memory = std::max(memory, min_memory);
   ServerLimits limits;
   Bytes left = memory;
-  // The defaults are all that each share has a use for.
+  // No share needs more than its default.
   const auto take = [&](Bytes& share, Bytes parts, Bytes copies = 1) {
     share = std::min(share, memory / parts);
     left -= share * copies;

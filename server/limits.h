@@ -36,12 +36,12 @@ struct ServerLimits {
   Bytes reply_memory = 64 * mib;   // of unsent replies; past it, handlers wait
   Bytes stream_memory = 64 * mib;  // of unsent events; past it, the furthest behind is dropped
 
-  // The shares are not yet those of the plan, so a body that is too large may fit later.
+  // Set until the plan is known, so a body that is too large now may fit later.
   bool provisional = false;
 
   // How long a client may take to send a head, or to send or accept 64 KiB of a body.
   std::chrono::milliseconds patience{30'000};
-  // The same while others wait for connections or memory, so that slow clients make room.
+  // The same while others wait for connections or memory, so that slow clients are dropped sooner.
   std::chrono::milliseconds patience_when_full{2'000};
   std::chrono::milliseconds stream_silence{5'000};  // after which a keep-alive is sent
 };

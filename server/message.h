@@ -9,7 +9,7 @@
 
 #include "base/file.h"
 
-// HTTP as the APIs see it, free of the library that speaks it.
+// HTTP as the APIs see it, independent of the HTTP library.
 namespace spillway {
 
 struct HttpRequest {
@@ -31,7 +31,7 @@ struct HttpReply {
   int status = 200;
   std::string content_type = "application/json";
   std::string body;
-  std::shared_ptr<const File> file;  // sent instead of `body`, a piece at a time
+  std::shared_ptr<const File> file;  // streamed instead of `body`
   std::map<std::string, std::string> headers;
 };
 
@@ -47,16 +47,16 @@ class HttpError : public std::runtime_error {
   const char* code_;
 };
 
-// The way back to one client. Any thread may call it and nothing blocks. Once the reply has ended
-// or the client has left, whatever is sent is dropped.
+// Sends the reply to one client. Any thread may call it and nothing blocks. Once the reply has
+// ended or the client has left, whatever is sent is dropped.
 class Exchange {
  public:
   virtual ~Exchange() = default;
 
   virtual void reply(HttpReply reply) = 0;
 
-  // Or server-sent events, each one line of data. `begin_events` sends the head without waiting
-  // for the first. From then on, silence is filled with comments, or proxies would time out.
+  // Or server-sent events, each one line of data. `begin_events` sends the head at once. From then
+  // on, keep-alive comments stop proxies from timing out.
   virtual void begin_events() = 0;
   virtual void send_event(std::string_view data) = 0;
   virtual void end_events() = 0;

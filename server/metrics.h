@@ -7,7 +7,6 @@
 
 namespace spillway {
 
-// What /metrics shows. Thread-safe.
 class Metrics {
  public:
   Metrics();

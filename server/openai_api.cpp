@@ -1,4 +1,3 @@
-// OpenAI's models, completions and chat.
 #include <nlohmann/json.hpp>
 
 #include "api/openai_format.h"

@@ -13,7 +13,7 @@
 namespace spillway {
 namespace {
 
-// If `path` fits `pattern`, what stands for its "{id}".
+// If `path` matches `pattern`, the value of its "{id}".
 std::optional<std::string_view> match(std::string_view pattern, std::string_view path) {
   constexpr std::string_view hole = "{id}";
   const std::size_t start = pattern.find(hole);

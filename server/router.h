@@ -7,7 +7,7 @@
 
 namespace spillway {
 
-// Checks who is asking and finds their route.
+// Authenticates requests and routes them.
 class Router : public HttpHandler {
  public:
   Router(Routes routes, const Access& access, Metrics& metrics);

@@ -22,7 +22,7 @@ constexpr Bytes max_body_bytes = 4 * mib;
 
 struct Call {
   const HttpRequest& request;
-  std::string_view id;  // what stood for "{id}" in the route's path
+  std::string_view id;  // the value of "{id}" in the route's path
   const std::shared_ptr<Exchange>& exchange;
 
   Json json() const;
@@ -31,10 +31,10 @@ struct Call {
 
 using Handler = std::function<void(const Call&)>;
 
-// A body too large to hold: `consume` takes it piece by piece, and then `handle` replies.
+// A body too large to hold: `consume` takes it in chunks, and then `handle` replies.
 struct Upload {
   Bytes limit = 0;
-  std::function<void(std::string_view delta)> consume;
+  std::function<void(std::string_view chunk)> consume;
   Handler handle;
 };
 

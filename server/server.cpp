@@ -39,7 +39,7 @@ std::vector<asio::ip::address> addresses_of(const std::string& host) {
   return addresses;
 }
 
-// Raises the limit on open files, often 1024, and returns how many connections it leaves room for.
+// Raises the limit on open files, often 1024, and returns how many connections it allows.
 std::size_t room_for_connections() {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
@@ -105,7 +105,7 @@ class HttpServer::Listener {
     all_.uploads.capacity = limits.upload_memory;
   }
 
-  // Pauses until the next sweep when descriptors run out; the kernel keeps those who wait.
+  // Pauses until the next sweep when descriptors run out; new clients wait in the listen backlog.
   void accept() {
     accepting_ = all_.open.size() < all_.limits.connections + spare_connections;
     if (!accepting_) return;

@@ -15,8 +15,8 @@ namespace spillway {
 // What to do with a request whose head has been accepted. Either function may throw to reject it.
 struct Intake {
   Bytes body_limit = 0;
-  // If set, receives the body in pieces on a handler thread, and `HttpRequest::body` stays empty.
-  std::function<void(std::string_view delta)> consume;
+  // If set, receives the body in chunks on a handler thread, and `HttpRequest::body` stays empty.
+  std::function<void(std::string_view chunk)> consume;
   std::function<void(const HttpRequest&, const std::shared_ptr<Exchange>&)> handle;
   // Cheap enough for the network thread, where it never waits behind other requests.
   bool quick = false;
@@ -36,8 +36,8 @@ class HttpHandler {
   virtual void record(const HttpRequest& head, int status) = 0;
 };
 
-// HTTP/1.1 with one thread for every socket and a few for handlers. A Refusal from a handler
-// becomes a 400, an HttpError its own status and any other exception a 500.
+// HTTP/1.1 with one thread for all sockets and a few for handlers. A Refusal from a handler becomes
+// a 400, an HttpError its own status and any other exception a 500.
 class HttpServer {
  public:
   // Refuses an address that cannot be listened on. Port 0 takes any free one.
@@ -53,7 +53,7 @@ class HttpServer {
   int port() const;
   std::string url() const;
 
-  // Whether every address that `host` stands for is private to this machine.
+  // Whether every address that `host` resolves to is private to this machine.
   static bool is_loopback(const std::string& host);
 
  private:

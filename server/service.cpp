@@ -15,9 +15,9 @@ const Tokenizer& Served::required_tokenizer() const {
 }
 
 int Served::context_length() const {
-  const RequestLimits& room = preparer.room();
-  if (!model.has_encoder()) return std::min(model.context, room.cache_slots);
-  return std::min({model.context, room.step_tokens - 1, room.cache_slots - 1});
+  const RequestLimits& limits = preparer.limits();
+  if (!model.has_encoder()) return std::min(model.context, limits.cache_slots);
+  return std::min({model.context, limits.step_tokens - 1, limits.cache_slots - 1});
 }
 
 namespace {
@@ -47,21 +47,21 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
 
   void prepare(const std::vector<Request>& requests) {
     const RequestPreparer& preparer = service_.served().preparer;
-    const RequestLimits& room = preparer.room();
-    Bytes minimum = 0;
+    const RequestLimits& limits = preparer.limits();
+    Bytes min_bytes = 0;
     Bytes expected = 0;
     Bytes waiting = 0;
     for (const Request& request : requests) {
       const PreparedRequest& prepared = *prepared_.emplace_back(preparer.prepare(request));
-      room.check_max_tokens(prepared);
-      room.check_memory(minimum += memory_need(prepared).minimum);
+      limits.check_max_tokens(prepared);
+      limits.check_memory(min_bytes += memory_need(prepared).min_bytes);
       expected += memory_need(prepared).expected;
       waiting += memory_need(prepared).waiting;
     }
     waiting_bytes_ = waiting;
     const Bytes others = service_.waiting_bytes_.fetch_add(waiting);
     MemorySemaphore& memory = service_.served().engine.memory();
-    if (memory.waiting() > 0 && others + waiting > room.memory.waiting()) {
+    if (memory.waiting() > 0 && others + waiting > limits.memory.waiting()) {
       throw HttpError(429, "the queue is full: the requests that wait have used up their memory");
     }
     claim_ = std::make_shared<MemorySemaphore::Claim>(memory, std::min(expected, memory.limit()));

@@ -26,7 +26,7 @@ struct Served {
   std::shared_future<std::string> plan_json;
   std::shared_future<std::string> plan_picture;
 
-  // The context length that both the model and the plan hold; with an encoder, that of a source.
+  // The context length that both the model and the plan allow; with an encoder, that of a source.
   int context_length() const;
 
   // Refuses a checkpoint that has none.
@@ -41,7 +41,7 @@ struct Replier {
   std::function<void(const std::vector<Answer>& answers)> on_answers;
 };
 
-// The one way from every API to the engine. Thread-safe.
+// Admission control between every API and the engine. Thread-safe.
 class Service {
  public:
   enum class State { loading, ready, draining, failed };

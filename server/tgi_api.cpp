@@ -71,7 +71,7 @@ Json info_json(const Service& service) {
           {"max_best_of", 1},
           {"max_input_tokens", served.context_length() - (model.has_encoder() ? 0 : 1)},
           {"max_total_tokens", std::min(model.context * (model.has_encoder() ? 2 : 1),
-                                        served.preparer.room().cache_slots)},
+                                        served.preparer.limits().cache_slots)},
           {"instruct", is_instruct(model, served.tokenizer)},
           {"router", "spillway"},
           {"version", assets::version}};

@@ -8,10 +8,10 @@
 #include "base/types.h"
 #include "server/message.h"
 
-// HTTP/1.1 as bytes, with no socket in sight.
+// Parses and serialises HTTP/1.1, without any I/O.
 namespace spillway {
 
-// Reads one request from input that arrives in pieces.
+// Parses one request incrementally.
 class RequestParser {
  public:
   explicit RequestParser(Bytes head_limit);
@@ -23,13 +23,13 @@ class RequestParser {
   bool has_head() const;
   bool done() const;
 
-  // About what the part of the head that has been read takes, with the copies made of it.
+  // Roughly the memory that the head read so far takes, copies included.
   Bytes head_memory() const { return head_memory_; }
 
   // These need the head.
   HttpRequest head() const;
   bool keeps_alive() const;
-  bool reads_chunks() const;  // the client does
+  bool reads_chunks() const;  // whether the client accepts chunked encoding
   bool sends_chunks() const;
   bool wants_reply_body() const;
   std::uint64_t stated_length() const;  // 0 if there is none

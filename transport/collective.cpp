@@ -30,7 +30,7 @@ Value broadcast_value(Transport& transport, const Value& value) {
 
 using Outcome = std::optional<Failure>;
 
-// Each different reason once, after the ranks that gave it.
+// Each distinct reason once, after the ranks that gave it.
 Outcome merge(const Transport& transport, const std::vector<Outcome>& by_rank) {
   std::vector<std::string> lines;
   bool refused = true;

@@ -6,7 +6,7 @@
 
 #include "transport/transport.h"
 
-// Steps that all ranks take together, in the same order, on Channel::setup.
+// Collective operations on Channel::setup. All ranks call them in the same order.
 namespace spillway {
 
 // Every rank's text by rank, on rank 0; empty elsewhere.

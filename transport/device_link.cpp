@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 
 auto link_timeout() { return seconds_variable("SPILLWAY_LINK_TIMEOUT", 60, 0.001); }
 
-// Rank 0's wish counts for all.
+// Rank 0's setting applies to all.
 std::string wanted_link(Transport& transport) {
   const char* own = std::getenv("SPILLWAY_LINK");
   std::string wanted = broadcast(transport, own ? own : "");
@@ -49,8 +49,8 @@ std::map<Route, std::string> exchange_invitations(Transport& transport,
   return invitations;
 }
 
-// All ranks take the routes in one order, so none waits for another that waits for it. A rank goes
-// on after a failure, since its other peers would wait out their deadlines.
+// All ranks connect the routes in the same order, which avoids deadlock. A rank carries on after a
+// failure, since its other peers would otherwise wait until their deadlines.
 DeviceLinks connect_all(Transport& transport, const std::set<Route>& routes,
                         DeviceNetwork* network) {
   DeviceLinks links;

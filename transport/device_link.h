@@ -12,9 +12,9 @@
 
 namespace spillway {
 
-// One end of a one-way link from one device's memory to another's. Transfers have no tags: the
-// n-th that one end begins meets the n-th of the other, and a send lasts until it is met.
-// Destroying an end abandons its transfers.
+// One end of a one-way link between two devices' memory. Transfers have no tags: the n-th send
+// matches the n-th receive, and a send lasts until it is matched. Destroying an end abandons its
+// transfers.
 class DeviceLink {
  public:
   enum class End { sending, receiving };
@@ -43,13 +43,12 @@ class DeviceNetwork {
 // `what`, after SPILLWAY_LINK_TIMEOUT seconds (60).
 void await_link(const std::function<bool()>& done, std::string_view what);
 
-// A rank's ends, by the rank at the other.
+// A rank's link ends, by peer.
 struct DeviceLinks {
   DeviceLinks() = default;
   DeviceLinks(DeviceLinks&&) = default;
   DeviceLinks& operator=(DeviceLinks&&) = default;
-  // Destroys all ends at once. Each waits for all of the GPU's work, and so for another's unmet
-  // send.
+  // Destroys all ends concurrently: each waits for all GPU work, including another's pending send.
   ~DeviceLinks();
 
   std::map<Rank, std::unique_ptr<DeviceLink>> to;

@@ -49,7 +49,7 @@ class MailboxTransport : public Transport {
  protected:
   virtual Mailbox& mailbox() = 0;
 
-  // This rank's failure as other ranks hear of it.
+  // The failure with this rank's name added, for other ranks.
   Failure signed_by_this_rank(const Failure& failure) const {
     return {name(rank()) + ": " + failure.reason, failure.refused};
   }

@@ -33,7 +33,7 @@ class Transport {
   virtual Rank rank() const = 0;
   virtual int size() const = 0;
   virtual std::string host(Rank rank) const = 0;
-  // On rank 0: how long ago `rank` last gave a sign of life. About half a second at most, normally.
+  // On rank 0: the time since `rank` was last heard from. Normally at most about half a second.
   virtual double silent_seconds(Rank /*rank*/) const { return 0; }
 
   // "rank 2 on node-b"
@@ -62,10 +62,9 @@ class Transport {
 // "Open MPI v4.1.4". Does not start MPI.
 std::string mpi_version();
 
-// This machine's name.
 std::string host_name();
 
-// By mpirun or srun.
+// Whether mpirun or srun started this process.
 bool was_launched();
 
 // MPI under a launcher, otherwise a single rank.

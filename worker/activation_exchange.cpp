@@ -63,7 +63,7 @@ bool ActivationExchange::is_sending_below(Rank limit) {
   });
 }
 
-// Steps end in the order of their ids, so those in flight never meet in a berth.
+// Steps end in the order of their ids, so two in flight never share a buffer.
 ActivationExchange::ActivationBuffer& ActivationExchange::buffer_of(
     const ActivationMessage& message) {
   return buffers_[message.step % buffers_.size()];

@@ -9,14 +9,14 @@
 
 namespace spillway {
 
-// Takes activations from stage to stage. Over a link, the numbers go from device to device and
-// their message only announces them; messages keep their order, so transfers need no tags.
+// Moves activations between pipeline stages. With a DeviceLink the data goes from device to device
+// and the message only announces it. Messages stay in order, so transfers need no tags.
 class ActivationExchange {
  public:
   ActivationExchange(const Pipeline& pipeline, const MemoryLayout& layout, Transport& transport,
                      Device& device, DeviceLinks links);
 
-  // For every message from another rank, as soon as it comes: the sender's device waits for this.
+  // Call as soon as a message arrives from another rank, since the sender's device waits for it.
   void collect(const ActivationMessage& message, Rank from);
   // Before a stage. The result refers to `message`.
   Activations unpack(ActivationMessage& message);
@@ -25,9 +25,9 @@ class ActivationExchange {
   // In place of `send`, after the last stage.
   void discard(const ActivationMessage& message);
 
-  // Whether to start no stage for now. CUDA waits for everything on the device, sends included,
-  // when it loads a kernel or frees memory, and a ring of ranks that all did so would never
-  // collect. Every ring has a link to a lower rank, so it is enough that its sender stays ready.
+  // Whether to delay the next stage. CUDA synchronises the device, sends included, when it loads a
+  // kernel or frees memory, so a ring of ranks that all did so would deadlock. Every ring has a
+  // link to a lower rank, so it is enough that this link's sender stays ready to receive.
   bool is_held_up();
   bool is_sending();
 
@@ -48,7 +48,7 @@ class ActivationExchange {
   Device& device_;
   std::vector<ActivationBuffer> buffers_;  // none if the device shares host memory
   std::map<Rank, std::int64_t> sent_;      // transfers begun, by link
-  DeviceLinks links_;                      // last, to let go of the berths before they are freed
+  DeviceLinks links_;  // last, so that links stop using the buffers before those are freed
 };
 
 }  // namespace spillway

@@ -8,8 +8,8 @@
 
 namespace spillway {
 
-// A step's residual streams as a stage finds and leaves them: in their message if the device
-// shares host memory, and otherwise in a buffer of the device, the encoder's numbers first.
+// A step's residual streams between stages. They live in the message if the device shares host
+// memory, and otherwise in a device buffer, the encoder's first.
 class Activations {
  public:
   enum class Side { encoder, decoder };
@@ -17,11 +17,11 @@ class Activations {
   Activations(Device& device, ActivationMessage& message, std::byte* buffer)
       : device_(device), message_(message), buffer_(buffer) {}
 
-  // Returns float32 [rows, width] at `into`, without columns if no stage has loaded that side.
+  // Returns float32 [rows, width] at `into`; it has no columns if no stage has written that side.
   Matrix unload(Side side, std::int64_t rows, std::byte* into) const;
   void load(Side side, const Matrix& stream);
 
-  // Between the message and the buffer, for a rank that no link reaches.
+  // Copies between the message and the buffer, for a peer without a DeviceLink.
   void move_to_device();  // only queues the copy, which this object must outlast
   void move_to_host();
 

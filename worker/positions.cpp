@@ -9,8 +9,8 @@
 namespace spillway {
 namespace {
 
-// T5's buckets: one for each near distance, then ever wider ones. The arithmetic is float32, as in
-// transformers, because some distances fall exactly between two buckets.
+// T5's relative position buckets: one per near distance, then logarithmic. The arithmetic is
+// float32, as in transformers, because some distances fall exactly between two buckets.
 int bucket_of(int distance, int buckets, int max_distance, bool bidirectional) {
   if (bidirectional) {
     const int half = buckets / 2;

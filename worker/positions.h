@@ -6,10 +6,10 @@
 
 #include "model/model.h"
 
-// Tables that tell attention where its tokens are.
+// Position encodings: RoPE tables and T5's relative bias.
 namespace spillway {
 
-// [positions, head_size], for Kernels::rotate.
+// [positions, head_size], for Kernels::rope.
 std::vector<float> rope_cos_sin(const Rope& rope, std::span<const std::int32_t> positions);
 
 // [heads, 2 · reach + 1], for Attend::distance_bias.

@@ -23,7 +23,7 @@ RankMemory::RankMemory(const Model& model, DType type, const Pipeline& pipeline,
                                layout_.buffer_bytes(id, warm, type));
   }
 
-  // Page faults are taken here by all threads at once. In a step each would hold up the others.
+  // Takes the page faults now, on all threads at once. During a step, each would stall the others.
   pool.run(std::ssize(to_warm_), [&](std::int64_t index, int /*thread*/) {
     std::ranges::fill(to_warm_[index], std::byte{});
   });

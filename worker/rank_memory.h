@@ -20,7 +20,7 @@ class RankMemory {
   const MemoryLayout& layout() const { return layout_; }
   std::byte* buffer(BufferId id) const { return buffers_[static_cast<int>(id)].get(); }
   KvCache kv_cache(const KvLayer& kv) const;
-  // Without data if it has no relative bias.
+  // Has no data if the attention has no relative bias.
   Matrix distance_bias(const Attention& attention) const;
 
  private:

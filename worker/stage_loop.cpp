@@ -69,7 +69,7 @@ void StageLoop::wait_for_links(bool (ActivationExchange::*busy)()) {
   }
 }
 
-// The disk works on while this rank waits: for the steps in hand, then for the likeliest next one,
+// Prefetches weights while this rank waits: for the queued steps, then for the likeliest next step,
 // which decodes one more token.
 void StageLoop::read_ahead(const std::vector<StageQueue::StageRun>& forecast) {
   std::vector<WeightId> order;

@@ -10,7 +10,7 @@
 
 namespace spillway {
 
-// Where activations go straight from one GPU to another.
+// The pairs of ranks whose activations go straight from one GPU to another.
 std::set<Route> routes_between_gpus(const Plan& plan);
 
 // Takes steps and activations from the transport, runs this rank's stages, and passes them on.
@@ -20,7 +20,7 @@ class StageLoop {
             Device& device, ThreadPool& pool, const std::filesystem::path& offload_folder,
             DeviceLinks links = {});
 
-  // Until the coordinator sends Stop and every step in hand is done.
+  // Runs until the coordinator sends Stop and every queued step is done.
   void run();
 
  private:

@@ -38,7 +38,7 @@ void StageQueue::add(ActivationMessage message) {
 }
 
 bool StageQueue::can_start(StageRun stage_run) const {
-  // A step may read cache slots that an earlier one fills, so none overtakes another at a stage.
+  // A step may read KV cache slots that an earlier one fills, so each stage runs steps in order.
   return arrived_.contains(stage_run) &&
          std::none_of(stage_runs_.begin(), stage_runs_.find(stage_run),
                       [&](StageRun earlier) { return earlier.stage == stage_run.stage; });

@@ -32,12 +32,12 @@ class StageQueue {
 
   StageQueue(const Model& model, const Pipeline& pipeline, Rank rank, const KvBytes& kv);
 
-  // In either order, since they come from different ranks.
+  // A step and its activations may arrive in either order, since they come from different ranks.
   void add(Step&& step);
   void add(ActivationMessage message);
 
   bool empty() const { return stage_runs_.empty(); }
-  // Every task in the order that it is likely to run: those that can start now, oldest first.
+  // Every StageRun in its likely order: first those that can start now, oldest first.
   std::vector<StageRun> forecast() const;
   bool can_start(StageRun stage_run) const;
 

@@ -73,7 +73,7 @@ void lay_out_decoder(Step& step, const SequenceTable& sequences, StepLayout& lay
   layout.sampled_rows = add_run(layout.indices, sampled_rows);
 }
 
-// Adds room for the slots of a group's keys, and returns it.
+// Adds a query group, and returns the span to fill with its keys' slots.
 std::span<Slot> add_group(StepLayout& layout, StepLayout::Keys& keys, QueryGroup group) {
   group.first_key = count_of(layout.indices);
   keys.groups.push_back(group);
@@ -81,8 +81,8 @@ std::span<Slot> add_group(StepLayout& layout, StepLayout::Keys& keys, QueryGroup
   return std::span(layout.indices).last(group.keys);
 }
 
-// Positions count from the first block of keys that is visible, which changes no bit of the result.
-// The hidden keys of that block may be gone, so a visible one stands in for them.
+// Positions count from the first visible block of keys, which leaves the result bit-identical. That
+// block's masked keys may have been evicted, so a visible key's slot replaces theirs.
 void add_window(StepLayout& layout, const SequenceTable& sequences, Slot last, QueryGroup group,
                 int window) {
   const int hidden = std::max(0, group.first_position + 1 - window);
@@ -123,8 +123,8 @@ StepLayout::StepLayout(Step& step, const SequenceTable& sequences, KvGroups grou
     : draft(step.draft) {
   lay_out_encoder(step, *this);
   lay_out_decoder(step, sequences, *this);
-  // The keys grow with every step. With them last, steps of one size find the rest in the same
-  // place, and a GPU can replay their calls.
+  // The keys grow with every step, so they go last. Steps of one size then have everything else at
+  // the same offsets, which lets a CUDA graph replay them.
   lay_out_keys(step, sequences, groups, *this);
 }
 

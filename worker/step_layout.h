@@ -12,7 +12,7 @@ namespace spillway {
 
 // A step flattened into the rows and index arrays that kernels take.
 struct StepLayout {
-  // A part of `indices`.
+  // A range of `indices`.
   struct Run {
     std::int64_t first = 0;
     std::int64_t count = 0;
@@ -45,9 +45,9 @@ struct StepLayout {
     return std::span(indices).subspan(run.first, run.count);
   }
 
-  // Every array, so that one copy takes them to the device. Groups name their keys' slots in here.
+  // All the arrays, so that one copy uploads them. Query groups find their keys' slots in here.
   std::vector<std::int32_t> indices;
-  Side encoder;  // its slots are its rows, in a cache that lasts for one block
+  Side encoder;  // its slots are its rows, in a KV cache that lasts for one block
   Side decoder;
   Keys cross;
   Keys windowed;  // of the decoder

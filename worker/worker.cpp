@@ -23,7 +23,7 @@ void require_right_kernels(const RankPlan& rank, DType type) {
     if (error <= tolerance) continue;
     refuse(
         "{} in {} on GPU {} is off by {:.3g}, where {:.3g} is allowed; try another --dtype, or "
-        "compute on the processor with CUDA_VISIBLE_DEVICES=''",
+        "compute on the CPU with CUDA_VISIBLE_DEVICES=''",
         kernel, name_of(type), rank.gpu, error, tolerance);
   }
 }

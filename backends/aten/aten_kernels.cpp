@@ -31,8 +31,8 @@ at::Tensor activate(Activation activation, const at::Tensor& x) {
   return x;
 }
 
-// Some rows of a quantised `matrix` as numbers; model/quantization.h has the layout. On a GPU
-// nothing wider than a byte lies between the codes and the result.
+// Dequantises some rows of `matrix`; model/quantization.h has the layout. On a GPU, no intermediate
+// is wider than a byte.
 at::Tensor dequantize(const at::Tensor& rows, const Matrix& matrix, DType type) {
   const BlockFormat format = block_format(matrix.quantization);
   const at::Tensor blocks = rows.unflatten(1, {-1, format.bytes()});
@@ -92,7 +92,7 @@ at::Tensor AtenKernels::sum_products(const at::Tensor& input, const at::Tensor& 
   return side_by_side(parts);
 }
 
-// Quantised weights are turned back into the run's type, a piece at a time.
+// Quantised weights are converted back to the run's type, a chunk at a time.
 at::Tensor AtenKernels::weigh(const at::Tensor& input, const Matrix& weights) const {
   if (!weights.precision().quantized()) return sum_products(input, view(weights));
   std::vector<at::Tensor> parts;
@@ -157,22 +157,22 @@ void AtenKernels::store_kv(const Matrix& keys_and_values, const std::int32_t* sl
 void AtenKernels::attend(const Attend& attend) {
   const std::int64_t heads = attend.queries.columns / attend.cache.head_size;
   for (const QueryGroup& group : *attend.groups) {
-    const int maximum = static_cast<int>(divide_up(chunk_, heads * group.keys));
-    for (int row = 0; row < group.rows; row += maximum) {
-      attend_group(attend, group.part(row, maximum));
+    const int max_rows = static_cast<int>(divide_up(chunk_, heads * group.keys));
+    for (int row = 0; row < group.rows; row += max_rows) {
+      attend_group(attend, group.part(row, max_rows));
     }
   }
 }
 
 void AtenKernels::attend_group(const Attend& attend, const QueryGroup& group) const {
   const KvCache& cache = attend.cache;
-  // [key and value, cached heads, 1, keys, head_size]
+  // [key and value, KV heads, 1, keys, head_size]
   const at::Tensor cached = view(cache)
                                 .index_select(0, view(attend.slots + group.first_key, group.keys))
                                 .to(at::kFloat)
                                 .permute({1, 2, 0, 3})
                                 .unsqueeze(2);
-  // [cached heads, heads that share one, rows, head_size]
+  // [KV heads, query heads per KV head, rows, head_size]
   const auto by_head = [&](const Matrix& matrix) {
     return view(matrix.row_range(group.first_row, group.rows))
         .unflatten(1, {cache.heads, -1, cache.head_size})

@@ -10,11 +10,11 @@ class Tensor;
 
 namespace spillway {
 
-// Every kernel in plain ATen operators: the reference for the tuned ones, and the back end of
-// processors that have none.
+// Every kernel in plain ATen operators: the reference for the tuned kernels, and the back end for
+// CPUs that have none.
 class AtenKernels : public Kernels {
  public:
-  // No plan counts ATen's temporaries, so work is cut into pieces of about `piece` numbers.
+  // Plans do not count ATen's temporaries, so work is done in chunks of about `piece` elements.
   explicit AtenKernels(c10::Device device, std::int64_t piece = 1 << 22)
       : device_(device), chunk_(piece) {}
 
@@ -31,11 +31,11 @@ class AtenKernels : public Kernels {
  protected:
   c10::Device device() const { return device_; }
   std::int64_t piece() const { return chunk_; }
-  // Calls `work(first_row, rows)` for each piece of a matrix.
+  // Calls `work(first_row, rows)` for each chunk of a matrix.
   void in_chunks(std::int64_t rows, std::int64_t columns, const auto& work) const {
-    const std::int64_t maximum = divide_up(chunk_, columns);
-    for (std::int64_t first = 0; first < rows; first += maximum) {
-      work(first, std::min(maximum, rows - first));
+    const std::int64_t max_rows = divide_up(chunk_, columns);
+    for (std::int64_t first = 0; first < rows; first += max_rows) {
+      work(first, std::min(max_rows, rows - first));
     }
   }
 
@@ -46,9 +46,9 @@ class AtenKernels : public Kernels {
 
   // input · weightsᵀ, summed and returned in float32.
   virtual at::Tensor sum_products(const at::Tensor& input, const at::Tensor& weights) const;
-  // Whether that makes a copy of its input, in another type.
+  // Whether `sum_products` copies its input to another type.
   virtual bool converts_input(DType weights) const { return weights != DType::float32; }
-  // The rest of a product. May overwrite `sums`.
+  // The matmul's epilogue: bias, activation and gate. May overwrite `sums`.
   virtual void complete(const Matmul& op, const at::Tensor& sums);
 
  private:

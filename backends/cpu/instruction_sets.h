@@ -15,7 +15,7 @@ struct InstructionSet {
   std::unique_ptr<Kernels> (*make_kernels)(ThreadPool& pool);
 };
 
-// Those that this processor runs, best first.
+// Those that this CPU supports, best first.
 std::vector<InstructionSet> runnable_instruction_sets();
 
 }  // namespace spillway

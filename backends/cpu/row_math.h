@@ -2,7 +2,7 @@
 
 #include <span>
 
-// Vectorised passes over one row of logits, in the best instruction set of this processor.
+// Vectorised passes over one row of logits, in this CPU's best instruction set.
 namespace spillway {
 
 // NaN if any value is.

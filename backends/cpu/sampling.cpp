@@ -16,14 +16,14 @@ namespace {
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
-// Skips runs of small values a vector at a time. `visit` may raise `minimum`.
-void for_each_at_least(std::span<const float> values, const float& minimum, auto visit) {
+// Skips runs of small values a vector at a time. `visit` may raise `threshold`.
+void for_each_at_least(std::span<const float> values, const float& threshold, auto visit) {
   constexpr std::size_t run = 32;
-  for (std::size_t at = find_at_least(values, 0, minimum); at < values.size();) {
+  for (std::size_t at = find_at_least(values, 0, threshold); at < values.size();) {
     for (const std::size_t end = std::min(at + run, values.size()); at < end; ++at) {
-      if (values[at] >= minimum) visit(static_cast<Token>(at), values[at]);
+      if (values[at] >= threshold) visit(static_cast<Token>(at), values[at]);
     }
-    if (at < values.size()) at = find_at_least(values, at, minimum);
+    if (at < values.size()) at = find_at_least(values, at, threshold);
   }
 }
 
@@ -34,14 +34,14 @@ std::vector<ScoredToken> best_of(std::span<const float> scores, std::size_t coun
   const auto better = [](const ScoredToken& a, const ScoredToken& b) {
     return a.score != b.score ? a.score > b.score : a.token < b.token;
   };
-  float minimum = std::numeric_limits<float>::lowest();
+  float threshold = std::numeric_limits<float>::lowest();
   const auto trim = [&] {
     std::nth_element(best.begin(), best.begin() + (count - 1), best.end(), better);
     best.resize(count);
-    minimum = std::nextafter(best.back().score, infinity);
+    threshold = std::nextafter(best.back().score, infinity);
   };
   best.reserve(std::min(2 * count, scores.size()));
-  for_each_at_least(scores, minimum, [&](Token token, float score) {
+  for_each_at_least(scores, threshold, [&](Token token, float score) {
     best.push_back({token, score});
     if (best.size() == 2 * count) trim();
   });
@@ -54,7 +54,7 @@ float log_sum_exp(std::span<const float> scores, float highest) {
   return highest + std::log(sum_exp(scores, highest, 1));
 }
 
-// A row of logits under penalties, which remembers what they were.
+// A row of logits with penalties applied, which remembers the original values.
 class Row {
  public:
   explicit Row(std::span<float> logits) : scores_(logits) {}
@@ -106,8 +106,8 @@ class Row {
   std::vector<ScoredToken> originals_;  // the first entry of a token is its logit
 };
 
-// The least weight among the heaviest that together reach the share `top_p` of `total`. Weights
-// are at most 1 and order as their bits do, so a histogram leaves only one bucket to sort.
+// The top-p cutoff: the smallest of the largest weights that together reach `top_p` of `total`.
+// Weights are at most 1 and order as their bits do, so a histogram leaves only one bucket to sort.
 float nucleus_edge(std::span<const float> weights, float total, float top_p) {
   constexpr int dropped_bits = 18;
   constexpr auto bucket_of = [](float weight) {
@@ -136,19 +136,20 @@ float nucleus_edge(std::span<const float> weights, float total, float top_p) {
   return negligible;
 }
 
-// Each token waits a random time that is inverse to its weight, and the first to arrive is drawn.
-// Its noise is its own, so a draft's slightly different scores mostly draw the same token.
+// An exponential race (Gumbel-max): the token with the least noise over weight wins. The noise is
+// per token, so a draft's slightly different scores usually draw the same one.
 Token race(const Sampling& sampling, std::span<const float> scores, float highest, auto token_of) {
   thread_local std::vector<float> weights;
   weights.resize(scores.size());
   const float total =
       sum_exp(scores, highest, 1 / std::max(sampling.temperature, coldest), weights.data());
-  float minimum = std::max(sampling.min_p, min_weight);
-  if (sampling.top_p < 1) minimum = std::max(minimum, nucleus_edge(weights, total, sampling.top_p));
+  float threshold = std::max(sampling.min_p, min_weight);
+  if (sampling.top_p < 1)
+    threshold = std::max(threshold, nucleus_edge(weights, total, sampling.top_p));
 
   Token first = -1;
   double earliest = infinity;
-  for_each_at_least(weights, minimum, [&](Token index, float weight) {
+  for_each_at_least(weights, threshold, [&](Token index, float weight) {
     const Token token = token_of(index);
     const double uniform =
         static_cast<std::int64_t>(random_bits(sampling.key, token) >> 11) * 0x1p-53;

@@ -7,7 +7,7 @@
 
 namespace spillway {
 
-constexpr float coldest = 1e-6F;  // of the temperatures that sample
+constexpr float coldest = 1e-6F;  // the lowest temperature that samples
 // A vectorised exponential may give a banned token some weight, but less than this.
 constexpr float min_weight = 1e-30F;
 
@@ -24,8 +24,8 @@ void for_each_ngram_ban(const Penalties& penalties, const auto& ban) {
   }
 }
 
-// Applies a pick's penalties and sampling to one row of logits, which it may overwrite.
-// Called for many rows at once, from several threads.
+// The CPU sampler: applies penalties, temperature, top-k, top-p and min-p to one row of logits,
+// which it may overwrite. Several threads may call it at once.
 SampleResult sample_row(const SampleRequest& sample, std::span<float> logits);
 
 }  // namespace spillway

@@ -38,7 +38,7 @@ void force(SampleRequests samples, const at::Tensor& tokens) {
   tokens.copy_(forced.where(forced >= 0, tokens));
 }
 
-// What a beam's scores are counted from.
+// The offset that is subtracted from a beam's scores.
 at::Tensor zeros_of(SampleRequests samples, const at::Tensor& scores,
                     const at::Tensor& log_totals) {
   const auto renormalizes = [](const SampleRequest& sample) {
@@ -53,9 +53,8 @@ at::Tensor zeros_of(SampleRequests samples, const at::Tensor& scores,
 
 }  // namespace
 
-// Answers are left only by a failure. ATen records an event to free their pinned memory, which
-// after a fault of the GPU throws in a destructor and would end the process before the fault is
-// named.
+// Only a failure leaves answers behind. ATen records an event to free their pinned memory; after a
+// GPU fault that throws in a destructor, and would end the process before the fault is reported.
 AtenSampler::~AtenSampler() {
   if (queued_.empty()) return;
   std::ignore = std::make_unique<std::vector<Answers>>(std::move(queued_)).release();

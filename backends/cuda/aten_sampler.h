@@ -4,10 +4,10 @@
 
 namespace spillway {
 
-// Every shape follows from the picks alone, so the host never asks the device for a number.
+// The GPU sampler. Every shape follows from the SampleRequests, so the host never has to sync.
 class AtenSampler final : public Sampler {
  public:
-  // Temporaries hold about `piece` numbers.
+  // Temporaries hold about `piece` elements.
   AtenSampler(c10::Device device, std::int64_t piece) : device_(device), chunk_(piece) {}
   ~AtenSampler() override;
 
@@ -15,7 +15,7 @@ class AtenSampler final : public Sampler {
   std::vector<SampleResult> take_results() override;
 
  private:
-  // On the host, with a row for each pick and as many columns as any of them asks for.
+  // On the host, with a row per SampleRequest and as many columns as any of them needs.
   struct Answers {
     SampleRequests samples;
     at::Tensor highest;   // logit

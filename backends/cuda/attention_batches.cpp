@@ -11,7 +11,7 @@ namespace {
 // CUDA's limit on a grid's second dimension, along which flash attention lays the groups.
 constexpr std::size_t max_groups = 65535;
 
-// Adds groups to a batch while it stays within its room.
+// Adds groups to a batch while it stays within BatchRules::room.
 class Filler {
  public:
   explicit Filler(const BatchRules& rules) : rules_(rules) {}

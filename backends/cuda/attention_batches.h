@@ -6,17 +6,16 @@
 
 #include "backends/kernels.h"
 
-// A launch costs more than the attention of a short sequence, so a GPU takes many groups at once.
+// A launch costs more than a short sequence's attention, so a GPU batches many query groups.
 namespace spillway {
 
-// All that decides how groups are put together.
 struct BatchRules {
   bool packed = false;  // end to end, as flash attention takes them; otherwise padded to one size
   bool causal = false;
   int heads = 0;
-  int key_columns = 0;    // of one slot of the cache
-  int query_columns = 0;  // of one row
-  // Most numbers in a batch's queries, keys or scores. Only a batch of one group may pass it.
+  int key_columns = 0;    // per KV cache slot
+  int query_columns = 0;  // per row
+  // Max elements in a batch's queries, keys or scores. Only a batch of one group may exceed it.
   std::int64_t room = 0;
 
   bool operator==(const BatchRules&) const = default;
@@ -30,7 +29,7 @@ struct AttentionBatch {
   std::vector<std::int32_t> rows;        // of the queries and the output
   std::vector<std::int32_t> positions;   // of each of `rows`
   std::vector<std::int32_t> keys;        // indices into Attend::slots
-  std::vector<std::int32_t> row_starts;  // the groups' own rows, summed: [groups + 1], from 0
+  std::vector<std::int32_t> row_starts;  // prefix sums of the groups' rows: [groups + 1], from 0
   std::vector<std::int32_t> key_starts;
 };
 

@@ -18,8 +18,8 @@
 namespace spillway {
 namespace {
 
-// Each row is scaled to the top of float16's range and its sums back, so that activations beyond
-// that range, as T5 has, come to no harm.
+// Scales each row to the top of float16's range and its sums back, so that activations beyond that
+// range, as T5 has, do not overflow.
 at::Tensor sum_in_float16(const at::Tensor& input, const at::Tensor& weights) {
   const at::Tensor scales = at::linalg_vector_norm(input, INFINITY, 1, /*keepdim=*/true)
                                 .mul_(0x1p-15)
@@ -37,7 +37,7 @@ void BatchedKernels::matmul(const Matmul& op) {
       op.weights.precision().quantized()) {
     return AtenKernels::matmul(op);
   }
-  // Without a temporary there is no need for pieces, each of which would read all of a head.
+  // Without a temporary there is no need for chunks, each of which would read the whole LM head.
   at::Tensor output = view(op.output);
   at::mm_out(output, view(op.input), view(op.weights).t(), at::kFloat);
 }
@@ -161,12 +161,12 @@ at::Tensor BatchedKernels::attend_padded(const Attend& attend, const Batch& batc
   const std::int64_t query_heads = heads.queries.size(1);
   const std::int64_t cached_heads = heads.cached.size(2);
   const std::int64_t size = attend.cache.head_size;
-  // [key and value, groups, cached heads, keys, size]
+  // [key and value, groups, KV heads, keys, size]
   const at::Tensor cached =
       heads.cached.view({groups, keys, 2, cached_heads, size})
           .permute({2, 0, 3, 1, 4})
           .to(at::kFloat, /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous);
-  // The heads that share a key head are more rows to it.
+  // Query heads that share a KV head are folded into its rows.
   const at::Tensor scores = heads.queries.view({groups, rows, query_heads, size})
                                 .transpose(1, 2)
                                 .reshape({groups, cached_heads, -1, size})

@@ -12,11 +12,11 @@
 
 namespace spillway {
 
-// A GPU's default kernels: ATen operators, few and large. Nothing here names CUDA, so the same code
-// is tested on the processor.
+// A GPU's default kernels: a few large ATen operators. Nothing here names CUDA, so the same code is
+// tested on the CPU.
 class BatchedKernels : public AtenKernels {
  public:
-  // `ampere` says that the device has bfloat16 products and flash attention.
+  // `ampere` says that the device has bfloat16 matmuls and flash attention.
   BatchedKernels(c10::Device device, std::int64_t piece, bool ampere)
       : AtenKernels(device, piece), ampere_(ampere) {}
 
@@ -33,7 +33,6 @@ class BatchedKernels : public AtenKernels {
   bool converts_input(DType weights) const override;
 
  private:
-  // An AttentionBatch on the device.
   struct Batch {
     int groups;
     int max_rows;
@@ -44,11 +43,10 @@ class BatchedKernels : public AtenKernels {
     at::Tensor row_starts;
     at::Tensor key_starts;
   };
-  // Some heads of a batch.
   struct Heads {
     std::int64_t first;  // among the query heads
     at::Tensor queries;  // [rows, heads, head_size]
-    at::Tensor cached;   // [keys, key and value, cached heads, head_size]
+    at::Tensor cached;   // [keys, key and value, KV heads, head_size]
   };
 
   std::vector<Batch> make_batches(std::span<const QueryGroup> groups,

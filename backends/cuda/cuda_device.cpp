@@ -87,7 +87,7 @@ class CudaDevice final : public Device, private Sampler {
   }
   std::vector<SampleResult> take_results() override { return sampler_.take_results(); }
 
-  // A queue's stream, with all that was asked for so far on it.
+  // A queue's stream, after launching any work that was held back for it.
   cudaStream_t enter(Queue queue) {
     use_gpu(gpu_);
     if (queue == Queue::copy) return copy_stream_.get();
@@ -100,7 +100,7 @@ class CudaDevice final : public Device, private Sampler {
   Staging staging_;
   TorchDevice torch_;
   std::unique_ptr<Kernels> kernels_;
-  GraphedKernels* graphs_;  // the same, if they are
+  GraphedKernels* graphs_;  // the same object if it uses CUDA graphs; otherwise null
   AtenSampler sampler_;
   std::unique_ptr<DeviceNetwork> network_;
 };

@@ -6,8 +6,8 @@
 #include "backends/cuda/launch_stream.h"
 #include "transport/nccl/cuda_handles.h"
 
-// All that the hand-written kernels use of CUDA beside its keywords, thread numbers and
-// __syncthreads. The tests replace this file, to run the same kernels on the processor.
+// Everything that the hand-written kernels use of CUDA, apart from keywords, thread indices and
+// __syncthreads. The tests replace this file to run the same kernels on the CPU.
 namespace spillway {
 
 using Bfloat16 = __nv_bfloat16;

@@ -51,7 +51,7 @@ __device__ float block_sum(float value) {
   return total;
 }
 
-// A kernel over the numbers of a matrix gives each block a stretch of one row.
+// An elementwise kernel gives each block a stretch of one row.
 struct Place {
   Index row;
   int column;  // may lie past the end
@@ -113,7 +113,7 @@ __global__ void normalize_kernel(Normalization norm) {
   }
 }
 
-// One thread for each pair that turns together.
+// One thread for each pair of elements that rotates together.
 __global__ void rope_kernel(Matrix heads, Matrix cos_sin) {
   const auto [row, pair] = own_place(heads.columns / 2);
   if (pair >= heads.columns / 2) return;
@@ -133,11 +133,11 @@ __global__ void store_kv_kernel(Matrix fresh, const std::int32_t* slots, Matrix 
   if (column < fresh.columns) store(cache, slots[row], column, at(fresh, row, column));
 }
 
-// A softmax-weighted sum of values, built up key by key. A lane holds every 32nd of its numbers.
+// An online softmax: a weighted sum of values, built key by key. A lane holds every 32nd element.
 template <int per_lane>
 struct RunningSum {
-  float best;    // score so far
-  float weight;  // in all, relative to the best key's
+  float best;    // the max score so far
+  float weight;  // the total, relative to the best key's
   float values[per_lane];
 };
 

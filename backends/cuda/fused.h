@@ -20,8 +20,8 @@ struct Query {
 
 // A softmax-weighted sum of the values of some keys.
 struct PartialSum {
-  float best;    // score
-  float weight;  // in all, relative to the best key's
+  float best;    // the max score
+  float weight;  // the total, relative to the best key's
   float values[largest_head_size];
 };
 
@@ -36,8 +36,8 @@ void complete(const Matmul& op, const float* sums);
 void normalize(const Normalization& normalization);
 void rope(const Matrix& heads, const Matrix& cos_sin);
 void store_kv(const Matrix& keys_and_values, const std::int32_t* slots, const KvCache& cache);
-// Reads the cache where it lies. `queries`, on the device, stands in for the groups and masks.
-// If they are too few to fill the GPU, their keys are shared out, and a second launch merges them.
+// Paged attention that reads the KV cache in place. `queries`, on the device, replaces the groups
+// and masks. If there are too few to fill the GPU, their keys are split and a second launch merges.
 void attend(const Attend& attend, const Query* queries, std::int64_t count, Scratch scratch);
 
 }  // namespace spillway::fused

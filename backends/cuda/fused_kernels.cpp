@@ -27,7 +27,7 @@ std::vector<std::int32_t> decoding_queries(const Attend& attend) {
   return table;
 }
 
-// Two blocks to a multiprocessor hide each other's waits for memory.
+// Two blocks per multiprocessor hide each other's memory latency.
 FusedKernels::FusedKernels(const TorchDevice& torch, const GpuTraits& gpu)
     : BatchedKernels(torch.device, torch.piece, gpu.ampere),
       scratch_(at::empty({2 * gpu.multiprocessors, sizeof(fused::PartialSum)},

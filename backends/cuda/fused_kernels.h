@@ -16,9 +16,9 @@ bool decodes(const Attend& attend, const QueryGroup& group);
 // The fields of a fused::Query for each row of such groups.
 std::vector<std::int32_t> decoding_queries(const Attend& attend);
 
-// Puts the hand-written kernels of fused.cu in place of ATen's. Products stay with cuBLAS, and
-// prefill with batched attention. They go to the calling thread's current GPU, which is set by
-// every copy, and so at the start of every stage.
+// Replaces ATen's kernels with the hand-written ones of fused.cu. Matmuls stay with cuBLAS, and
+// prefill with batched attention. They run on the calling thread's current GPU, which every copy
+// sets, and so is set at the start of every stage.
 class FusedKernels final : public BatchedKernels {
  public:
   FusedKernels(const TorchDevice& torch, const GpuTraits& gpu);
@@ -28,7 +28,7 @@ class FusedKernels final : public BatchedKernels {
   void store_kv(const Matrix& keys_and_values, const std::int32_t* slots,
                 const KvCache& cache) override;
   void attend(const Attend& attend) override;
-  // `queries`, on the device, stand in for the groups.
+  // `queries`, on the device, replaces the groups.
   void decode(const Attend& attend, const fused::Query* queries, std::int64_t count);
 
  private:

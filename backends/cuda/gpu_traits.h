@@ -3,7 +3,7 @@
 namespace spillway {
 
 struct GpuTraits {
-  bool ampere;  // or later, and so has bfloat16 products and flash attention
+  bool ampere;  // or later, and so has bfloat16 matmuls and flash attention
   int multiprocessors;
 };
 

@@ -9,13 +9,13 @@
 
 namespace spillway {
 
-// Holds calls back, and launches a run of them that keeps recurring as one CUDA graph. Decoding
-// steps of one size make the very same calls: all that differs is in the memory that they name.
+// Defers calls, and launches a sequence of them that keeps recurring as one CUDA graph. Decoding
+// steps of one size make identical calls; only the contents of their memory differ.
 class GraphedKernels final : public Kernels {
  public:
   GraphedKernels(const TorchDevice& torch, const GpuTraits& gpu);
 
-  // Queues all that is held. Must come before any other work or event on the compute queue.
+  // Launches the deferred calls. Must precede any other work or event on the compute queue.
   void release();
 
   void pack_weights(const Matrix& host_rows, const Matrix& weights,

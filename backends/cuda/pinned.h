@@ -12,8 +12,8 @@ namespace spillway {
 Buffer allocate_pinned(Bytes bytes);
 bool is_pinned(const void* address);
 
-// Copies on the default stream for memory that is not pinned: a step's indices, looked-up rows and
-// the activations of MPI's messages. Left to CUDA, an upload from there may wait for the stream.
+// Copies for unpinned memory, on the default stream: a step's indices, looked-up rows and the
+// activations in MPI messages. CUDA's own upload from such memory may wait for the stream.
 class Staging {
  public:
   Staging();

@@ -6,8 +6,8 @@
 
 namespace spillway {
 
-// What was made for the last few keys. Every layer of a step attends with the same groups, so the
-// tables for them go to the device once.
+// Caches the values of the last few keys. Every layer of a step attends with the same groups, so
+// their tables are uploaded once.
 template <typename Key, typename Value, std::size_t Kept = 4>
 class Recent {
  public:

@@ -76,7 +76,7 @@ at::Tensor uniform_noise(const at::Tensor& keys, const at::Tensor& tokens) {
   return shifted(bits, 11).to(at::kDouble).mul_(0x1p-53);
 }
 
-// The least weight among the heaviest that together reach the share `top_p`; 0 if that is all.
+// The top-p cutoff of each row, as in cpu/sampling.cpp; 0 if every token is kept.
 at::Tensor nucleus_edges(SampleRequests samples, const at::Tensor& weights) {
   const at::Tensor top_p = column_of(samples, weights.device(), [](const SampleRequest& sample) {
     return std::min(sample.sampling.top_p, 1.F);
@@ -87,7 +87,7 @@ at::Tensor nucleus_edges(SampleRequests samples, const at::Tensor& weights) {
   return sorted.gather(1, short_of_it.sum(1, /*keepdim=*/true)).masked_fill_(top_p == 1, 0);
 }
 
-// As pick.cpp's race. `field.tokens` may be one row for all. Returns [picks, 1].
+// As `race` in cpu/sampling.cpp. `field.tokens` may be one row for all. Returns [samples, 1].
 at::Tensor race(SampleRequests samples, const Ranking& field) {
   const auto column = [&](const auto& value_of) {
     return column_of(samples, field.scores.device(),

@@ -3,10 +3,10 @@
 #include "backends/aten/tensors.h"
 #include "backends/sampler.h"
 
-// The parts of `sample_row`, for many rows at once. `scores` is float32 [picks, vocabulary].
+// The parts of `sample_row`, for many rows at once. `scores` is float32 [samples, vocabulary].
 namespace spillway {
 
-// [picks, 1]
+// [samples, 1]
 at::Tensor column_of(SampleRequests samples, c10::Device device, const auto& value_of) {
   std::vector<decltype(value_of(*samples.front()))> values;
   values.reserve(samples.size());
@@ -27,7 +27,7 @@ inline bool is_random(const SampleRequest& sample) {
   return sample.sampling.temperature != 0 && sample.candidates == 0 && sample.forced < 0;
 }
 
-// Both are [picks, count].
+// Both are [samples, count].
 struct Ranking {
   at::Tensor scores;
   at::Tensor tokens;
@@ -36,10 +36,10 @@ struct Ranking {
 // Best first, banned tokens included; the lower token wins a tie.
 Ranking best_of(const at::Tensor& scores, std::int64_t count);
 
-// `log_totals` is [picks, 1]: a beam's penalties apply to logits less this.
+// `log_totals` is [samples, 1]: a beam's penalties apply to the logits minus this.
 void penalize(SampleRequests samples, const at::Tensor& scores, const at::Tensor& log_totals);
 
-// Overwrites `tokens`, [picks, 1], where a pick samples.
+// Overwrites `tokens`, [samples, 1], in the rows that are not greedy.
 void draw(SampleRequests samples, const at::Tensor& scores, const at::Tensor& tokens);
 
 }  // namespace spillway

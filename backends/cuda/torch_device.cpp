@@ -43,7 +43,7 @@ class GraphRecorder {
 TorchDevice prepare_torch_device(int gpu) {
   at::globalContext().lazyInitDevice(at::kCUDA);
   at::globalContext().setAllowTF32CuBLAS(false);
-  // Temporaries of 64 MiB leave a product enough rows to be bound by arithmetic.
+  // Temporaries of 64 MiB leave a matmul enough rows to be compute-bound.
   return {{at::kCUDA, static_cast<c10::DeviceIndex>(gpu)}, 1 << 24};
 }
 

@@ -1,4 +1,4 @@
-"""CTranslate2 in int8, or in float32, its only unquantised type on a processor."""
+"""CTranslate2 in int8, or in float32, its only unquantised type on a CPU."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Spillway against transformers over every family, type, format, search and way in."""
+"""Spillway against transformers over every family, type, format, decoding and front end."""
 
 import argparse
 import statistics

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bench.console import say
 from bench.store import scratch_folder
-from bench.sweep.doors import time_spillway
+from bench.sweep.front_ends import time_spillway
 from bench.sweep.points import Point
 
 COLUMNS = [*Point._fields, "Spillway", "transformers", "ratio", "loading", "theirs"]

@@ -43,7 +43,7 @@ SEARCHES: dict[str, Row] = {
 }
 DTYPES = ("float32", "bfloat16")
 FORMATS = ("safetensors", "bin")
-DOORS = ("run", "batch", "http")
+FRONT_ENDS = ("run", "batch", "http")
 
 
 class Point(NamedTuple):
@@ -53,14 +53,14 @@ class Point(NamedTuple):
     dtype: str
     format: str
     search: str
-    door: str
+    front_end: str
 
     def vocabulary(self) -> int:
         sampled = "seed" in SEARCHES[self.search]
         return SAMPLED_VOCABULARY if sampled else SIZES[self.size].vocabulary
 
     def work(self) -> Work:
-        return Work(1, 40, 48) if self.door == "run" else Work(8, 40, 16)
+        return Work(1, 40, 48) if self.front_end == "run" else Work(8, 40, 16)
 
     def fields(self) -> Row:
         return self.work().fields() | SEARCHES[self.search]
@@ -74,7 +74,7 @@ def covering_set() -> Iterator[Point]:
         return {*combinations(point, 2), *combinations(point[:2] + point[3:], 3)}
 
     for fixed in product(INSTRUCTIONS, SIZES, FAMILIES):
-        points = (Point(*fixed, *rest) for rest in product(DTYPES, FORMATS, SEARCHES, DOORS))
+        points = (Point(*fixed, *rest) for rest in product(DTYPES, FORMATS, SEARCHES, FRONT_ENDS))
         newest = max(points, key=lambda point: len(groups(point) - covered))
         covered |= groups(newest)
         yield newest

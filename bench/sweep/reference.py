@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from bench.machine import least_seconds
+from bench.machine import min_seconds
 from bench.peers.with_transformers import generator, load_model, model_class
 from bench.sweep.points import SIZES, Point
 
@@ -67,4 +67,4 @@ def time_transformers(point: Point, folder: Path) -> tuple[float, float]:
     prompts = work.prompts(point.vocabulary())
     generate([prompts[0][:8]], 2)
     loading = time.perf_counter() - start
-    return loading, least_seconds(lambda: generate(prompts, work.answer_tokens), 1)
+    return loading, min_seconds(lambda: generate(prompts, work.answer_tokens), 1)

@@ -19,7 +19,7 @@ void BeamSearch::complete(SampleRequest& sample, int /*generated*/) const {
   sample.renormalize = settings().checkpoint->renormalize;
 }
 
-// Enough to go on with every beam, even if each of them could end with each end token.
+// Enough to continue every beam, even if each one's best tokens are all end tokens.
 int BeamSearch::candidates() const {
   const int end_tokens =
       static_cast<int>(settings().checkpoint->end_tokens.size() + settings().stop_tokens.size());

@@ -8,8 +8,8 @@
 
 namespace spillway {
 
-// transformers' beam search, with its float32 scores and its rules for when to end. It writes all
-// of a request's `n` answers for one part, best first, once it has ended.
+// Beam search as in transformers, with its float32 scores and stopping rules. When it ends, it
+// writes all `n` answers for one prompt part, best first.
 class BeamSearch : public DecodeStrategy {
  public:
   BeamSearch(Reply& reply, int part);
@@ -25,7 +25,7 @@ class BeamSearch : public DecodeStrategy {
 
   struct Extension {
     int parent = 0;
-    Candidate candidate;  // scored with all the tokens before it
+    Candidate candidate;  // its score includes all earlier tokens
   };
 
   struct Finished {
@@ -46,7 +46,7 @@ class BeamSearch : public DecodeStrategy {
   bool can_improve() const;
   void write_answers();
 
-  std::vector<Beam> beams_;         // with `sequences_`, best first
+  std::vector<Beam> beams_;         // parallel to `sequences_`, best first
   std::vector<Finished> finished_;  // best first
 };
 

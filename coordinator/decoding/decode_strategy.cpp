@@ -26,18 +26,18 @@ bool applies(const PhraseBias& bias, std::span<const Token> sequence) {
 DecodeStrategy::DecodeStrategy(Reply& reply, AnswerPlace place)
     : reply_(&reply), place_(place), sequences_{part().prefix} {}
 
-int DecodeStrategy::first_asked() const {
+int DecodeStrategy::first_sampled_position() const {
   const bool scores = settings().scores_prompt && place_.index == 0 && generated() == 0;
   return scores ? 0 : static_cast<int>(sequences_.front().size()) - 1;
 }
 
-SampleRequest DecodeStrategy::ask(int sequence, int position) const {
+SampleRequest DecodeStrategy::sample_request(int sequence, int position) const {
   const std::vector<Token>& tokens = sequences_[sequence];
-  if (position + 1 == std::ssize(tokens)) return ask_after(tokens);
+  if (position + 1 == std::ssize(tokens)) return sample_request_after(tokens);
   return {.forced = tokens[position + 1], .logprobs = settings().logprobs};
 }
 
-SampleRequest DecodeStrategy::ask_after(std::span<const Token> sequence) const {
+SampleRequest DecodeStrategy::sample_request_after(std::span<const Token> sequence) const {
   const int generated = static_cast<int>(sequence.size() - part().prefix.size());
   SampleRequest sample{.forced = forced_token(generated).value_or(-1),
                        .penalties = penalties(sequence, generated),
@@ -69,7 +69,7 @@ std::vector<int> DecodeStrategy::advance(std::span<SampleResult> results) {
 
 std::optional<FinishReason> DecodeStrategy::ending_with(Token token) const {
   const bool at_limit = generated() + 1 >= part().max_tokens;
-  // An end token that the limit forced is still a cut.
+  // An end token forced by the length limit still finishes with `length`.
   const bool is_free = part().max_tokens > 0 && !(at_limit && forced_token(generated()));
   if (is_free && settings().is_end(token)) return FinishReason::stop;
   return at_limit ? std::optional(FinishReason::length) : std::nullopt;

@@ -11,8 +11,8 @@
 
 namespace spillway {
 
-// Finds the answer to one part of a request and writes it to the reply. It goes in rounds, in
-// which each of its sequences is run through the model and gets one Choice.
+// Decodes one part of a request, by sampling or beam search, and writes it to the reply. In each
+// round, each of its sequences goes through the model and gets one SampleResult.
 class DecodeStrategy {
  public:
   // The reply must outlive every call.
@@ -20,18 +20,18 @@ class DecodeStrategy {
   virtual ~DecodeStrategy() = default;
 
   const Settings& settings() const { return reply_->request().settings; }
-  const Part& part() const { return reply_->request().parts[place_.part]; }
+  const PromptPart& part() const { return reply_->request().parts[place_.part]; }
 
-  // Each begins with the part's prefix, and all are equally long. None are left at the end.
+  // All begin with the part's prefix and have the same length. Empty once decoding has ended.
   const std::vector<std::vector<Token>>& sequences() const { return sequences_; }
   int generated() const { return generated_; }
 
-  // What to ask about the token that follows `position`, from `first_asked` to a sequence's last.
-  int first_asked() const;
-  SampleRequest ask(int sequence, int position) const;
-  // The same for the token after any continuation of the prefix.
-  SampleRequest ask_after(std::span<const Token> sequence) const;
-  // The answer about a position before the last, in order.
+  // How to sample the token after `position`, from `first_sampled_position` to a sequence's last.
+  int first_sampled_position() const;
+  SampleRequest sample_request(int sequence, int position) const;
+  // The same for any continuation of the prefix, such as a speculative one.
+  SampleRequest sample_request_after(std::span<const Token> sequence) const;
+  // Takes the result for a prompt position before the last. Results must come in order.
   void score_prompt(const SampleResult& sampled);
 
   // Ends a round. Returns, for each new sequence, the old one that it continues.
@@ -42,7 +42,7 @@ class DecodeStrategy {
   virtual void complete(SampleRequest& sample, int generated) const = 0;
   virtual std::vector<int> extend(std::span<SampleResult> results) = 0;
 
-  // Why an answer would end if this were its next token.
+  // The finish reason, if this token would end the answer.
   std::optional<FinishReason> ending_with(Token token) const;
   std::vector<int> give_up(std::string reason);
 
@@ -57,10 +57,10 @@ class DecodeStrategy {
   Penalties penalties(std::span<const Token> sequence, int generated) const;
   void skip_forced_token();
 
-  int generated_ = 0;  // rounds that have ended
+  int generated_ = 0;  // completed rounds
 };
 
-// All the searches that a request needs, parts in order.
+// Every DecodeStrategy that a request needs, in the order of its parts.
 std::vector<std::unique_ptr<DecodeStrategy>> start_strategies(Reply& reply);
 
 }  // namespace spillway

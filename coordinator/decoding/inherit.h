@@ -6,7 +6,7 @@
 
 namespace spillway {
 
-// `items[parent]` for each of `parents`. An item's last heir takes it, and only the others copy it.
+// `items[parent]` for each of `parents`. An item's last use moves it, and earlier uses copy it.
 template <typename Item>
 std::vector<Item> inherit(std::vector<Item> items, std::span<const int> parents) {
   std::vector<int> heirs(items.size());

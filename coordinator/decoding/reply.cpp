@@ -23,16 +23,16 @@ Items take_new(const Items& items, std::size_t& taken) {
 Reply::Reply(const PreparedRequest& request, const Tokenizer* tokenizer)
     : request_(&request), tokenizer_(tokenizer), open_answers_(request.settings.answers) {
   for (int index = 0; index < open_answers_; ++index) {
-    drafts_.push_back({.completion = {.index = index,
-                                      .text = request.echo,
-                                      .prompt_truncated = request.truncated},
-                       .stops = StopFilter(request.settings.stop),
-                       .parts = std::vector<Backlog>(request.parts.size())});
+    partials_.push_back({.completion = {.index = index,
+                                        .text = request.echo,
+                                        .prompt_truncated = request.truncated},
+                         .stops = StopFilter(request.settings.stop),
+                         .parts = std::vector<Backlog>(request.parts.size())});
   }
   if (request.parts.empty()) {
-    for (PartialAnswer& draft : drafts_) {
-      draft.completion.text += draft.stops.push(request.ending);
-      finish(draft, FinishReason::stop);
+    for (PartialAnswer& partial : partials_) {
+      partial.completion.text += partial.stops.push(request.ending);
+      finish(partial, FinishReason::stop);
     }
   } else if (request.settings.scores_prompt) {
     unscored_prompt_ = request.prompt_tokens.size();
@@ -58,82 +58,83 @@ std::string Reply::decode(TextStream& text, Token token) const {
 void Reply::add_prompt_score(const SampleResult& sampled) {
   const PositionLogprobs position = describe(sampled);
   --unscored_prompt_;
-  for (PartialAnswer& draft : drafts_) {
-    draft.completion.logprobs.push_back(position);
-    write(draft);
+  for (PartialAnswer& partial : partials_) {
+    partial.completion.logprobs.push_back(position);
+    write(partial);
   }
 }
 
 void Reply::add(AnswerPlace place, SampleResult sampled, std::optional<FinishReason> ending) {
-  PartialAnswer& draft = drafts_[place.index];
-  draft.parts[place.part].results.push_back(std::move(sampled));
-  draft.parts[place.part].ending = ending;
-  write(draft);
+  PartialAnswer& partial = partials_[place.index];
+  partial.parts[place.part].results.push_back(std::move(sampled));
+  partial.parts[place.part].ending = ending;
+  write(partial);
 }
 
 void Reply::fail(std::string reason) {
   if (!error_) error_ = std::move(reason);
 }
 
-// Writes as far as the parts are known in order.
-void Reply::write(PartialAnswer& draft) {
+// Writes the parts in order, up to the first token that has not arrived.
+void Reply::write(PartialAnswer& partial) {
   if (unscored_prompt_ > 0) return;
-  if (draft.part < 0) begin_part(draft);
-  while (!draft.completion.finish_reason) {
-    Backlog& backlog = draft.parts[draft.part];
+  if (partial.part < 0) begin_part(partial);
+  while (!partial.completion.finish_reason) {
+    Backlog& backlog = partial.parts[partial.part];
     for (const SampleResult& sampled : backlog.results) {
-      write_token(draft, sampled, backlog.ending && &sampled == &backlog.results.back());
-      if (draft.completion.finish_reason) return;
+      write_token(partial, sampled, backlog.ending && &sampled == &backlog.results.back());
+      if (partial.completion.finish_reason) return;
     }
     backlog.results.clear();
     if (!backlog.ending) return;
 
-    draft.cut = draft.cut || backlog.ending == FinishReason::length;
-    if (draft.text) draft.completion.text += draft.stops.push(draft.text->finish());
-    draft.text.reset();
-    if (draft.part + 1 == std::ssize(draft.parts)) {
-      draft.completion.text += draft.stops.push(request_->ending);
-      finish(draft, draft.cut ? FinishReason::length : FinishReason::stop);
-    } else if (std::ssize(draft.completion.tokens) >= request_->settings.max_tokens) {
-      finish(draft, FinishReason::length);
+    partial.cut = partial.cut || backlog.ending == FinishReason::length;
+    if (partial.text) partial.completion.text += partial.stops.push(partial.text->finish());
+    partial.text.reset();
+    if (partial.part + 1 == std::ssize(partial.parts)) {
+      partial.completion.text += partial.stops.push(request_->ending);
+      finish(partial, partial.cut ? FinishReason::length : FinishReason::stop);
+    } else if (std::ssize(partial.completion.tokens) >= request_->settings.max_tokens) {
+      finish(partial, FinishReason::length);
     } else {
-      begin_part(draft);
+      begin_part(partial);
     }
   }
 }
 
-void Reply::begin_part(PartialAnswer& draft) {
-  const std::string& lead = request_->parts[++draft.part].lead;
-  std::string& text = draft.completion.text;
-  text += draft.stops.push(draft.part == 0 ? lead : break_after(text, lead));
-  draft.text = open_text(draft.part);
-  if (draft.stops.stopped()) finish(draft, FinishReason::stop);
+void Reply::begin_part(PartialAnswer& partial) {
+  const std::string& lead = request_->parts[++partial.part].lead;
+  std::string& text = partial.completion.text;
+  text += partial.stops.push(partial.part == 0 ? lead : break_after(text, lead));
+  partial.text = open_text(partial.part);
+  if (partial.stops.stopped()) finish(partial, FinishReason::stop);
 }
 
-void Reply::write_token(PartialAnswer& draft, const SampleResult& sampled, bool is_last) {
+void Reply::write_token(PartialAnswer& partial, const SampleResult& sampled, bool is_last) {
   const Settings& settings = request_->settings;
-  Completion& completion = draft.completion;
+  Completion& completion = partial.completion;
   if (settings.max_tokens == 0) return;
   completion.tokens.push_back(sampled.token);
   if (settings.logprobs >= 0) completion.logprobs.push_back(describe(sampled));
-  if (draft.text) {
-    completion.text += draft.stops.push(decode(*draft.text, sampled.token));
+  if (partial.text) {
+    completion.text += partial.stops.push(decode(*partial.text, sampled.token));
     if (sampled.token == tokenizer_->unknown_token() && !settings.is_end(sampled.token)) {
       ++completion.unknown_tokens;
     }
   }
-  if (draft.stops.stopped() || (!is_last && std::ssize(completion.tokens) >= settings.max_tokens)) {
-    finish(draft, FinishReason::length);
+  if (partial.stops.stopped() ||
+      (!is_last && std::ssize(completion.tokens) >= settings.max_tokens)) {
+    finish(partial, FinishReason::length);
   }
 }
 
 // A stop string overrules `reason`, unless an earlier sentence was cut.
-void Reply::finish(PartialAnswer& draft, FinishReason reason) {
-  std::string& text = draft.completion.text;
-  if (draft.text) text += draft.stops.push(draft.text->finish());
-  text += draft.stops.finish();
-  if (draft.stops.stopped()) reason = draft.cut ? FinishReason::length : FinishReason::stop;
-  draft.completion.finish_reason = reason;
+void Reply::finish(PartialAnswer& partial, FinishReason reason) {
+  std::string& text = partial.completion.text;
+  if (partial.text) text += partial.stops.push(partial.text->finish());
+  text += partial.stops.finish();
+  if (partial.stops.stopped()) reason = partial.cut ? FinishReason::length : FinishReason::stop;
+  partial.completion.finish_reason = reason;
   --open_answers_;
 }
 
@@ -152,9 +153,9 @@ PositionLogprobs Reply::describe(const SampleResult& sampled) const {
 std::vector<Completion> Reply::take_deltas() {
   std::vector<Completion> deltas;
   if (unscored_prompt_ > 0) return deltas;
-  for (PartialAnswer& draft : drafts_) {
-    const Completion& whole = draft.completion;
-    auto& streamed = draft.streamed;
+  for (PartialAnswer& partial : partials_) {
+    const Completion& whole = partial.completion;
+    auto& streamed = partial.streamed;
     if (streamed.ending || (streamed.tokens == whole.tokens.size() && !whole.finish_reason))
       continue;
     streamed.ending = whole.finish_reason.has_value();
@@ -171,7 +172,8 @@ std::vector<Completion> Reply::take_deltas() {
 
 Answer Reply::take_answer() {
   Answer answer{.prompt_tokens = request_->prompt_tokens};
-  for (PartialAnswer& draft : drafts_) answer.completions.push_back(std::move(draft.completion));
+  for (PartialAnswer& partial : partials_)
+    answer.completions.push_back(std::move(partial.completion));
   return answer;
 }
 

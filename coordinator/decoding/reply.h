@@ -11,14 +11,14 @@
 
 namespace spillway {
 
-// Which of a request's answers a search is writing, and which part of it.
+// Which of a request's `n` answers a DecodeStrategy writes, and which part of it.
 struct AnswerPlace {
   int index = 0;
   int part = 0;
 };
 
-// Puts the tokens that searches find together into a request's answers: parts in order with the
-// breaks between them, as text, and cut at a stop string or at the request's limit.
+// Assembles decoded tokens into a request's answers: detokenizes them, joins the parts in order,
+// and cuts at a stop string or at `max_tokens`.
 class Reply {
  public:
   // Both must outlive the reply. Without a tokenizer, answers have no text.
@@ -26,18 +26,18 @@ class Reply {
 
   const PreparedRequest& request() const { return *request_; }
 
-  // A decoder for a part's answer, if there is a tokenizer.
+  // An incremental detokenizer for a part's answer, if there is a tokenizer.
   std::optional<TextStream> open_text(int part) const;
   // What an answer's next token adds to its text, for a StopFilter.
   std::string decode(TextStream& text, Token token) const;
 
-  // The next of the prompt's tokens after its first, if the request wants them scored.
+  // Adds the next prompt token's log-probability. The first token has none.
   void add_prompt_score(const SampleResult& sampled);
   // The next token of a part; `ending` comes with its last. Parts may come in any order.
   void add(AnswerPlace place, SampleResult sampled, std::optional<FinishReason> ending);
   void fail(std::string reason);
 
-  bool wants(int index) const { return !drafts_[index].completion.finish_reason; }
+  bool wants(int index) const { return !partials_[index].completion.finish_reason; }
   bool finished() const { return error_ || open_answers_ == 0; }
   const std::optional<std::string>& error() const { return error_; }
 
@@ -64,15 +64,15 @@ class Reply {
     } streamed;
   };
 
-  void write(PartialAnswer& draft);
-  void begin_part(PartialAnswer& draft);
-  void write_token(PartialAnswer& draft, const SampleResult& sampled, bool is_last);
-  void finish(PartialAnswer& draft, FinishReason reason);
+  void write(PartialAnswer& partial);
+  void begin_part(PartialAnswer& partial);
+  void write_token(PartialAnswer& partial, const SampleResult& sampled, bool is_last);
+  void finish(PartialAnswer& partial, FinishReason reason);
   PositionLogprobs describe(const SampleResult& sampled) const;
 
   const PreparedRequest* request_;
   const Tokenizer* tokenizer_;
-  std::vector<PartialAnswer> drafts_;
+  std::vector<PartialAnswer> partials_;
   int open_answers_;
   std::size_t unscored_prompt_ = 0;
   std::optional<std::string> error_;

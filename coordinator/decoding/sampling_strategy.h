@@ -4,8 +4,8 @@
 
 namespace spillway {
 
-// One answer, a token at a time: the likeliest at temperature 0, and otherwise drawn with noise
-// that depends only on the seed, the answer's place and the position.
+// Greedy decoding at temperature 0, and otherwise sampling. The noise depends only on the seed, the
+// AnswerPlace and the position, so batching never changes an answer.
 class SamplingStrategy : public DecodeStrategy {
  public:
   using DecodeStrategy::DecodeStrategy;

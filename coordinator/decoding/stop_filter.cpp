@@ -14,7 +14,7 @@ std::string visible(std::string text) {
   return text;
 }
 
-// The length of the longest end of `text` with which `stop` begins.
+// The length of the longest suffix of `text` that is a prefix of `stop`.
 std::size_t overlap(std::string_view text, std::string_view stop) {
   std::size_t length = std::min(text.size(), stop.size());
   while (length > 0 && !text.ends_with(stop.substr(0, length))) --length;
@@ -23,7 +23,7 @@ std::size_t overlap(std::string_view text, std::string_view stop) {
 
 }  // namespace
 
-// An opening byte, then the id two bits a byte.
+// An opening byte, then the id at two bits per byte.
 std::string hidden_token(Token token) {
   std::string bytes = "\xFF";
   for (int shift = 0; shift < 32; shift += 2) {

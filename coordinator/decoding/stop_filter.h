@@ -8,8 +8,8 @@
 
 namespace spillway {
 
-// Stands for a special token in stop strings and in the text that is matched against them, so that
-// the token can match although the answer does not show it. StopFilter never passes it on.
+// A marker for a special token in stop strings and in the text matched against them, so that a
+// token can match although the answer omits it. StopFilter never outputs it.
 std::string hidden_token(Token token);
 
 // Cuts a stream of text before the first stop string, holding back what may be the start of one.
@@ -18,7 +18,7 @@ class StopFilter {
   // `stops` must outlive the filter.
   explicit StopFilter(std::span<const std::string> stops) : stops_(stops) {}
 
-  // The text that is now certain. It ends on a whole character if every piece pushed did.
+  // Returns the text that is safe to emit. It ends on a whole character if every input did.
   std::string push(std::string_view text);
   // Whatever was held back.
   std::string finish();

@@ -24,14 +24,14 @@ struct PositionLogprobs {
   std::vector<TokenLogprob> top;
 };
 
-// One of a request's `n` answers or, in a stream, what is new of it.
+// One of a request's `n` answers or, in a stream, a delta of it.
 struct Completion {
   int index = 0;
   std::string text;           // with `echo`, the prompt comes first
   std::vector<Token> tokens;  // all after the prompt or start token, forced and end tokens too
   std::vector<PositionLogprobs> logprobs;  // with `echo`, the prompt's come first
   std::optional<FinishReason> finish_reason;
-  // What it lost. In a stream, the last piece has these.
+  // Information lost on the way. In a stream, only the last delta has these.
   bool prompt_truncated = false;
   int unknown_tokens = 0;  // each stands for text that the vocabulary cannot spell
 };
@@ -47,7 +47,7 @@ struct RequestError {
   std::string message;
 };
 
-// A request that is too long for the model's context or for the plan's KV cache.
+// A request that exceeds the model's context length or the plan's KV cache.
 class LengthRefusal : public Refusal {
  public:
   using Refusal::Refusal;

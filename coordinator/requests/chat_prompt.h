@@ -7,7 +7,7 @@
 #include "model/model.h"
 #include "tokenizer/tokenizer.h"
 
-// How a request becomes a chat, and a chat becomes tokens, for every front door.
+// How a request becomes a chat, and a chat becomes tokens, for every front end.
 namespace spillway {
 
 // Whether the checkpoint has a chat template that ends a turn with one of its end tokens. Base

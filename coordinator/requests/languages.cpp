@@ -61,11 +61,11 @@ Direction Languages::direction(const Request& request) const {
   return direction;
 }
 
-const TranslationTask* Languages::group(const Request& request) const {
-  const auto& groups = checkpoint_->translation_tasks;
+const TranslationTask* Languages::task(const Request& request) const {
+  const auto& tasks = checkpoint_->translation_tasks;
   const auto found =
-      groups.find({request.source_lang.value_or(""), request.target_lang.value_or("")});
-  return found == groups.end() ? nullptr : &found->second;
+      tasks.find({request.source_lang.value_or(""), request.target_lang.value_or("")});
+  return found == tasks.end() ? nullptr : &found->second;
 }
 
 std::map<std::string, std::vector<std::string>> Languages::pairs() const {
@@ -77,7 +77,7 @@ std::map<std::string, std::vector<std::string>> Languages::pairs() const {
     return pairs;
   }
   for (const std::string& code : codes_) pairs[code] = codes_;
-  for (const auto& [pair, group] : checkpoint_->translation_tasks) {
+  for (const auto& [pair, task] : checkpoint_->translation_tasks) {
     pairs[pair.first].push_back(pair.second);
   }
   return pairs;
@@ -104,7 +104,7 @@ void Languages::use_tokens(const Request& request, Direction& direction) const {
   } else if (!tuned_for_a_pair && std::holds_alternative<std::string>(request.prompt)) {
     refuse_missing("source_lang", "--from", codes_);
   }
-  // Within one language the model does something else, such as summarise, and needs the whole text.
+  // With one language the task is not translation but, say, summarising, and needs the whole text.
   if (std::holds_alternative<std::string>(request.prompt)) {
     direction.translates =
         std::ranges::count(tokenizer_->encode("", direction.encoding), *target) == 0;
@@ -139,15 +139,15 @@ void Languages::use_marian_tag(const Request& request, Direction& direction) con
 }
 
 void Languages::use_instruction(const Request& request, Direction& direction) const {
-  const auto& groups = checkpoint_->translation_tasks;
-  if (groups.empty()) {
+  const auto& tasks = checkpoint_->translation_tasks;
+  if (tasks.empty()) {
     refuse("this checkpoint has no language codes: leave `source_lang` and `target_lang` out");
   }
-  const TranslationTask* found = group(request);
+  const TranslationTask* found = task(request);
   if (!found) {
     std::vector<std::string> pairs;
-    pairs.reserve(groups.size());
-    for (const auto& [pair, group] : groups) pairs.push_back(pair.first + " to " + pair.second);
+    pairs.reserve(tasks.size());
+    for (const auto& [pair, task] : tasks) pairs.push_back(pair.first + " to " + pair.second);
     refuse("`source_lang` and `target_lang` must be one of this model's pairs: {}",
            fmt::join(pairs, ", "));
   }

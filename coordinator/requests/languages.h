@@ -12,12 +12,12 @@
 
 namespace spillway {
 
-// How a model is told what to translate a request from and to.
+// How a model is told a request's source and target languages.
 struct Direction {
   bool translates = false;
   EncodeOptions encoding;
   std::string instruction;   // text before each sentence
-  std::size_t tag_size = 0;  // of a target that the text itself begins with
+  std::size_t tag_size = 0;  // length of a target tag that the text already begins with
   std::optional<Token> decoder_start;
   std::optional<Token> forced_first;
 };
@@ -33,9 +33,9 @@ class Languages {
   Direction direction(const Request& request) const;
 
   // The checkpoint's task for the request's language pair, or null.
-  const TranslationTask* group(const Request& request) const;
+  const TranslationTask* task(const Request& request) const;
 
-  // The targets of each source.
+  // The target languages of each source language.
   std::map<std::string, std::vector<std::string>> pairs() const;
 
  private:

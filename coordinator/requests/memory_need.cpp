@@ -15,7 +15,7 @@ constexpr Bytes part_bytes = 256;
 constexpr Bytes answer_bytes = 1 * kib;
 constexpr Bytes sequence_bytes = 768;
 constexpr Bytes prompt_token_bytes = 16;
-constexpr Bytes context_token_bytes = 28;  // in one sequence: its id and slot, here and in a step
+constexpr Bytes context_token_bytes = 28;  // per sequence: its id and slot, here and in a step
 constexpr Bytes answer_token_bytes = 48;
 constexpr Bytes backlog_token_bytes = 128;  // of a sentence that waits for an earlier one
 constexpr Bytes listed_id_bytes = 56;
@@ -57,17 +57,17 @@ MemoryNeed memory_need(const Request& request, const PreparedRequest& prepared) 
       settings.beams * (context_token_bytes + (settings.beams > 1 ? position / 4 : 0)) +
       kept * (answer_token_bytes + listed + position + (parts > 1 ? backlog_token_bytes : 0));
 
-  for (const Part& part : prepared.parts) {
+  for (const PromptPart& part : prepared.parts) {
     need.fixed += (sequences * std::ssize(part.prefix) + strategies * std::ssize(part.source)) *
                   context_token_bytes;
-    // Log-probabilities would outgrow the account's spare quarter, so they are claimed in full.
+    // Log-probabilities could outgrow MemorySemaphore's spare quarter, so they are claimed in full.
     const bool in_full = settings.logprobs >= 0 && settings.names_max_tokens();
-    need.minimum += certain_answer(settings, part);
+    need.min_bytes += certain_answer(settings, part);
     need.expected +=
         in_full ? part.max_tokens : likely_answer(settings, part, prior_answer_length(part));
-    need.maximum += part.max_tokens;
+    need.max_bytes += part.max_tokens;
   }
-  for (Bytes* bytes : {&need.minimum, &need.expected, &need.maximum}) {
+  for (Bytes* bytes : {&need.min_bytes, &need.expected, &need.max_bytes}) {
     *bytes = need.fixed + *bytes * strategies * need.per_round;
   }
   return need;

@@ -9,15 +9,15 @@ namespace spillway {
 struct PreparedRequest;
 struct Request;
 
-// The most memory that a request takes on rank 0, from its preparation until its reply is written.
+// A request's peak memory on rank 0, from its preparation until its reply is written.
 struct MemoryNeed {
   Bytes waiting = 0;    // before it starts
-  Bytes per_round = 0;  // for each token of one sample, or of all the beams of one search
+  Bytes per_round = 0;  // per token of one sample, or of all the beams of one beam search
 
-  // With its answers at the shortest that they can be, as they are expected, and at their limits.
-  Bytes minimum = 0;
+  // With the shortest possible answers, the expected ones, and the longest allowed.
+  Bytes min_bytes = 0;
   Bytes expected = 0;
-  Bytes maximum = 0;
+  Bytes max_bytes = 0;
   Bytes fixed = 0;  // the part of those that does not grow with the answers
 };
 

@@ -16,7 +16,7 @@
 
 namespace spillway {
 
-// A request's fields, each with the value in force.
+// A request's sampling parameters, with every default resolved.
 struct Settings {
   std::shared_ptr<const CheckpointSettings> checkpoint;
 
@@ -25,7 +25,7 @@ struct Settings {
   bool ignore_eos = false;
   std::vector<std::string> stop;
   std::vector<Token> stop_tokens;
-  std::vector<Token> hidden_tokens;  // the special ones that `stop` names, with `hidden_token`
+  std::vector<Token> hidden_tokens;  // special tokens that `stop` names; see `hidden_token`
   DecodeOptions decoding;
 
   Sampling sampling;
@@ -46,8 +46,8 @@ struct Settings {
   }
 };
 
-// What the model answers in one go: the whole prompt, or one sentence of a text to translate.
-struct Part {
+// One input to the model: the whole prompt, or one sentence of a text to translate.
+struct PromptPart {
   std::string lead;           // the break before it in the text
   std::vector<Token> source;  // empty without an encoder
   std::vector<Token> prefix;  // what the decoder continues: the prompt, or its start token
@@ -56,20 +56,20 @@ struct Part {
   int max_tokens = 0;
 };
 
-// The tokens that a part's answer is likely to have, when a model's own answers have `usual`.
-inline int likely_answer(const Settings& settings, const Part& part, int usual) {
+// The expected length of a part's answer, if the model's typical answer has `usual` tokens.
+inline int likely_answer(const Settings& settings, const PromptPart& part, int usual) {
   if (settings.ignore_eos) return part.max_tokens;
   return std::min(std::max(usual, part.min_tokens), part.max_tokens);
 }
 
-// Those that it is sure to have.
-inline int certain_answer(const Settings& settings, const Part& part) {
+// Its minimum length.
+inline int certain_answer(const Settings& settings, const PromptPart& part) {
   const bool may_stop = !settings.stop.empty() || !settings.stop_tokens.empty();
   return may_stop ? std::min(1, part.max_tokens) : likely_answer(settings, part, 1);
 }
 
-// A guess at `usual` before any answer is known: a translation is about as long as its source.
-inline int prior_answer_length(const Part& part) {
+// An estimate of `usual` before any answer is known: a translation is about as long as its source.
+inline int prior_answer_length(const PromptPart& part) {
   constexpr int paragraph = 128;
   if (part.source.empty()) return paragraph;
   return std::min(static_cast<int>(part.source.size()) + 2, paragraph);
@@ -77,9 +77,9 @@ inline int prior_answer_length(const Part& part) {
 
 struct PreparedRequest {
   Settings settings;
-  std::vector<Part> parts;  // none for a text to translate that has no letters
-  std::string echo;         // before the first part
-  std::string ending;       // after the last
+  std::vector<PromptPart> parts;  // none for a text to translate that has no letters
+  std::string echo;               // before the first part
+  std::string ending;             // after the last
   bool continues_prompt = false;
   std::vector<Token> prompt_tokens;
   bool truncated = false;

@@ -25,16 +25,16 @@ struct Chat {
   std::string messages;
 };
 
-// What every front door turns its input into. Fields left unset come from the command line, then
+// What every front end turns its input into. Fields left unset come from the command line, then
 // from the checkpoint's generation config.
 struct Request {
   std::variant<std::monostate, std::string, std::vector<Token>, Chat> prompt;
   std::optional<std::string> source_lang;
   std::optional<std::string> target_lang;
 
-  // For chats. A raw prompt passes over those that it inherits.
-  std::string
-      chat_template_kwargs;  // an object as JSON text, `reasoning_effort` included; or empty
+  // For chats only. A raw prompt ignores any of these that it inherits.
+  // A JSON object as text, including `reasoning_effort`; or empty.
+  std::string chat_template_kwargs;
   bool add_generation_prompt = true;
   bool continue_final_message = false;
 
@@ -67,13 +67,12 @@ struct Request {
   std::optional<bool> skip_special_tokens;
   std::optional<bool> clean_up_tokenization_spaces;
 
-  // Set by front doors, not by request fields.
+  // Set by front ends, not by request fields.
   bool truncate = false;        // cut a prompt that does not fit, instead of refusing it
   bool split_sentences = true;  // for translation models
   std::optional<bool> chat;     // whether plain text is a user's message; unset follows the model
   std::optional<std::string> system;  // for a chat that does not begin with a system message
 
-  // `chat_template_kwargs` as an object.
   Json template_variables() const;
 };
 

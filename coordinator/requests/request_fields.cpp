@@ -51,7 +51,7 @@ void require_chat(const Field& field) {
   refuse("`{}` is for `messages`: a raw prompt does not go through the chat template", field.name);
 }
 
-// Merges with those inherited, as vLLM does with a server's.
+// Merges with the inherited ones, as vLLM does with a server's defaults.
 void read_template_kwargs(const Field& field, Request& request) {
   if (!field.value.is_object() || field.value.size() > max_template_variables) {
     field.must_be(fmt::format("an object of at most {} variables", max_template_variables));
@@ -217,10 +217,10 @@ constexpr RequestField table[] = {
      value, "BOOL", "false leaves out the opening of the assistant's turn"},
 
     {"max_tokens", read_max_tokens,
-     value, "N", "Longest answer; by default, what the context length allows"},
+     value, "N", "Max tokens to generate; by default, up to the context length"},
     {"max_new_tokens", read_max_tokens, value, "N", "transformers' name for --max-tokens"},
     {"max_completion_tokens", read_max_tokens, value, "N", "OpenAI's name for --max-tokens"},
-    {"min_tokens", read_min_tokens, value, "N", "Shortest answer"},
+    {"min_tokens", read_min_tokens, value, "N", "Min tokens to generate"},
     {"min_new_tokens", read_min_tokens, value, "N", "transformers' name for --min-tokens"},
     {"ignore_eos", [](auto& f, auto& r) { r.ignore_eos = f.flag(); },
      toggle, "", "Go on past the end token"},
@@ -247,9 +247,9 @@ constexpr RequestField table[] = {
     {"repetition_penalty", [](auto& f, auto& r) { r.repetition_penalty = f.number(0.01, 100); },
      value, "X", "Above 1 discourages tokens already seen"},
     {"presence_penalty", [](auto& f, auto& r) { r.presence_penalty = f.number(-2, 2); },
-     value, "X", "Taken once from the logit of a token already written"},
+     value, "X", "Subtracted once from the logit of a token already generated"},
     {"frequency_penalty", [](auto& f, auto& r) { r.frequency_penalty = f.number(-2, 2); },
-     value, "X", "Taken from it for each time it was written"},
+     value, "X", "Subtracted from that logit for each occurrence"},
     {"no_repeat_ngram_size", [](auto& f, auto& r) { r.no_repeat_ngram_size = f.integer(0); },
      value, "N", "Never repeat a run of N tokens"},
     {"logit_bias", read_logit_bias,
@@ -263,7 +263,7 @@ constexpr RequestField table[] = {
      value, "WHEN", "true, false or never, as in transformers"},
 
     {"logprobs", read_logprobs,
-     value, "N", "Report log-probabilities, with N alternatives a token"},
+     value, "N", "Report log-probabilities, with N alternatives per token"},
     {"top_logprobs", read_top_logprobs,
      value, "N", "The number of alternatives, after --logprobs true"},
     {"echo", [](auto& f, auto& r) { r.echo = f.flag(); },

@@ -10,7 +10,6 @@ namespace spillway {
 
 struct FieldValue;
 
-// How a field's flag takes its value.
 enum class FlagKind {
   none,    // the field has no flag
   value,   // a number or other JSON, or else a word
@@ -29,7 +28,7 @@ struct RequestField {
   std::string_view alias;  // a second flag
 };
 
-// In the order in which they are read.
+// In the order in which they are parsed.
 std::span<const RequestField> request_field_table();
 
 }  // namespace spillway

@@ -11,22 +11,22 @@
 namespace spillway {
 namespace {
 
-// Beams share at most all but their last token, and an answer's last token is never fed back.
-void check_answer(const RequestLimits& room, const Part& part, int beams, int answer) {
+// At best, beams share all but their last token. An answer's last token never enters the KV cache.
+void check_answer(const RequestLimits& limits, const PromptPart& part, int beams, int answer) {
   const auto prompt = std::ssize(part.source.empty() ? part.prefix : part.source);
   const auto slots =
       std::ssize(part.source) + std::ssize(part.prefix) + (answer > 1 ? answer + beams - 2 : 0);
-  if (slots <= room.cache_slots) return;
+  if (slots <= limits.cache_slots) return;
   refuse_length(
       "a prompt of {} tokens and an answer of {} need {} tokens in the KV cache, and this run's "
       "plan holds {}; raise --max-memory",
-      prompt, answer, slots, room.cache_slots);
+      prompt, answer, slots, limits.cache_slots);
 }
 
 }  // namespace
 
 void RequestLimits::check(const PreparedRequest& request) const {
-  for (const Part& part : request.parts) {
+  for (const PromptPart& part : request.parts) {
     if (std::ssize(part.source) >= step_tokens) {
       refuse_length(
           "the prompt has {} tokens, and this run's plan encodes at most {}; raise --max-memory",
@@ -34,7 +34,7 @@ void RequestLimits::check(const PreparedRequest& request) const {
     }
     check_answer(*this, part, request.settings.beams, certain_answer(request.settings, part));
   }
-  check_memory(request.memory.minimum);
+  check_memory(request.memory.min_bytes);
 }
 
 void RequestLimits::check_max_tokens(const PreparedRequest& request) const {
@@ -52,12 +52,12 @@ void RequestLimits::check_memory(Bytes bytes) const {
 }
 
 RequestLimits request_limits(const Plan& plan) {
-  RequestLimits room{.memory = {plan.request_memory}};
+  RequestLimits limits{.memory = {plan.request_memory}};
   for (const Pipeline& pipeline : plan.pipelines) {
-    room.step_tokens = std::min(room.step_tokens, pipeline.step_tokens);
-    room.cache_slots = std::min(room.cache_slots, pipeline.cache_slots);
+    limits.step_tokens = std::min(limits.step_tokens, pipeline.step_tokens);
+    limits.cache_slots = std::min(limits.cache_slots, pipeline.cache_slots);
   }
-  return room;
+  return limits;
 }
 
 }  // namespace spillway

@@ -22,12 +22,12 @@ struct RequestMemory {
 
   Bytes max_text() const { return intake() / intake_bytes_per_byte; }
 
-  // The least that takes a text, or a claim, of this size.
+  // The smallest `total` that admits a text, or a claim, of this size.
   static Bytes total_for_text(Bytes text) { return 2 * intake_bytes_per_byte * text; }
   static Bytes total_for_claim(Bytes claim) { return divide_up(claim, 3) * 8; }
 };
 
-// What a plan can hold for one request. It may refuse a request, and never changes an answer.
+// The largest request that a plan can hold. Limits refuse a request, but never change its answer.
 struct RequestLimits {
   int step_tokens = std::numeric_limits<int>::max();
   int cache_slots = std::numeric_limits<int>::max();
@@ -35,13 +35,13 @@ struct RequestLimits {
 
   // Refuses a request that is sure not to fit.
   void check(const PreparedRequest& request) const;
-  // Refuses one whose answer would not fit if it ran to the `max_tokens` that it names.
+  // Refuses one whose answer would not fit if it reached its explicit `max_tokens`.
   void check_max_tokens(const PreparedRequest& request) const;
-  // Refuses the requests of one call or row, which need `bytes` between them.
+  // Refuses the requests of one call or row if their total, `bytes`, does not fit.
   void check_memory(Bytes bytes) const;
 };
 
-// Any request may go to any pipeline.
+// The tightest limits of all pipelines, since any request may go to any of them.
 RequestLimits request_limits(const Plan& plan);
 
 }  // namespace spillway

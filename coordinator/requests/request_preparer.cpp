@@ -6,16 +6,17 @@
 
 namespace spillway {
 
-RequestPreparer::RequestPreparer(const Model& model, const Tokenizer* tokenizer, RequestLimits room)
+RequestPreparer::RequestPreparer(const Model& model, const Tokenizer* tokenizer,
+                                 RequestLimits limits)
     : processor_(std::make_unique<const RequestProcessor>(model, tokenizer,
                                                           read_checkpoint_settings(model))),
-      room_(room) {}
+      limits_(limits) {}
 
 RequestPreparer::~RequestPreparer() = default;
 
 Prepared RequestPreparer::prepare(const Request& request) const {
   auto prepared = std::make_shared<const PreparedRequest>(processor_->prepare(request));
-  room_.check(*prepared);
+  limits_.check(*prepared);
   return prepared;
 }
 

@@ -24,15 +24,15 @@ using Prepared = std::shared_ptr<const PreparedRequest>;
 class RequestPreparer {
  public:
   // `tokenizer` may be null; then only token ids are accepted.
-  RequestPreparer(const Model& model, const Tokenizer* tokenizer, RequestLimits room);
+  RequestPreparer(const Model& model, const Tokenizer* tokenizer, RequestLimits limits);
   ~RequestPreparer();
 
   // Refuses what can never run, with the reason.
   Prepared prepare(const Request& request) const;
 
-  const RequestLimits& room() const { return room_; }
+  const RequestLimits& limits() const { return limits_; }
 
-  // The `n` in force.
+  // The request's `n`, with defaults applied.
   int answers_to(const Request& request) const;
 
   // Each `source_lang` that the model takes, with the `target_lang`s that go with it.
@@ -40,14 +40,14 @@ class RequestPreparer {
 
  private:
   std::unique_ptr<const RequestProcessor> processor_;
-  RequestLimits room_;
+  RequestLimits limits_;
 };
 
 const std::vector<Token>& prompt_tokens(const PreparedRequest& request);
 
 const MemoryNeed& memory_need(const PreparedRequest& request);
 
-// Each request's part of a claim that they share: its fixed need, and an equal part of the rest.
+// Splits a shared claim: each request gets its fixed need and an equal part of the rest.
 std::vector<Bytes> share_claim(Bytes claim, std::span<const Prepared> requests);
 
 }  // namespace spillway

@@ -15,7 +15,7 @@ namespace spillway {
 namespace {
 
 // Sentences times samples.
-constexpr std::size_t max_searches = 65536;
+constexpr std::size_t max_sequence_groups = 65536;
 
 // Far more than any language needs, yet it ends a translation that repeats itself.
 int longest_translation(int source_tokens) { return 4 * source_tokens + 256; }
@@ -71,8 +71,8 @@ void RequestProcessor::check_token(Token token, std::string_view field) const {
 }
 
 Settings RequestProcessor::settings(const Request& request) const {
-  const TranslationTask* group = languages_.group(request);
-  const auto& checkpoint = group ? group->settings : checkpoint_;
+  const TranslationTask* task = languages_.task(request);
+  const auto& checkpoint = task ? task->settings : checkpoint_;
   const Request& defaults = checkpoint->defaults;
   const auto inherit = [&](auto field, auto& setting) {
     if (const auto& value = request.*field ? request.*field : defaults.*field) setting = *value;
@@ -158,15 +158,15 @@ void RequestProcessor::add_sentences(const Request& request, const Direction& di
     return;
   }
   if (!request.split_sentences) sentences = {text};
-  if (sentences.size() * prepared.settings.answers > max_searches) {
+  if (sentences.size() * prepared.settings.answers > max_sequence_groups) {
     refuse("the text has {} sentences, and one request may translate {}", sentences.size(),
-           max_searches / prepared.settings.answers);
+           max_sequence_groups / prepared.settings.answers);
   }
   std::size_t done = 0;
   for (const std::string_view sentence : sentences) {
     add_part(tokenizer().encode(direction.instruction + std::string(sentence), direction.encoding),
              request, direction, prepared);
-    Part& part = prepared.parts.back();
+    PromptPart& part = prepared.parts.back();
     const std::size_t start = sentence.data() - text.data();
     part.lead = text.substr(done, start - done);
     if (request.min_tokens)
@@ -204,7 +204,7 @@ void RequestProcessor::add_part(std::vector<Token> tokens, const Request& reques
   prepared.prompt_tokens.insert(prepared.prompt_tokens.end(), tokens.begin(), tokens.end());
 
   tokens.shrink_to_fit();
-  Part& part = prepared.parts.emplace_back();
+  PromptPart& part = prepared.parts.emplace_back();
   if (model_->has_encoder()) {
     if (!direction.decoder_start) refuse("the checkpoint names no `decoder_start_token_id`");
     part.source = std::move(tokens);
@@ -227,15 +227,14 @@ int RequestProcessor::longest_prompt(const Settings& settings) const {
 
 void RequestProcessor::refuse_long_prompt(std::size_t tokens) const {
   if (std::cmp_greater(tokens, model_->context)) {
-    refuse_length("the prompt has {} tokens, but the model has {} positions", tokens,
+    refuse_length("the prompt has {} tokens, but the model's context length is {}", tokens,
                   model_->context);
   }
-  refuse_length(
-      "the prompt has {} tokens, which leaves none of the model's {} positions for an answer",
-      tokens, model_->context);
+  refuse_length("the prompt has {} tokens, and the model's context length is {}, so no answer fits",
+                tokens, model_->context);
 }
 
-// A source keeps its start and a prompt its end, each with the special tokens at the other side.
+// A source keeps its start and a prompt its end. Both keep the special tokens at the cut end.
 void RequestProcessor::truncate(std::vector<Token>& tokens, const Request& request,
                                 const Direction& direction, const Settings& settings) const {
   const int longest = longest_prompt(settings);
@@ -250,16 +249,15 @@ void RequestProcessor::truncate(std::vector<Token>& tokens, const Request& reque
     tokens.erase(tokens.begin() + (longest - kept), tokens.end() - kept);
     return;
   }
-  const int positions = model_->context;
-  const int length =
-      positions - std::min(request.max_tokens.value_or(positions / 4), positions / 2);
+  const int context = model_->context;
+  const int length = context - std::min(request.max_tokens.value_or(context / 4), context / 2);
   const int kept =
       std::min<int>(std::ranges::mismatch(tokens, frame).in1 - tokens.begin(), length - 1);
   tokens.erase(tokens.begin() + kept, tokens.end() - (length - kept));
 }
 
-void RequestProcessor::limit_answer(Part& part, const Request& request, const Direction& direction,
-                                    const Settings& settings) const {
+void RequestProcessor::limit_answer(PromptPart& part, const Request& request,
+                                    const Direction& direction, const Settings& settings) const {
   const int source = static_cast<int>(part.source.size());
   const int prefix = static_cast<int>(part.prefix.size());
   part.min_tokens = request.min_tokens.value_or(

@@ -11,7 +11,7 @@
 
 namespace spillway {
 
-// Gives requests their meaning for one checkpoint: settings, languages, tokens and limits.
+// Resolves requests against one checkpoint: its default settings, languages, tokenizer and limits.
 class RequestProcessor {
  public:
   // The model and the tokenizer, which may be null, must outlive this.
@@ -35,7 +35,7 @@ class RequestProcessor {
   [[noreturn]] void refuse_long_prompt(std::size_t tokens) const;
   void truncate(std::vector<Token>& tokens, const Request& request, const Direction& direction,
                 const Settings& settings) const;
-  void limit_answer(Part& part, const Request& request, const Direction& direction,
+  void limit_answer(PromptPart& part, const Request& request, const Direction& direction,
                     const Settings& settings) const;
 
   const Model* model_;

@@ -10,11 +10,11 @@ namespace spillway {
 namespace {
 
 constexpr int usual_prompt = 64;
-// Room that a plan must leave for prompts it has not seen, and for answers without a limit.
+// What a plan must allow for unseen prompts and for answers without a limit, in tokens.
 constexpr int unseen_prompt = 1024;
 constexpr int unlimited_answer = 256;
 
-// Sums over the searches that a sample asks for.
+// Totals over the sequence groups of a sample.
 struct Tally {
   std::int64_t requests = 0;
   std::int64_t strategies = 0;
@@ -32,8 +32,8 @@ struct Tally {
     extremes.needed_request_memory = std::max(
         extremes.needed_request_memory, RequestMemory::total_for_claim(request.memory.expected));
     extremes.wanted_request_memory = std::max(
-        extremes.wanted_request_memory, RequestMemory::total_for_claim(request.memory.maximum));
-    for (const Part& part : request.parts) {
+        extremes.wanted_request_memory, RequestMemory::total_for_claim(request.memory.max_bytes));
+    for (const PromptPart& part : request.parts) {
       const int prompt = static_cast<int>((part.source.empty() ? part.prefix : part.source).size());
       const int answer = likely_answer(settings, part, prior_answer_length(part));
       strategies += copies;
@@ -49,12 +49,12 @@ struct Tally {
   }
 };
 
-// Stands in for a request whose prompt is not known yet, and whose languages may not be.
-PreparedRequest imagine(const RequestProcessor& processor, const Model& model,
-                        const Request& request) {
+// For a request whose prompt, and perhaps languages, are not known yet.
+PreparedRequest placeholder_request(const RequestProcessor& processor, const Model& model,
+                                    const Request& request) {
   const int prompt = std::min(usual_prompt, model.context / 2);
-  Part part{.source = std::vector<Token>(model.has_encoder() ? prompt : 0),
-            .prefix = std::vector<Token>(model.has_encoder() ? 1 : prompt)};
+  PromptPart part{.source = std::vector<Token>(model.has_encoder() ? prompt : 0),
+                  .prefix = std::vector<Token>(model.has_encoder() ? 1 : prompt)};
   const Settings settings = processor.settings(request);
   part.max_tokens = std::min<int>(settings.max_tokens, model.context - std::ssize(part.prefix));
   PreparedRequest imagined{.settings = settings,
@@ -81,13 +81,14 @@ Workload estimate_workload(const Model& model, const Tokenizer* tokenizer,
     const bool has_prompt = !std::holds_alternative<std::monostate>(request.prompt);
     prompts_seen += has_prompt;
     try {
-      tally.add(has_prompt ? processor.prepare(request) : imagine(processor, model, request),
-                request.max_tokens.has_value());
+      tally.add(
+          has_prompt ? processor.prepare(request) : placeholder_request(processor, model, request),
+          request.max_tokens.has_value());
     } catch (const Refusal&) {  // NOLINT(bugprone-empty-catch): its own turn will report it
     }
   });
   if (tally.strategies == 0) {
-    tally.add(imagine(processor, model, {.num_beams = 1}), false);
+    tally.add(placeholder_request(processor, model, {.num_beams = 1}), false);
   }
 
   Workload workload = tally.extremes;
@@ -102,9 +103,9 @@ Workload estimate_workload(const Model& model, const Tokenizer* tokenizer,
   workload.wanted_request_memory =
       std::max(workload.wanted_request_memory, RequestMemory::total_for_claim(open / 3 * 4));
   if (prompts_seen < requests) {
-    const int maximum = model.has_encoder() ? model.context : model.context - 1;
+    const int max_prompt = model.has_encoder() ? model.context : model.context - 1;
     workload.longest_prompt =
-        std::clamp(std::max(2 * workload.longest_prompt, unseen_prompt), 1, maximum);
+        std::clamp(std::max(2 * workload.longest_prompt, unseen_prompt), 1, max_prompt);
   }
   return workload;
 }

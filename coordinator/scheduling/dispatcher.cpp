@@ -7,7 +7,7 @@
 
 namespace spillway {
 
-Dispatcher::Dispatcher(const std::vector<Capacity>& pipelines, const Tokenizer* tokenizer)
+Dispatcher::Dispatcher(const std::vector<SchedulerConfig>& pipelines, const Tokenizer* tokenizer)
     : tokenizer_(tokenizer), schedulers_(pipelines.begin(), pipelines.end()) {}
 
 void Dispatcher::favor_latency() {

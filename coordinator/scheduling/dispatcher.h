@@ -11,11 +11,11 @@
 
 namespace spillway {
 
-// The engine without its thread or transport: keeps the open requests, shares their searches among
-// the pipelines and tells the listeners.
+// The engine without its thread or transport. It tracks open requests, balances their sequence
+// groups across the pipelines' schedulers, and calls the listeners.
 class Dispatcher {
  public:
-  Dispatcher(const std::vector<Capacity>& pipelines, const Tokenizer* tokenizer);
+  Dispatcher(const std::vector<SchedulerConfig>& pipelines, const Tokenizer* tokenizer);
 
   void favor_latency();
 
@@ -27,11 +27,10 @@ class Dispatcher {
   void complete(StepResult result);
   bool has_steps_in_flight() const;
 
-  // Calls the listeners with what has happened. It is a call of its own so that the next steps can
-  // be sent first.
+  // Calls the listeners. It is separate from `complete` so that the next steps can be sent first.
   void notify();
 
-  // All but the ranks' times.
+  // Everything but EngineStats::ranks.
   EngineStats stats() const;
 
  private:
@@ -52,7 +51,7 @@ class Dispatcher {
   const Tokenizer* tokenizer_;
   std::unordered_map<Ticket, std::unique_ptr<OpenRequest>> open_;
   std::deque<Scheduler> schedulers_;
-  std::vector<Ticket> streaming_;  // may have new pieces
+  std::vector<Ticket> streaming_;  // may have new deltas
   std::deque<std::unique_ptr<OpenRequest>> retired_;
 };
 

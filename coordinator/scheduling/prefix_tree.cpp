@@ -7,7 +7,7 @@
 namespace spillway {
 namespace {
 
-// Keeping more prefixes than this, or than is held, does not justify touching fresh memory.
+// Once idle slots exceed both this and the slots held, evicting beats touching fresh memory.
 constexpr int ample_idle_slots = 1 << 16;
 
 std::uint64_t edge(Slot parent, Token token) {
@@ -52,7 +52,7 @@ void PrefixTree::publish(Slot slot, bool supersedes) {
   if (!keeps_prefixes_) return;
   Node& node = nodes_[slot];
   node.kept = true;
-  // A token is computed again when its logits are wanted; the first copy stays the one to follow.
+  // A cached token is recomputed when its logits are needed; lookups still find the first copy.
   Slot& followed = children_.try_emplace(edge(node.parent, node.token), slot).first->second;
   if (supersedes) followed = slot;
 }
@@ -88,7 +88,7 @@ Slot PrefixTree::take_slot() {
     return static_cast<Slot>(nodes_.size() - 1);
   }
   const Slot slot = oldest_idle_;
-  if (slot == none) fail("all {} slots of the cache are held", capacity_);
+  if (slot == none) fail("all {} slots of the KV cache are in use", capacity_);
   remove_idle(slot);
   forget(slot);
   return slot;

@@ -9,36 +9,34 @@
 
 namespace spillway {
 
-// Says which token each slot of the cache holds. Slots form a tree in which a slot's parent is the
-// token before it, so a sequence is held by holding its last slot, and sequences that begin alike
-// share their beginning.
+// Allocates KV cache slots and implements prefix caching, as a radix tree with one token per node.
+// A slot's parent is the token before it, so holding a sequence's last slot holds all of it, and
+// sequences with a common prefix share its slots.
 class PrefixTree {
  public:
   static constexpr Slot root = -1;  // the empty sequence; holding it costs nothing
 
-  // With `keeps_prefixes`, slots can be followed, even those that nobody holds any more until they
-  // are needed again.
+  // `keeps_prefixes` turns prefix caching on: released slots stay cached until they are evicted.
   PrefixTree(int capacity, bool keeps_prefixes);
 
   int capacity() const { return capacity_; }
   int held() const { return held_; }
   int available() const { return capacity_ - held_; }
 
-  // Both extend a sequence that the caller holds, and move the hold to the slot returned.
-  // `follow` finds a slot that has `token` already; `append` takes an available one to fill.
+  // Both extend a sequence that the caller holds, and move the hold to the slot returned. `follow`
+  // looks up a cached slot for `token`; `append` allocates a new one.
   std::optional<Slot> follow(Slot last, Token token);
   Slot append(Slot last, Token token, bool supersedes = false);
 
-  // Extends a sequence and leaves its holders be. Until the new slot is published, nobody can
-  // follow
-  // it and it is not kept.
+  // Extends a sequence without moving any hold. The new slot stays out of the prefix cache until it
+  // is published.
   Slot fork_scratch(Slot last, Token token);
-  // One that `supersedes` is followed from now on, in place of an earlier copy of its token.
+  // With `supersedes`, the slot replaces an earlier copy of its token in the prefix cache.
   void publish(Slot slot, bool supersedes = false);
-  // Nobody can follow any part of this sequence any more.
+  // Removes the whole sequence from the prefix cache.
   void withdraw(Slot last);
 
-  // One more holder for a sequence that is held.
+  // Adds a holder to a sequence that already has one.
   void share(Slot last);
   void release(Slot last);
 
@@ -62,10 +60,10 @@ class PrefixTree {
   int capacity_;
   bool keeps_prefixes_;
   int held_ = 0;
-  std::vector<Node> nodes_;                           // by slot, as far as any has been used
+  std::vector<Node> nodes_;                           // by slot, up to the highest used
   std::unordered_map<std::uint64_t, Slot> children_;  // by parent and token
   std::vector<Slot> empty_;
-  // Slots without users, listed by age. A child goes idle before its parent, so the oldest is
+  // The LRU list of slots without users. A child goes idle before its parent, so the oldest is
   // always a leaf.
   Slot oldest_idle_ = none;
   Slot newest_idle_ = none;

@@ -10,16 +10,16 @@
 
 namespace spillway {
 
-// A search together with its slots in one pipeline's cache. It can give them all up at any time,
-// even with steps in flight, and then computes them again.
+// A DecodeStrategy with its slots in one pipeline's KV cache. It can be preempted at any time, even
+// with steps in flight, and then recomputes them.
 class SequenceGroup {
  public:
-  // Which question a Choice answers: a sequence's next token, or the score of a prompt's token.
+  // A SampleRequest's target is the index of the sequence that it extends, or else this.
   static constexpr int prompt_score = -1;
 
-  // What a step has to bring for the task to get on.
+  // The tokens that the group needs in a step to make progress, and all that it could use.
   struct Need {
-    int minimum = 0;  // a source cannot be split, and comes with a token of the decoder
+    int min_tokens = 0;  // a source cannot be split, and comes with one decoder token
     int all = 0;
   };
 
@@ -27,38 +27,38 @@ class SequenceGroup {
 
   const DecodeStrategy& strategy() const { return *strategy_; }
   bool finished() const { return strategy_->sequences().empty(); }
-  int sequences_ready() const { return std::ssize(chains_) - asked_; }
-  // Of those sequences and their source, the tokens that have no slots yet.
+  int sequences_ready() const { return std::ssize(chains_) - sequences_sent_; }
+  // The tokens of those sequences and their source that have no slots yet.
   int tokens_ready() const;
 
-  // Takes up whatever the cache has of its next sequence, and says what is left. `all` may be too
-  // many when beams are computed again.
+  // Reuses any cached prefix of its next sequence, and returns what is left to compute. `all` may
+  // be an overestimate when beams are recomputed.
   Need prepare();
-  // Adds at most `tokens` to the step, which must be at least `prepare().least` and available in
-  // the cache. Returns how many, and lists in `questions` what each new pick is about.
-  int add_to(Step& step, int tokens, std::vector<int>& questions);
+  // Chunked prefill: adds at most `tokens` to the step, and returns how many. `tokens` must be at
+  // least `prepare().min_tokens` and fit the KV cache. Appends each new SampleRequest's target.
+  int add_to(Step& step, int tokens, std::vector<int>& targets);
   // Returns whether the round ended.
-  bool receive(int question, SampleResult sampled);
+  bool receive(int target, SampleResult sampled);
 
   // Whether it is one sequence of which only the last token has yet to go through the model.
   bool is_decoding() const;
   Slot source_sequence() const { return last_of({}); }
   Slot decoded_sequence() const { return chains_.front().back(); }
-  // Ends a round of a decoding task whose last token somebody else has run, in a scratch slot.
+  // Ends a round whose last token the Speculator has run in a scratch slot.
   void adopt(Slot slot, SampleResult sampled);
 
   void release();
-  // Between steps: lets go of the slots that have left its sliding window.
+  // Between steps: unpins the slots that have left the sliding window.
   void slide_window();
 
-  // Slots still to take before the answer has `answer_tokens`, and those it will then have.
+  // For an answer of `answer_tokens`: the slots still to allocate, and the total.
   int slots_to_come(int answer_tokens) const;
   int slots_at(int answer_tokens) const;
-  // Of the prompt, how many the cache had when the task first ran.
+  // The prompt tokens that prefix caching supplied when the group first ran.
   int reused_tokens() const { return reused_tokens_; }
 
  private:
-  using Chain = std::vector<Slot>;  // a sequence's slots so far, of which it holds the last
+  using Chain = std::vector<Slot>;  // a sequence's slots so far; the group holds the last
 
   Slot last_of(const Chain& chain) const;
   void reuse_slots();
@@ -66,7 +66,7 @@ class SequenceGroup {
   void follow_prefix();
   bool start_over();
   void add_source(Step& step);
-  Segment next_segment(int tokens, std::vector<int>& questions);
+  Segment next_segment(int tokens, std::vector<int>& targets);
   void end_round();
 
   std::unique_ptr<DecodeStrategy> strategy_;
@@ -74,15 +74,15 @@ class SequenceGroup {
   Chain source_;
   std::vector<Chain> chains_;  // by sequence
   WindowAllocator::Pins pins_;
-  bool supersedes_ =
-      false;  // whether the next token replaces a copy that can no longer be continued
+  // Whether the next token replaces a cached copy that can no longer be continued.
+  bool supersedes_ = false;
   // In this round:
-  int asked_ = 0;       // sequences that have been sent whole
-  int next_asked_ = 0;  // the next position of the next sequence that wants a pick
-  int answered_ = 0;
+  int sequences_sent_ = 0;
+  int next_sample_position_ = 0;  // in the next sequence to be sent
+  int results_received_ = 0;
   std::vector<SampleResult> results_;
   bool started_ = false;
-  bool has_followed_ = false;  // slots that another task filled
+  bool has_followed_ = false;  // whether it reused slots that another group filled
   bool may_follow_ = true;
   int reused_tokens_ = 0;
 };

@@ -7,9 +7,9 @@
 namespace spillway {
 namespace {
 
-// In balanced rows. Long enough to run at full speed, and short enough to wait for.
+// In units of `balanced_rows`: large enough to run at full speed, and small enough to wait for.
 constexpr int full_speed_step = 16;
-// After each run of this many tokens, a short request lets long work have more of its steps.
+// Each time a short request generates this many tokens, it gives long work more of the step.
 constexpr int tokens_per_concession = 32;
 constexpr int max_concessions = 3;
 
@@ -43,7 +43,7 @@ std::vector<int> share_step(std::span<const Demand> demands, int balanced_rows, 
     shares[index] += tokens;
     left -= tokens;
   };
-  // The first in line always gets on. Then the least work goes first, and batch rows last.
+  // The head of the queue always progresses. Then the smallest demand goes first, batch rows last.
   if (!demands.empty()) give(0, std::min(balanced_rows, std::max(1, left / 2)));
   std::vector<std::size_t> order(demands.size());
   std::iota(order.begin(), order.end(), 0);

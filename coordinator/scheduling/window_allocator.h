@@ -8,9 +8,9 @@
 
 namespace spillway {
 
-// The slots of KvGroup::windowed. A token of the PrefixTree has one from when it is computed until
-// the slot is needed again, which is never while a running sequence has it pinned. Slots are reused
-// in a ring, so recent prefixes can still be continued.
+// Allocates the KV cache slots of sliding-window layers (KvGroup::windowed). A PrefixTree token
+// keeps its slot until the slot is reused, which never happens while a running sequence pins it.
+// Slots are reused in ring order, so recent prefixes stay cached.
 class WindowAllocator {
  public:
   using Pins = std::vector<Slot>;
@@ -24,14 +24,14 @@ class WindowAllocator {
 
   // Gives a new token of the tree an available slot, pinned.
   void assign(Slot token, Pins& pins);
-  // Adds the slot of a token to a segment's list.
+  // Appends a token's window slot to a segment's list.
   void list(Slot token, std::vector<Slot>& window_slots) const;
 
   // `sequence` is the tree's slots, by position. Pins those that its next token will attend to.
   void pin(std::span<const Slot> sequence, Pins& pins);
   void unpin(Pins& pins);
 
-  // The longest start of `sequence` that can be continued, given that `known` tokens can.
+  // The longest prefix of `sequence` that can be continued, given that `known` tokens can.
   std::size_t resumable_length(std::span<const Slot> sequence, std::size_t known) const;
 
  private:
@@ -46,7 +46,7 @@ class WindowAllocator {
   int capacity_;
   int pinned_ = 0;
   Slot next_ = 0;
-  std::vector<Entry> entries_;  // by slot, as far as any has been used
+  std::vector<Entry> entries_;  // by slot, up to the highest used
   std::vector<Slot> slot_of_;   // by token; stale unless that entry names the token
 };
 

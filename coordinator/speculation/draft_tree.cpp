@@ -9,7 +9,7 @@ namespace {
 constexpr int longest_repeat = 24;
 constexpr int phrase_length = 4;
 
-// A draft's likeliest token is the model's likeliest far more often than its probability says.
+// A draft's top token matches the model's far more often than its probability says, so sharpen it.
 constexpr double draft_temperature = 0.3;
 
 struct Repeat {
@@ -17,7 +17,7 @@ struct Repeat {
   std::span<const Token> rest;
 };
 
-// The latest place in `text` that matches most of the end of `sequence`, and what follows there.
+// The latest place in `text` with the longest match of the end of `sequence`, and what follows it.
 Repeat find_repeat(std::span<const Token> sequence, std::span<const Token> text) {
   const auto ending = sequence.last(std::min<std::size_t>(sequence.size(), 2 * phrase_length));
   Repeat best;
@@ -35,13 +35,13 @@ Repeat find_repeat(std::span<const Token> sequence, std::span<const Token> text)
 
 double AcceptanceRate::of(DraftSource origin) const {
   const Record& record = records_[static_cast<int>(origin)];
-  return std::min(record.right / record.claimed, 1.0);
+  return std::min(record.right / record.predicted, 1.0);
 }
 
-void AcceptanceRate::record(DraftSource origin, double claimed, bool right) {
+void AcceptanceRate::record(DraftSource origin, double predicted, bool right) {
   constexpr double fading = 0.97;
   Record& record = records_[static_cast<int>(origin)];
-  record = {record.right * fading + (right ? 1 : 0), record.claimed * fading + claimed};
+  record = {record.right * fading + (right ? 1 : 0), record.predicted * fading + predicted};
 }
 
 DraftTree::DraftTree(Token last, int max_depth, const AcceptanceRate& acceptance)
@@ -80,7 +80,7 @@ void DraftTree::add_repeat(std::span<const Token> sequence, std::span<const Toke
 void DraftTree::add_draft(int node, const SampleResult& sampled) {
   nodes_[node].drafted = true;
   for (Node& earlier : nodes_) {
-    if (earlier.parent == node) earlier.claim = 0;
+    if (earlier.parent == node) earlier.confidence = 0;
   }
   const auto weight = [&](const Candidate& candidate) {
     return std::exp((candidate.score - sampled.candidates.front().score) / draft_temperature);
@@ -97,39 +97,39 @@ void DraftTree::add_draft(int node, const SampleResult& sampled) {
 
 double DraftTree::gain_of_draft(int node, DraftSource origin) const {
   double gain = nodes_[node].chance * acceptance_->of(origin);
-  for (const Node& guess : nodes_) {
-    if (guess.parent == node) gain -= guess.chance;
+  for (const Node& candidate : nodes_) {
+    if (candidate.parent == node) gain -= candidate.chance;
   }
   return std::max(gain, 0.0);
 }
 
-int DraftTree::add(int parent, Token token, DraftSource origin, double claim) {
+int DraftTree::add(int parent, Token token, DraftSource origin, double confidence) {
   const int node = child(parent, token).value_or(nodes_.size());
   if (node == std::ssize(nodes_)) {
     nodes_.push_back({.token = token, .parent = parent, .depth = nodes_[parent].depth + 1});
   }
   nodes_[node].origin = origin;
-  nodes_[node].claim = claim;
+  nodes_[node].confidence = confidence;
   return node;
 }
 
 void DraftTree::update_chances() {
   for (Node& node : std::span(nodes_).subspan(1)) {
-    node.chance = nodes_[node.parent].chance * node.claim * acceptance_->of(node.origin);
+    node.chance = nodes_[node.parent].chance * node.confidence * acceptance_->of(node.origin);
   }
 }
 
-void DraftTree::judge(int node, Token token, AcceptanceRate& acceptance) const {
-  double claimed = 0;
+void DraftTree::record_acceptance(int node, Token token, AcceptanceRate& acceptance) const {
+  double predicted = 0;
   bool right = false;
   DraftSource origin{};
-  for (const Node& guess : nodes_) {
-    if (guess.parent != node || guess.claim == 0) continue;
-    origin = guess.origin;
-    claimed += guess.claim;
-    right = right || guess.token == token;
+  for (const Node& candidate : nodes_) {
+    if (candidate.parent != node || candidate.confidence == 0) continue;
+    origin = candidate.origin;
+    predicted += candidate.confidence;
+    right = right || candidate.token == token;
   }
-  if (claimed > 0) acceptance.record(origin, claimed, right);
+  if (predicted > 0) acceptance.record(origin, predicted, right);
 }
 
 }  // namespace spillway

@@ -9,7 +9,7 @@
 
 namespace spillway {
 
-// Where a guess comes from.
+// Where a draft token comes from: an n-gram match (prompt lookup), or a draft step.
 enum class DraftSource {
   pair,    // what followed the last two tokens when they appeared before
   triple,  // or the last three
@@ -18,21 +18,21 @@ enum class DraftSource {
   sampled_draft,
 };
 
-// How often each guesser has lately been right, over how often it claimed to be.
+// For each DraftSource, its recent acceptances divided by those that it predicted.
 class AcceptanceRate {
  public:
   double of(DraftSource origin) const;
-  void record(DraftSource origin, double claimed, bool right);
+  void record(DraftSource origin, double predicted, bool right);
 
  private:
   struct Record {
     double right;
-    double claimed;
+    double predicted;
   };
   std::array<Record, 5> records_{{{1, 4}, {2, 4}, {3, 4}, {7.6, 8}, {6.4, 8}}};
 };
 
-// Possible continuations of one sequence. Node 0 is its last token, and parents come first.
+// Draft continuations of one sequence. Node 0 is its last token, and parents precede children.
 class DraftTree {
  public:
   struct Node {
@@ -40,13 +40,12 @@ class DraftTree {
     int parent = -1;
     int depth = 0;
     DraftSource origin = DraftSource::pair;
-    double claim = 1;   // the guesser's odds that it follows its parent
-    double chance = 1;  // that the answer goes through it
+    double confidence = 1;  // its source's probability that it follows its parent
+    double chance = 1;      // probability that the answer passes through it
     bool drafted = false;
     std::optional<Slot> slot;
   };
 
-  // Nothing is guessed deeper than `max_depth`.
   DraftTree(Token last, int max_depth, const AcceptanceRate& acceptance);
 
   std::vector<Node>& nodes() { return nodes_; }
@@ -58,19 +57,19 @@ class DraftTree {
     return !nodes_[node].drafted && nodes_[node].depth < max_depth_;
   }
 
-  // Guesses that the sequence goes on as its end once did, in itself or in its source.
+  // Prompt lookup: drafts what followed the sequence's last tokens earlier in it or in its source.
   void add_repeat(std::span<const Token> sequence, std::span<const Token> source);
-  // What a draft says follows `node`, in place of earlier guesses.
+  // Replaces the children of `node` with a draft step's candidates.
   void add_draft(int node, const SampleResult& sampled);
 
-  // The tokens that a draft at `node` is likely to add to those guessed already.
+  // The expected number of extra accepted tokens from a draft step at `node`.
   double gain_of_draft(int node, DraftSource origin) const;
 
-  // Scores the guesses at what follows `node`, now that `token` is known to.
-  void judge(int node, Token token, AcceptanceRate& acceptance) const;
+  // Records whether the children of `node` included `token`, which the model chose.
+  void record_acceptance(int node, Token token, AcceptanceRate& acceptance) const;
 
  private:
-  int add(int parent, Token token, DraftSource origin, double claim);
+  int add(int parent, Token token, DraftSource origin, double confidence);
   void update_chances();
 
   int max_depth_;

@@ -10,10 +10,10 @@ constexpr int max_real_rows = 128;
 constexpr int max_depth = 48;
 constexpr int draft_candidates = 4;
 constexpr double negligible_chance = 0.01;
-// The first cycle has no times to weigh.
+// The first cycle has no measured times to go by.
 constexpr int first_drafts = 8;
 constexpr double first_chance = 0.1;
-// A draft that has stopped paying is tried again this often, in case the text has changed.
+// Drafting that has stopped paying off is retried this often, in case the text has changed.
 constexpr int cycles_between_tries = 64;
 
 double seconds(auto duration) { return std::chrono::duration<double>(duration).count(); }
@@ -56,13 +56,13 @@ void Speculator::drop(const SequenceGroup& group) {
   if (found != drafts_.end()) release(*found);
 }
 
-// What a token is worth: its recent time, but no more than plain steps would take.
+// The value of a token in seconds: its recent cost, capped at that of a plain step.
 double Speculator::token_seconds() const {
   const int groups = static_cast<int>(drafts_.size());
   return std::min(seconds_ / tokens_, real_cost_.of(groups) / groups);
 }
 
-// As many nodes as a step and the cache have room for, each after its parent.
+// As many nodes as fit in a step and in the KV cache, each after its parent.
 std::vector<Speculator::Row> Speculator::likeliest(bool draft, double min_chance) {
   std::vector<Row> rows;
   for (int owner = 0; owner < std::ssize(drafts_); ++owner) {
@@ -123,7 +123,7 @@ std::optional<Step> Speculator::next_step(bool hurry) {
   return step;
 }
 
-// A draft's slot is the real step's too, which writes over it.
+// The verification step reuses a draft token's slot, and overwrites it.
 void Speculator::add_row(Step& step, Row row, const Row* previous) {
   auto& [group, tree] = drafts_[row.owner];
   DraftTree::Node& node = node_at(row);
@@ -142,7 +142,8 @@ void Speculator::add_row(Step& step, Row row, const Row* previous) {
          .source = has_source ? static_cast<int>(step.sources.size()) - 1 : -1});
   }
   Segment& segment = step.segments.back();
-  SampleRequest& sample = segment.samples.emplace_back(group->strategy().ask_after(sequence));
+  SampleRequest& sample =
+      segment.samples.emplace_back(group->strategy().sample_request_after(sequence));
   sample.row = static_cast<int>(segment.tokens.size());
   segment.tokens.push_back(node.token);
   segment.slots.push_back(*node.slot);
@@ -164,7 +165,7 @@ int Speculator::complete(std::span<SampleResult> results) {
   }
 
   int tokens = 0;
-  // A NaN in a guess may spread to the real rows, so a plain step has to say whose it is.
+  // A NaN in a draft row may spread to real rows, so a plain step must find where it came from.
   sits_one_out_ = !std::ranges::all_of(results, &SampleResult::finite);
   for (int owner = 0; !sits_one_out_ && owner < std::ssize(drafts_); ++owner) {
     if (drafts_[owner].group) tokens += accept(owner, results);
@@ -176,7 +177,7 @@ int Speculator::complete(std::span<SampleResult> results) {
   return tokens;
 }
 
-// Walks down the tree for as long as the model chose what was guessed.
+// Walks down the tree for as long as the model sampled a drafted token.
 int Speculator::accept(int owner, std::span<SampleResult> results) {
   auto& [group, tree] = drafts_[owner];
   int tokens = 0;
@@ -185,7 +186,7 @@ int Speculator::accept(int owner, std::span<SampleResult> results) {
     if (row == rows_.end()) break;
     SampleResult& sampled = results[row - rows_.begin()];
     const Token token = sampled.token;
-    tree.judge(*node, token, acceptance_);
+    tree.record_acceptance(*node, token, acceptance_);
     group->adopt(*node_at(*row).slot, std::move(sampled));
     node = tree.child(*node, token);
   }

@@ -19,29 +19,28 @@ struct Speculation {
   std::function<std::chrono::steady_clock::time_point()> clock = std::chrono::steady_clock::now;
 };
 
-// Gets several tokens from one pass through the weights. A cycle grows a tree of guesses for each
-// task, from repeats in its text and from draft steps, then runs the likeliest guesses in one real
-// step. That step's own choices make the answer; a right guess only means that the next choice is
-// there already.
+// Speculative decoding. Each cycle grows a DraftTree for each group, from prompt lookup and draft
+// steps, then verifies the likeliest nodes in one step of the target model. The answer is always
+// that step's own samples; an accepted draft token only means that the next sample is ready too.
 //
-// A row or a draft step is added only if the tokens that it is likely to gain are worth more than
-// its time, going by the measured times and by how often guesses have been right.
+// A row or a draft step is added only if its expected tokens are worth its time, judged by measured
+// step times and acceptance rates.
 class Speculator {
  public:
   static constexpr std::size_t max_groups = 32;
 
   Speculator(Speculation speculation, int step_tokens, KvAllocator& cache);
 
-  // Starts a cycle for tasks that are all decoding, unless it cannot. Until the cycle ends, nobody
-  // else may send steps or take slots.
+  // Starts a cycle, if it can, for groups that are all decoding. Until the cycle ends, nothing else
+  // may send steps or allocate slots.
   bool begin(std::span<SequenceGroup* const> groups);
   bool active() const { return active_; }
-  // Before a task is removed.
+  // Call before a group is removed.
   void drop(const SequenceGroup& group);
 
-  // `hurry` skips further drafts. Ends the cycle and gives nothing if no task is left.
+  // `hurry` skips further draft steps. If no group is left, ends the cycle and returns nothing.
   std::optional<Step> next_step(bool hurry);
-  // Returns the tokens added to answers; any but a draft step ends the cycle.
+  // Returns how many tokens the answers gained. A verification step ends the cycle.
   int complete(std::span<SampleResult> results);
 
  private:
@@ -50,7 +49,7 @@ class Speculator {
     DraftTree tree;
   };
 
-  // A node, and the row of a step that runs it.
+  // One row of a step: a node of the tree in `drafts_[owner]`.
   struct Row {
     int owner;
     int node;

@@ -4,12 +4,12 @@
 
 namespace spillway {
 
-// The time of a step as a line through recent ones: so much a step, and so much more a row.
+// A linear fit to recent step times: a fixed cost per step, plus a cost per row.
 class StepCost {
  public:
   void record(int rows, double seconds) {
     if (known()) {
-      seconds = std::min(seconds, 2 * of(rows) * std::max(rows / rows_, 1.0));  // not a stall
+      seconds = std::min(seconds, 2 * of(rows) * std::max(rows / rows_, 1.0));  // caps stalls
     } else {
       per_row_ = seconds / 64;
     }
@@ -21,7 +21,7 @@ class StepCost {
     spread_ = spread_ * fading + more_rows * (rows - rows_);
     covariance_ = covariance_ * fading + more_rows * (seconds - seconds_);
 
-    // While steps are all of one size, rows slowly come to look cheaper, so that they get tried.
+    // While all steps have one size, the cost per row slowly decays, so that larger ones get tried.
     constexpr double optimism = 0.998;
     constexpr double inertia = 8;  // in squared rows
     const double slope = (covariance_ + inertia * optimism * per_row_) / (spread_ + inertia);

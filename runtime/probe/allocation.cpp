@@ -10,7 +10,7 @@
 namespace spillway {
 namespace {
 
-// Of what a limit leaves, for the libraries of each rank and for the rest of the machine.
+// Kept back from a limit, for each rank's libraries and for the rest of the machine.
 constexpr Bytes library_reserve = 256 * mib;
 // For CUDA's libraries: on the GPU with the kernels' temporaries, and again on its host.
 constexpr Bytes cuda_reserve = 1536 * mib;
@@ -56,7 +56,7 @@ class Assembler {
     std::map<int, int> core_sharers;
   };
 
-  // The limit that leaves the rank least, once shared with all the ranks under it.
+  // The rank's tightest limit, after dividing each limit among the ranks under it.
   std::pair<std::string, Bytes> memory_share(const RankFindings& rank) {
     if (rank.cpu_budget) return {"--max-memory", 0};
     if (rank.limits.empty())

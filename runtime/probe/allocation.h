@@ -11,7 +11,7 @@
 
 namespace spillway {
 
-// What one rank finds around it, and what its command line allows it.
+// One rank's hardware and limits, and the budgets on its command line.
 struct RankFindings {
   std::string host;
   std::vector<MemoryLimit> limits;
@@ -23,7 +23,7 @@ struct RankFindings {
 
   std::optional<Bytes> cpu_budget;
   std::optional<Bytes> disk_budget;
-  int threads = 0;  // 0 follows the cores
+  int threads = 0;  // 0 means its share of the allowed cores
 
   void serialize(auto& archive) {
     archive(host, limits, cores, core_quota, disk_room, gpu, kernels, cpu_budget, disk_budget,
@@ -31,8 +31,8 @@ struct RankFindings {
   }
 };
 
-// Drops each `cpu_budget` that is more than the enforced limits of its host leave, so that those
-// limits apply instead. Returns whether it dropped any.
+// Drops each `cpu_budget` that exceeds what its host's enforced limits leave, so that those limits
+// apply instead. Returns whether it dropped any.
 bool drop_unreachable_budgets(std::span<RankFindings> ranks);
 
 // Works out who shares which memory and cores. Speeds are left to be measured.

@@ -53,7 +53,7 @@ bool start_driver() {
   if (!driver()) return false;
   const int status = status_of("cuInit", 0U);
   if (status != 0 && status != no_device && status != stub_library) {
-    warn("computing on the processor, since the NVIDIA driver fails: {}", reason_for(status));
+    warn("computing on the CPU, since the NVIDIA driver fails: {}", reason_for(status));
   }
   return status == 0;
 }

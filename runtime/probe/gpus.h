@@ -25,8 +25,8 @@ std::vector<Gpu> find_gpus();
 // Opens the GPU, so what its context takes is not counted as free.
 Bytes free_memory_of(const Gpu& gpu);
 
-// The GPU of each rank, given those that each sees: the first that no earlier rank has. A rank
-// that finds them all taken computes on its processor or, if they `share`, on the least busy.
+// Assigns each rank the first GPU that it sees and no earlier rank has. If all are taken, it
+// computes on the CPU or, with `share`, on the least busy GPU.
 std::vector<std::optional<Gpu>> assign_gpus(std::span<const std::vector<Gpu>> seen, bool share);
 
 }  // namespace spillway

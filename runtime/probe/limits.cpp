@@ -115,7 +115,7 @@ std::vector<MemoryLimit> memory_limits(const fs::path& root) {
 }
 
 std::optional<int> core_quota(const fs::path& root) {
-  std::optional<int> minimum;
+  std::optional<int> min_cores;
   for (const fs::path& folder : cgroup_folders(root, "cpu")) {
     std::int64_t quota = 0;
     std::int64_t period = 0;
@@ -125,9 +125,9 @@ std::optional<int> core_quota(const fs::path& root) {
     }
     if (quota <= 0 || period <= 0) continue;
     const int cores = static_cast<int>(divide_up(quota, period));
-    minimum = std::min(cores, minimum.value_or(cores));
+    min_cores = std::min(cores, min_cores.value_or(cores));
   }
-  return minimum;
+  return min_cores;
 }
 
 }  // namespace spillway

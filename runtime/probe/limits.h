@@ -13,7 +13,7 @@ namespace spillway {
 struct MemoryLimit {
   std::string source;    // the same for all the processes of a host that share the limit
   Bytes room = 0;        // still free, counting file cache as free
-  bool enforced = true;  // a process that passes it is killed, whatever else gives way
+  bool enforced = true;  // a process that exceeds it is killed
 
   void serialize(auto& archive) { archive(source, room, enforced); }
 };
@@ -21,7 +21,7 @@ struct MemoryLimit {
 // The host's available memory, every cgroup limit above the process, and Slurm's.
 std::vector<MemoryLimit> memory_limits(const std::filesystem::path& root = "/");
 
-// Cores' worth of time that the tightest cgroup quota above the process allows, rounded up.
+// The tightest cgroup CPU quota above the process, in cores, rounded up.
 std::optional<int> core_quota(const std::filesystem::path& root = "/");
 
 }  // namespace spillway

@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// One file a measurement, so that ranks and hosts that share a home folder never clash. The
+// One file per measurement, so that ranks and hosts that share a home folder never clash. The
 // folder's name is the format's version.
 fs::path file_of(std::string what) {
   std::ranges::replace(what, '/', '_');
@@ -37,7 +37,7 @@ std::optional<SpeedCache::Numbers> SpeedCache::find(const std::string& what,
     std::ifstream text(file);
     Numbers numbers;
     for (double number = 0; text >> number && number >= 0;) numbers.push_back(number);
-    // Only the last of several may be 0: a processor has no uploads.
+    // Only the last of several may be 0: a CPU has no upload speed.
     const auto zero = std::ranges::find(numbers, 0) - numbers.begin();
     const bool sound = numbers.size() == count && zero >= std::max(std::ssize(numbers) - 1, 1L);
     return sound ? std::optional(numbers) : std::nullopt;

@@ -7,24 +7,23 @@
 
 namespace spillway {
 
-// Measurements, kept for a day in the user's cache folder so that only the first start waits for
-// them. Those from a busy machine are not kept. A cache that cannot be read or written only costs
-// time.
+// Speed measurements, cached for a day in the user's cache folder so that only the first start
+// waits. Those from a busy machine are not cached. Read and write errors only cost time.
 class SpeedCache {
  public:
   using Numbers = std::vector<double>;
 
   struct Measurement {
     Numbers numbers;
-    bool busy = false;  // other programs were in the way
+    bool busy = false;  // other programs disturbed the measurement
 
     void serialize(auto& archive) { archive(numbers, busy); }
   };
 
-  // A cache that is to be `refreshed` finds nothing, and still keeps what it is given.
+  // With `refreshed`, `find` always misses, but new measurements are still stored.
   explicit SpeedCache(bool refreshed = false);
 
-  // `what` names all that the numbers depend on.
+  // `what` is the key, and must name everything that the numbers depend on.
   std::optional<Numbers> find(const std::string& what, std::size_t count) const;
   void keep(const std::string& what, const Measurement& measurement) const;
   Measurement remember(const std::string& what, std::size_t count,

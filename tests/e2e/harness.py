@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SPILLWAY = Path(os.environ.get("SPILLWAY_BINARY", ROOT / "build" / "spillway"))
 SANITIZER_REPORTS = os.environ.get("SPILLWAY_SANITIZER_REPORTS")  # a folder, if it is sanitized
 
-# Tests compute on the processor, whose answers are exact, unless they ask for a GPU.
+# Tests compute on the CPU, whose answers are exact, unless they ask for a GPU.
 VISIBLE_GPUS = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1")
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 

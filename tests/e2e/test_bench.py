@@ -83,7 +83,7 @@ def test_a_prompt_needs_the_last_layer_only_at_its_end():
 
 def test_the_sweep_covers_every_pair_of_choices():
     choices = [points.INSTRUCTIONS, points.SIZES, points.DTYPES, points.FORMATS]
-    choices += [points.SEARCHES, points.DOORS]
+    choices += [points.SEARCHES, points.FRONT_ENDS]
     covered = {
         frozenset(pair) for point in points.covering_set() for pair in combinations(point, 2)
     }

@@ -222,7 +222,7 @@ def test_prompts_that_do_not_fit_fail_alone_unless_cut(name, longest, tiny_model
             assert output["finish_reason"] == "length"
         else:
             assert f"{length} tokens" in output["message"]
-            assert f"{CONTEXT} positions" in output["message"]
+            assert f"context length is {CONTEXT}" in output["message"]
     cut = run(
         tiny_model(name), [{"prompt": "tea " * 900}], tmp_path, "--truncate", "--max-tokens", 3
     )

@@ -125,7 +125,7 @@ def test_lengths_beyond_the_context_are_refused_with_both_counts(tiny_model):
     context = json.loads((model / "config.json").read_text())["n_positions"]
     for option in ("--prompt-tokens", "--answer-tokens"):
         error = spillway("plan", model, option, 5000, status=2).stderr
-        assert f"{option} 5000 is more than the {context} positions" in error
+        assert f"{option} 5000 is more than the {context}-token context" in error
     lengths = ("--prompt-tokens", context - 8, "--answer-tokens")
     assert plan(model, *lengths, 8)["workload"]["answer_tokens"] == 8
     assert "an answer of 9" in spillway("plan", model, *lengths, 9, status=2).stderr

@@ -130,12 +130,12 @@ TEST_F(Probe, CountsEarlierCopiesAsRoomButNotOtherFiles) {
   // Sparse files, so large that other writers to this disk cannot blur the sum.
   constexpr Bytes size = 512 * gib;
   write("offload/ours/.spillway-offload", "");
-  const Bytes before = room_in(root / "offload");
+  const Bytes before = available_offload_bytes(root / "offload");
   for (const char* file : {"ours/a", "ours/b", "theirs/a"}) {
     write(fs::path("offload") / file, "");
     fs::resize_file(root / "offload" / file, size);
   }
-  EXPECT_NEAR(room_in(root / "offload") - before, 2 * size, 0.25 * size);
+  EXPECT_NEAR(available_offload_bytes(root / "offload") - before, 2 * size, 0.25 * size);
 }
 
 RankFindings rank_on(const char* host, std::vector<MemoryLimit> limits,

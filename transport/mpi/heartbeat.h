@@ -10,10 +10,9 @@
 
 namespace spillway {
 
-// Which peers a rank exchanges heartbeats with, and which has gone silent. Rank 0 watches all,
-// and the others watch rank 0 and those they talk to, so heartbeats grow linearly with ranks.
-// Silence is counted in this rank's own beats: a job suspended as a whole loses nobody.
-// Thread-safe.
+// Tracks which peers a rank exchanges heartbeats with, and which have gone silent. Rank 0 watches
+// all; the others watch rank 0 and their own peers, so traffic is linear in the ranks. Silence is
+// counted in this rank's own beats, so suspending a whole job loses no rank. Thread-safe.
 class Heartbeat {
  public:
   static constexpr std::chrono::milliseconds interval{500};

@@ -5,10 +5,10 @@
 
 namespace spillway {
 
-// Across a cut link, Open MPI's mpirun and its daemons wait for each other until TCP gives up,
-// a quarter of an hour later, and the allocation idles. This leaves behind a process that ends the
-// one that started this rank, unless it has ended within `patience`. Other launchers are left
-// alone, since they may be serving other jobs.
+// After a network partition, Open MPI's mpirun and its daemons hold the allocation until TCP times
+// out, a quarter of an hour later. This forks a process that ends this rank's launcher unless it
+// has exited within `patience`. Other launchers are left alone, since they may be serving other
+// jobs.
 void see_launcher_out(std::chrono::milliseconds patience);
 
 // When a rank dies, mpirun sends the others SIGCONT at once, then SIGTERM and then SIGKILL, a

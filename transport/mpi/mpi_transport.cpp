@@ -98,7 +98,7 @@ class MpiTransport final : public MailboxTransport {
     }
   }
 
-  void post(WireParcel parcel) {
+  void post(WireMessage parcel) {
     {
       const std::lock_guard lock(outbox_mutex_);
       outbox_.push_back(std::move(parcel));
@@ -106,7 +106,7 @@ class MpiTransport final : public MailboxTransport {
     doorbell_.ring_own();
   }
 
-  // Failures go to rank 0 and from there to all.
+  // Failures go to rank 0, which broadcasts them.
   void spread(const Failure& failure) {
     const Payload payload = to_payload(failure);
     if (rank() != 0) return post({0, failure_tag, payload});
@@ -139,7 +139,7 @@ class MpiTransport final : public MailboxTransport {
       std::this_thread::sleep_for(10ms);
       if (leaving_) return;
     }
-    // A rank on another host may be the reason, and its heartbeats' timeout would come too late.
+    // The cause may be a rank on another host, whose heartbeat timeout would come too late.
     const std::optional<Rank> quiet = heartbeat_->quietest_since(asked);
     if (rank() != 0 || !quiet) return abort(Failure{"the run was ended by SIGTERM"});
     const bool heard_nobody = last_turn_.load() < asked && size() > 2;
@@ -148,7 +148,7 @@ class MpiTransport final : public MailboxTransport {
     lose(fmt::format("{} stopped answering, and the run was ended by SIGTERM", name(*quiet)));
   }
 
-  // A doorbell goes with its process.
+  // A doorbell disappears when its process dies.
   void look_for_dead_neighbours() {
     for (Rank peer = 1; peer < size(); ++peer) {
       const World::Member& member = world_.members[peer];
@@ -183,7 +183,7 @@ class MpiTransport final : public MailboxTransport {
     send_outbox();
     auto [arrived, heard] = wire_.advance();
     for (const Rank peer : heard) heartbeat_->heard(peer);
-    for (WireParcel& parcel : arrived) deliver(std::move(parcel));
+    for (WireMessage& parcel : arrived) deliver(std::move(parcel));
     if (wire_.parts_moved() != parts_before) last_traffic_ = Clock::now();
     last_turn_ = Clock::now();
     if (Clock::now() >= next_beat_) beat();
@@ -192,15 +192,15 @@ class MpiTransport final : public MailboxTransport {
   }
 
   void send_outbox() {
-    std::vector<WireParcel> parcels;
+    std::vector<WireMessage> parcels;
     {
       const std::lock_guard lock(outbox_mutex_);
       parcels.swap(outbox_);
     }
-    for (WireParcel& parcel : parcels) {
+    for (WireMessage& parcel : parcels) {
       const World::Member& peer = world_.members[parcel.peer];
       heartbeat_->watch(parcel.peer);
-      // News of a failure must not be overtaken by its sender's leaving.
+      // A failure must be delivered before the news that its sender has left.
       const auto sent =
           parcel.tag == failure_tag ? Wire::Sent::when_received : Wire::Sent::when_buffered;
       wire_.send(std::move(parcel), sent);
@@ -208,7 +208,7 @@ class MpiTransport final : public MailboxTransport {
     }
   }
 
-  void deliver(WireParcel parcel) {
+  void deliver(WireMessage parcel) {
     if (parcel.tag < channel_count) {
       mailbox_.put(static_cast<Channel>(parcel.tag), {parcel.peer, std::move(parcel.payload)});
     } else if (parcel.tag == failure_tag) {
@@ -249,8 +249,8 @@ class MpiTransport final : public MailboxTransport {
     return is_complete(*farewell_) && !wire_.receiving();
   }
 
-  // Sleeps for a share of the time since the last traffic, so that polling adds at most that share
-  // to any wait, and an idle rank hardly wakes. Where every peer can ring, polling is a formality.
+  // Sleeps for a fraction of the time since the last traffic, so that polling adds at most that
+  // fraction to any wait, and an idle rank rarely wakes. If every peer can ring, it barely polls.
   void rest() {
     const bool must_poll = wire_.sending() || wire_.receiving() || farewell_ ||
                            !std::ranges::all_of(world_.members, &World::Member::within_earshot);
@@ -266,7 +266,7 @@ class MpiTransport final : public MailboxTransport {
   World world_;
   std::optional<Heartbeat> heartbeat_;
   std::mutex outbox_mutex_;
-  std::vector<WireParcel> outbox_;
+  std::vector<WireMessage> outbox_;
   std::atomic<bool> leaving_ = false;
   std::atomic<bool> lost_a_rank_ = false;
   std::atomic<Clock::time_point> last_turn_;

@@ -6,8 +6,8 @@
 namespace spillway {
 namespace {
 
-// A long parcel goes as an announcement and then parts: MPI counts in `int`, and on a slow link
-// each part that arrives shows that the sender lives, while its heartbeats wait behind it.
+// A long message goes as an announcement and then parts. MPI counts in `int`, and on a slow link
+// each part shows that the sender is alive while its heartbeats are queued behind the data.
 constexpr std::size_t part_bytes = 4 * mib;
 constexpr int announcement_tag = 100;
 constexpr int part_tag = 101;
@@ -17,7 +17,7 @@ struct Announcement {
   std::size_t bytes = 0;
 };
 
-WireParcel announcement_of(const WireParcel& parcel) {
+WireMessage announcement_of(const WireMessage& parcel) {
   const Announcement announcement{parcel.tag, parcel.payload.size()};
   const auto bytes = std::as_bytes(std::span(&announcement, 1));
   return {parcel.peer, announcement_tag, Payload(bytes.begin(), bytes.end())};
@@ -31,7 +31,7 @@ bool is_complete(MPI_Request& request) {
   return complete != 0;
 }
 
-void Wire::send(WireParcel parcel, Sent sent) {
+void Wire::send(WireMessage parcel, Sent sent) {
   const std::size_t size = parcel.payload.size();
   if (size > part_bytes) {
     send(announcement_of(parcel));

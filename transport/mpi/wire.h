@@ -11,36 +11,36 @@
 namespace spillway {
 
 // A payload on its way to or from `peer`.
-struct WireParcel {
+struct WireMessage {
   Rank peer = 0;
   int tag = 0;  // below 100
   Payload payload;
 };
 
-// Parcels of any size over MPI, in order between two ranks, without ever blocking. Nothing moves
-// between calls of `advance`. For the one thread that owns MPI.
+// Non-blocking messages of any size over MPI, in order between two ranks. They progress only during
+// `advance`. For the one thread that owns MPI.
 class Wire {
  public:
   enum class Sent { when_buffered, when_received };
 
   struct Progress {
-    std::vector<WireParcel> arrived;
-    std::vector<Rank> heard;  // from whom part of a parcel came
+    std::vector<WireMessage> arrived;
+    std::vector<Rank> heard;  // the ranks from which part of a message came
   };
 
-  void send(WireParcel parcel, Sent sent = Sent::when_buffered);
+  void send(WireMessage parcel, Sent sent = Sent::when_buffered);
   Progress advance();
 
   bool sending() const { return !outgoing_.empty(); }
   bool sending_to(Rank peer) const { return outgoing_.contains(peer); }
   bool receiving() const { return !incoming_.empty(); }
 
-  // Parts of non-empty parcels sent and received so far.
+  // Parts of non-empty messages sent and received so far.
   std::int64_t parts_moved() const { return parts_moved_; }
 
  private:
   struct Transfer {
-    WireParcel parcel;
+    WireMessage parcel;
     std::size_t posted = 0;  // bytes that have been handed to MPI
     std::deque<MPI_Request> requests;
   };

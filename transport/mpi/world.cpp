@@ -13,7 +13,7 @@
 namespace spillway {
 namespace {
 
-// Each yields to the user's own setting in the environment or on mpirun's command line.
+// Defaults only: the user's environment or mpirun's command line overrides each.
 void prefer_settings() {
   // Polling must not hand the core to a compute thread for a whole time slice.
   setenv("OMPI_MCA_mpi_yield_when_idle", "0", 0);

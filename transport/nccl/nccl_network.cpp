@@ -20,7 +20,7 @@ bool check_nccl(ncclResult_t status) {
   fail("NCCL: {}{}{}", ncclGetErrorString(status), detail.empty() ? "" : ": ", detail);
 }
 
-// A blocking communicator would wait for a dead peer for ever.
+// Non-blocking, since a blocking communicator would wait forever for a dead peer.
 class NcclLink final : public DeviceLink {
  public:
   NcclLink(int gpu, const ncclUniqueId& id, End end)

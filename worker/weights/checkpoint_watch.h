@@ -28,7 +28,7 @@ class CheckpointWatch {
     }
   }
 
-  // Runs a read of these files. If it throws, the run has failed, most likely by such a change.
+  // Runs a read of these files. If it throws, the likeliest cause is that one of them changed.
   auto guard(const auto& read) const {
     try {
       return read();

@@ -27,7 +27,7 @@ DirectFile::DirectFile(std::filesystem::path path)
 std::string DirectFile::version() const {
   struct stat status{};
   if (::stat(path_.c_str(), &status) != 0) return "";
-  // Unlike the time of the last write, that of the last change cannot be set back.
+  // Uses ctime, since mtime can be set back.
   return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_ctim.tv_sec,
                      status.st_ctim.tv_nsec);
 }

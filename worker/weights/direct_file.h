@@ -8,8 +8,8 @@
 
 namespace spillway {
 
-// A file that is read around the page cache, where its file system allows that. It is opened for
-// each read, because a large model has more files than a process has descriptors.
+// A file read with O_DIRECT, where its file system allows that. It is opened for each read, because
+// a large model has more files than a process has descriptors.
 class DirectFile {
  public:
   explicit DirectFile(std::filesystem::path path);
@@ -19,8 +19,8 @@ class DirectFile {
   // Differs once the file has been changed, replaced or removed.
   std::string version() const;
 
-  // `buffer` is aligned and has one unit of disk_alignment to spare at each end. Returns where in
-  // it the first byte landed.
+  // `buffer` must be aligned, with disk_alignment bytes to spare at each end. Returns where the
+  // first requested byte is in it.
   std::byte* read(Bytes offset, Bytes bytes, std::byte* buffer) const;
 
  private:

@@ -35,10 +35,10 @@ Checksums checksums_of(std::span<const std::byte> rows, std::int64_t first_row, 
 // The copy gets its name only once it is whole.
 fs::path write_if_missing(const Weight& weight, Precision held, const fs::path& path) {
   if (OffloadCopy::exists(weight, held, path)) return path;
-  const File draft(fs::path(path) += ".part", O_WRONLY | O_CREAT, 0600);
-  lock(draft);  // another rank or run may be making the same copy
+  const File pending(fs::path(path) += ".part", O_WRONLY | O_CREAT, 0600);
+  lock(pending);  // another rank or run may be making the same copy
   if (OffloadCopy::exists(weight, held, path)) {
-    fs::remove(draft.path());
+    fs::remove(pending.path());
     return path;
   }
   const Bytes row_bytes = held.row_bytes(weight.columns);
@@ -46,15 +46,15 @@ fs::path write_if_missing(const Weight& weight, Precision held, const fs::path& 
   Checksums all;
   for (const RowBand& band : row_bands(weight, held)) {
     const std::span<const std::byte> rows = band.read(buffer);
-    draft.write(band.first * row_bytes, rows);
-    ::sync_file_range(draft.descriptor(), band.first * row_bytes, std::ssize(rows),
+    pending.write(band.first * row_bytes, rows);
+    ::sync_file_range(pending.descriptor(), band.first * row_bytes, std::ssize(rows),
                       SYNC_FILE_RANGE_WRITE);
     std::ranges::copy(checksums_of(rows, band.first, row_bytes), std::back_inserter(all));
   }
-  draft.write(matrix_bytes(weight, held), std::as_bytes(std::span(all)));
-  draft.sync();
-  ::posix_fadvise(draft.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
-  fs::rename(draft.path(), path);
+  pending.write(matrix_bytes(weight, held), std::as_bytes(std::span(all)));
+  pending.sync();
+  ::posix_fadvise(pending.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
+  fs::rename(pending.path(), path);
   return path;
 }
 

@@ -11,7 +11,7 @@
 
 namespace spillway {
 
-// A matrix rewritten as the kernels want it: its rows, then an XXH3 checksum for each tile of them.
+// A matrix converted to the kernels' format on disk: its rows, then an XXH3 checksum per tile.
 class OffloadCopy {
  public:
   static Bytes file_bytes(const Weight& weight, Precision held);

@@ -91,7 +91,7 @@ Bytes total_bytes(std::span<const KeptCopies> all) {
   return total;
 }
 
-Bytes room_in(const fs::path& offload_folder) {
+Bytes available_offload_bytes(const fs::path& offload_folder) {
   std::error_code error;
   const auto free = static_cast<Bytes>(fs::space(offload_folder, error).available);
   return error ? 0 : free + total_bytes(list_kept_copies(offload_folder));

@@ -9,7 +9,7 @@
 // The folder for converted copies of weights, with a subfolder for each checkpoint and format.
 namespace spillway {
 
-// Marks a subfolder as ours to remove. Runs hold a shared lock on it, and its time is their start.
+// Marks a subfolder as safe to remove. Runs hold a shared lock on it; its mtime is the last start.
 constexpr const char* offload_marker = ".spillway-offload";
 
 // `named`, or else a folder that only this user can read, on a local disk. Creates it. Empty if
@@ -22,11 +22,11 @@ struct KeptCopies {
   Bytes bytes = 0;
 };
 
-// The marked subfolders, longest unused first.
+// The marked subfolders, least recently used first.
 std::vector<KeptCopies> list_kept_copies(const std::filesystem::path& offload_folder);
 Bytes total_bytes(std::span<const KeptCopies> all);
 
-// Free space, and the copies that earlier runs left, which are reused or removed.
-Bytes room_in(const std::filesystem::path& offload_folder);
+// Free space, plus the copies left by earlier runs, which can be reused or removed.
+Bytes available_offload_bytes(const std::filesystem::path& offload_folder);
 
 }  // namespace spillway

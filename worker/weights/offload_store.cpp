@@ -53,10 +53,10 @@ File claim(const fs::path& folder) {
 
 }  // namespace
 
-void trim_offload_folder(const fs::path& offload_folder, Bytes maximum) {
+void trim_offload_folder(const fs::path& offload_folder, Bytes max_bytes) {
   const std::vector<KeptCopies> all = list_kept_copies(offload_folder);
   Bytes total = total_bytes(all);
-  for (auto kept = all.begin(); kept != all.end() && total > maximum; ++kept) try {
+  for (auto kept = all.begin(); kept != all.end() && total > max_bytes; ++kept) try {
       const File marker(kept->folder / offload_marker, O_RDWR);
       if (!try_lock(marker)) continue;
       fs::remove_all(kept->folder);
@@ -88,7 +88,7 @@ OffloadStore::OffloadStore(const Model& model, std::span<const WeightId> matrice
     }
   }
   if (needed > 0) {
-    trim_offload_folder(offload_folder, room_in(offload_folder) / 2 - needed);
+    trim_offload_folder(offload_folder, available_offload_bytes(offload_folder) / 2 - needed);
     require_free_space(folder, needed);
   }
   if (needed > gib) {

@@ -13,9 +13,9 @@
 
 namespace spillway {
 
-// Copies of matrices that cannot be paged from the checkpoint itself. Each checkpoint and precision
-// has a folder of its own in the offload folder, kept for later runs. Those that no run is using
-// are removed, oldest first, so that together they leave half of their disk's room free.
+// Copies of matrices that cannot be paged straight from the checkpoint. Each checkpoint and
+// precision has its own subfolder, kept for later runs. Unused subfolders are removed, oldest
+// first, so that together they take at most half of the available space.
 class OffloadStore {
  public:
   // Writes the copies that are missing. Refuses if they do not fit.
@@ -30,8 +30,7 @@ class OffloadStore {
   std::vector<std::unique_ptr<OffloadCopy>> copies_;
 };
 
-// Removes folders of copies that no run is using, oldest first, until those left take `maximum`
-// bytes.
-void trim_offload_folder(const std::filesystem::path& offload_folder, Bytes maximum);
+// Removes unused subfolders, oldest first, until the rest take at most `max_bytes`.
+void trim_offload_folder(const std::filesystem::path& offload_folder, Bytes max_bytes);
 
 }  // namespace spillway

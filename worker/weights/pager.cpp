@@ -59,13 +59,13 @@ void Pager::expect(std::span<const PagedMatrix* const> order) {
   std::size_t index = 0;
   for (const PagedMatrix* matrix : order) {
     const Matrix& shape = matrix->shape;
-    const std::int64_t maximum = page_rows(shape);
-    for (std::int64_t first = 0; first < shape.rows; first += maximum, ++index) {
+    const std::int64_t max_rows = page_rows(shape);
+    for (std::int64_t first = 0; first < shape.rows; first += max_rows, ++index) {
       if (index < expected_.size()) {
         if (expected_[index]->matrix == matrix && expected_[index]->first_row == first) continue;
         drop_from(index);
       }
-      const Matrix rows = shape.row_range(0, std::min(maximum, shape.rows - first));
+      const Matrix rows = shape.row_range(0, std::min(max_rows, shape.rows - first));
       expected_.push_back(std::make_shared<Page>(Page{matrix, first, rows}));
     }
   }

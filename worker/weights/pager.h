@@ -21,21 +21,21 @@ struct PagedMatrix {
   std::function<std::byte*(std::int64_t first_row, std::int64_t rows, std::byte* staging)> fetch;
 };
 
-// Streams matrices through a ring of device buffers, in an order that it is told beforehand.
+// Weight offloading: prefetches matrices through a ring of device buffers, in an order given ahead.
 class Pager {
  public:
   Pager(Device& device, bool from_disk, Bytes page_bytes, int ring_pages);
   ~Pager();
 
-  // The matrices that `stream` will be asked for next. Reads already begun are kept as far as
-  // they agree with this order, so its end may be a guess.
+  // The matrices that `stream` will be asked for next. Reads already begun are kept as far as they
+  // match this order, so its tail may be a prediction.
   void expect(std::span<const PagedMatrix* const> order);
 
-  // Calls `use(rows, first_row)` for each page of the next expected matrix. `use` may only queue
-  // its work: the buffer is not refilled before the compute queue has passed it.
+  // Calls `use(rows, first_row)` for each page of the next expected matrix. `use` need only queue
+  // its work: the buffer is not refilled until the compute queue has finished with it.
   void stream(const PagedMatrix& matrix, const std::function<void(Matrix, std::int64_t)>& use);
 
-  // How long `stream` has waited for reads, in all.
+  // Total time that `stream` has waited for reads.
   double waited_seconds() const { return waited_seconds_; }
 
  private:
@@ -69,7 +69,7 @@ class Pager {
   std::condition_variable_any readable_;
   std::condition_variable arrived_;
   std::deque<std::shared_ptr<Page>> expected_;
-  std::size_t begun_ = 0;  // of `expected_`, from its front
+  std::size_t begun_ = 0;  // how many pages at the front of `expected_` have begun
   std::vector<Frame*> free_;
   std::exception_ptr error_;
   std::vector<std::jthread> readers_;

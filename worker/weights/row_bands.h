@@ -10,7 +10,7 @@
 
 namespace spillway {
 
-// Some rows of a weight: whole tiles, and few enough to pass through the processor's cache.
+// Some rows of a weight: whole tiles, and few enough to fit in the CPU cache.
 struct RowBand {
   const Weight* weight;
   Precision held;
@@ -29,11 +29,11 @@ struct RowBand {
 inline std::vector<RowBand> row_bands(const Weight& weight, Precision held) {
   // A transposed weight takes one read for each column of a band, so its bands are taller.
   const Bytes bytes = weight.stored && weight.stored->column_stride != 1 ? 8 * mib : mib / 2;
-  const std::int64_t maximum =
+  const std::int64_t max_rows =
       round_up(divide_up(bytes, held.row_bytes(weight.columns)), tile_rows);
   std::vector<RowBand> bands;
-  for (std::int64_t first = 0; first < weight.rows; first += maximum) {
-    bands.push_back({&weight, held, first, std::min(maximum, weight.rows - first)});
+  for (std::int64_t first = 0; first < weight.rows; first += max_rows) {
+    bands.push_back({&weight, held, first, std::min(max_rows, weight.rows - first)});
   }
   return bands;
 }

@@ -51,7 +51,7 @@ Weights::Weights(const Model& model, Precision precision, const RankPlan& plan, 
     (tier == plan.device_tier() ? on_device : tier == Tier::disk ? on_disk : on_host).push_back(id);
     pages |= tier != plan.device_tier() && model.weights[id].use == Weight::Use::matrix;
   }
-  // The ring comes first, while there are huge pages; then what may refuse.
+  // Allocate the ring first, while huge pages are left; then do whatever may refuse.
   if (pages) pager_.emplace(device, !on_disk.empty(), plan.page_bytes, plan.ring_pages);
   keep_on_disk(on_disk, offload_folder);
   keep_on_host(on_host);

@@ -26,10 +26,10 @@ class Weights {
   }
   const float* small(std::optional<WeightId> id) const { return id ? small(*id) : nullptr; }
 
-  // The whole weight if it is on the device, or in a draft, its stand-in if it has one.
+  // The weight if it is resident or, in a draft step, its self-draft copy; otherwise null.
   const Matrix* resident(WeightId id, bool draft = false) const;
 
-  // Without data: the weight as its tier holds it.
+  // The weight's shape and type on its tier, without data.
   const Matrix& shape_of(WeightId id) const { return paged_[id].shape; }
   // Rows `rows[i] + offset` of a weight that is not resident, one after another.
   std::vector<std::byte> fetch_rows(WeightId id, std::span<const std::int32_t> rows,

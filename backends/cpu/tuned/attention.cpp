@@ -1,16 +1,16 @@
 #include "backends/cpu/tuned/tuned_kernels.h"
 
-// Attention as two products a block of keys, with a running softmax. Blocks start at multiples of
-// `block_keys` and hidden keys add exact zeros, so a query's result is the same to the bit whether
-// it comes alone or in a chunk of its prompt.
+// Flash-style attention: two matmuls per block of keys, with an online softmax. Blocks start at
+// multiples of `key_block` and masked keys add exact zeros, so a query's result is bit-identical
+// whether it is decoded alone or in a prefill chunk.
 namespace spillway::SPILLWAY_SET {
 namespace {
 
 constexpr int block_keys = key_block;
 constexpr int max_queries = 192;  // that share the packing of a block
 
-// The cache is [slots / run, heads, run, key and value, head_size]: a head's keys for consecutive
-// slots lie together, and a cache that is mostly empty touches few pages.
+// The KV cache is [slots / run, heads, run, key and value, head_size]: a head's keys for
+// consecutive slots are adjacent, and a mostly empty cache touches few pages.
 [[gnu::always_inline]] inline std::byte* key_in(const KvCache& cache, std::int64_t slot, int head) {
   constexpr std::int64_t run = 16;
   const std::int64_t start = slot & -run;
@@ -18,8 +18,8 @@ constexpr int max_queries = 192;  // that share the packing of a block
   return cache.data + (row + slot - start) * (2 * cache.head_size * size_of(cache.type));
 }
 
-// Some tokens of one group against one head of the cache. A query is one token's head; those that
-// share the cached head are adjacent.
+// Some tokens of one query group against one KV head. A query is one head of one token; queries
+// that share the KV head are adjacent.
 template <DType Type>
 class HeadAttention {
  public:
@@ -77,8 +77,8 @@ class HeadAttention {
     int position;
     int first_key;
     int end_key;
-    float top;    // of its scores so far
-    float total;  // of its weights so far, which are relative to `top`
+    float top;    // running max of its scores
+    float total;  // running sum of its weights, relative to `top`
   };
 
   Bytes key_bytes() const { return head_size_ * size_of(Type); }
@@ -103,7 +103,7 @@ class HeadAttention {
     cache.type = Type;
     const std::int32_t* slots = attend_.slots + group_.first_key;
     const Bytes row_bytes = 2 * key_bytes();
-    // Slots are scattered, so fetch a few kilobytes ahead, and past the end, from the next head.
+    // Slots are scattered, so prefetch a few kilobytes ahead, running on into the next head.
     const int ahead = std::min<int>(end - begin, std::max<Bytes>(lanes, 8 * kib / row_bytes));
 
     for (int first = block; first < std::min(block + block_keys, end); first += lanes) {
@@ -129,7 +129,7 @@ class HeadAttention {
     std::byte* const panels = value_panel(0) + first * size_of(Type) * panel_width;
     for (std::size_t key = 0; key < rows.size(); key += keys_per_word) {
       const std::byte* even = rows[key] + bytes;
-      // A last key without a partner stands in for it, and gets no weight there.
+      // An unpaired last key is repeated, and the copy gets no weight.
       const std::byte* odd = rows[std::min(key + 1, rows.size() - 1)] + bytes;
       std::byte* const to = panels + key * size_of(Type) * panel_width;
       for (std::size_t column = 0; std::cmp_less(column * size_of(Type), bytes); column += lanes) {
@@ -163,7 +163,7 @@ class HeadAttention {
     }
   }
 
-  // Scales, biases and masks one query's products, and returns its highest score so far.
+  // Scales, biases and masks one query's dot products, and returns its highest score so far.
   float score(const Query query, int block, int keys, float* scores) const {
     const Floats hidden = splat(-std::numeric_limits<float>::infinity());
     const Matrix bias = attend_.distance_bias;
@@ -185,7 +185,7 @@ class HeadAttention {
     return max_lanes(tops);
   }
 
-  // Turns its scores into weights, and fades what earlier blocks gave it.
+  // Turns its scores into softmax weights, and rescales the sums from earlier blocks.
   void weigh(int index, float top, int keys, const float* scores, std::byte* weights) {
     Floats totals{};
     for (int at = 0; at < keys; at += lanes) {

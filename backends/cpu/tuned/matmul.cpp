@@ -7,14 +7,14 @@ namespace {
 constexpr Bytes slab_row_bytes = 4 * kib;
 constexpr Bytes slab_bytes = panel_bytes(slab_row_bytes);
 constexpr std::int64_t max_rows = (thread_scratch_bytes - slab_bytes) / (4 * panel_width) / 2;
-// Weights that need no packing are cheaper to read again than inputs that have left the cache.
+// Rereading prepacked weights is cheaper than rereading inputs that have left the CPU cache.
 constexpr std::int64_t cached_rows = 64L * tile_height;
-// A model of smaller matrices may stay in the caches from one step to the next.
+// Smaller matrices may stay in the CPU cache from one step to the next.
 constexpr Bytes min_streamed_bytes = 2 * mib;
 
 Floats sigmoid(Floats x) { return 1.0F / (1.0F + exp(-x)); }
 
-// The normal distribution function, from Abramowitz and Stegun's erfc (7.1.26): within 1e-7.
+// The normal CDF, from Abramowitz and Stegun's erfc (7.1.26): within 1e-7.
 Floats normal_below(Floats x) {
   const Floats z = max(x, -x) * 0.70710678F;
   const Floats t = 1.0F / (1.0F + 0.3275911F * z);
@@ -41,7 +41,7 @@ Floats normal_below(Floats x) {
   return x;
 }
 
-// A tile's output is a short run in each of several rows, which the processor cannot foresee.
+// A tile's output is a short run in each of several rows, which the hardware prefetcher misses.
 void fetch_runs(const Matrix& matrix, std::int64_t first_row, int rows, std::int64_t first) {
   for (int row = 0; matrix.data && row < rows; ++row) {
     const std::byte* run = matrix.at(first_row + row, first);
@@ -110,10 +110,10 @@ struct Slab {
     return scratch;
   }
 
-  // Fetches this slab in `cos_sin` turns.
-  Lookahead lookahead(std::int64_t cos_sin) const {
+  // Prefetches this slab over `iterations` loop iterations.
+  Lookahead lookahead(std::int64_t iterations) const {
     if (first_row >= weights->rows) return {};
-    const int lines = divide_up(divide_up(bytes(), cache_line) * rows(), std::max(cos_sin, 1L));
+    const int lines = divide_up(divide_up(bytes(), cache_line) * rows(), std::max(iterations, 1L));
     if (weights->packed) return {packed(nullptr), 1, panel_bytes(bytes()), 0, 0, lines};
     return {weights->at(first_row) + at, rows(), bytes(), weights->stride_bytes(), 0, lines};
   }
@@ -123,7 +123,7 @@ struct Slab {
 struct Reach {
   Bytes input_offset;
   std::int64_t inputs;
-  std::int64_t cos_sin;  // of a Lookahead, in one tile
+  std::int64_t iterations;  // of a Lookahead, in one tile
 };
 
 Reach reach_of(const Slab& slab, DType operand) {
@@ -147,9 +147,9 @@ void multiply_panel(const Matmul& op, Inputs inputs, std::int64_t first_output,
   for (Slab slab{&weights, first_output}; slab.first_row == first_output; slab = slab.next()) {
     const std::byte* panel = slab.packed(scratch);
     const Reach reach = reach_of(slab, op.input.type);
-    // With one tile the panel is a plain stream, which needs no fetching from a slab ahead.
+    // With one tile the panel is read sequentially, so the next slab needs no prefetching.
     const bool once = tiles == 1 && weights.packed;
-    Lookahead lookahead = once ? Lookahead{} : slab.next().lookahead(tiles * reach.cos_sin);
+    Lookahead lookahead = once ? Lookahead{} : slab.next().lookahead(tiles * reach.iterations);
     const bool only_slab = slab.at == 0 && slab.is_last();
 
     for (std::int64_t index = 0, row = 0; index < tiles; ++index) {
@@ -208,7 +208,7 @@ void TunedKernels::matmul(const Matmul& op) {
   const Inputs inputs = inputs_of(op);
   const std::int64_t rows = op.input.rows;
   const std::int64_t panels = divide_up(op.weights.rows, panel_width);
-  // Rows are shared out only when the panels are too few to go round the threads evenly.
+  // Rows are split among threads only when there are too few panels to balance them.
   const std::int64_t threads = pool_.size();
   const std::int64_t even = panels < 4 * threads ? threads / std::gcd(panels, threads) : 1;
   const std::int64_t bands = std::max(divide_up(rows, op.weights.packed ? cached_rows : max_rows),

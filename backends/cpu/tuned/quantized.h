@@ -2,14 +2,14 @@
 
 #include "backends/cpu/tuned/tile.h"
 
-// Products with quantised weights. Inputs become int8 too, with a scale for each of the weights'
-// groups and not one for the row: an outlier, as OPT and T5 have, then blunts only its own group.
+// Matmuls with quantised weights. Inputs become int8 too, with a scale per weight group rather than
+// per row, so an outlier, as OPT and T5 have, costs precision only in its own group.
 namespace spillway::SPILLWAY_SET {
 
 // A group of inputs is this, followed by its signed codes.
 struct InputGroup {
   float scale;
-  std::int32_t offset;  // takes the weights' zero code back out of the sum
+  std::int32_t offset;  // cancels the weights' zero point in the sum
 };
 
 constexpr Bytes input_block_bytes(BlockFormat format) {

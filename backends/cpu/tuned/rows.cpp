@@ -1,10 +1,8 @@
 #include "backends/cpu/tuned/tuned_kernels.h"
 
-// Kernels that treat each row by itself.
 namespace spillway::SPILLWAY_SET {
 namespace {
 
-// One row of a matrix, as plain numbers.
 Numbers row_of(const Matrix& matrix, std::int64_t row, std::byte* scratch) {
   std::byte* data = matrix.at(row);
   if (matrix.packed) {

@@ -1,8 +1,8 @@
 #pragma once
 
-// The sources of this folder are built once for each instruction set, into the namespace
-// SPILLWAY_SET. The set is switched on here, below every other header, and not by a compiler flag:
-// a flag would let the linker pick an AVX-512 copy of some standard template for the whole program.
+// This folder is compiled once per instruction set, into the namespace SPILLWAY_SET. The set is
+// enabled here, after every other header, and not by a compiler flag: a flag would let the linker
+// choose an AVX-512 copy of some standard template for the whole program.
 #include <immintrin.h>
 
 #include <algorithm>

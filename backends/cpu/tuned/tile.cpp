@@ -46,11 +46,11 @@ template <DType Type, int Rows>
   }
 }
 
-// A word of every output, some words ahead and past the caches. That reads
-// 5 to 8% faster than the processor's own prefetching.
+// Prefetches a word of every output, some words ahead and bypassing the caches. That reads 5 to 8%
+// faster than the hardware prefetcher.
 template <int Rows>
 [[gnu::always_inline]] inline void fetch_stream(bool streams, const std::byte* word) {
-  if (Rows == tile_height || !streams) return;  // a full tile is bound by its arithmetic
+  if (Rows == tile_height || !streams) return;  // a full tile is compute-bound
 #pragma GCC unroll 4
   for (Bytes at = 0; at < word_row_bytes; at += cache_line) {
     __builtin_prefetch(word + 2 * kib + at, 0, 0);

@@ -2,7 +2,7 @@
 
 #include "backends/cpu/tuned/simd.h"
 
-// The one inner loop of every product, attention's included.
+// The micro-kernel of every matmul, attention's included.
 //
 // Weights are cut into panels of `panel_width` outputs and transposed in 32-bit words, each one
 // float32 or two 16-bit inputs: [words, panel_width]. A lane thus sums one output from its first
@@ -15,7 +15,7 @@ constexpr int tile_height = 6;  // with a panel's vectors, fills the registers
 constexpr Bytes cache_line = 64;
 constexpr Bytes word_row_bytes = 4 * panel_width;
 
-// Bytes of a panel of rows of this many bytes.
+// The size of a panel whose rows have `row_bytes` each.
 constexpr Bytes panel_bytes(Bytes row_bytes) {
   return round_up(row_bytes, tile_row_bytes) * panel_width;
 }
@@ -23,7 +23,7 @@ constexpr Bytes panel_bytes(Bytes row_bytes) {
 // Makes a panel of the `row_bytes` at each of up to `panel_width` rows.
 void pack_panel(std::span<const std::byte* const> rows, Bytes row_bytes, std::byte* panel);
 
-// Memory that will be needed next, fetched a few lines at a time between multiplications.
+// Memory that is needed next, prefetched a few cache lines at a time between multiplications.
 struct Lookahead {
   const std::byte* row = nullptr;
   std::int64_t rows = 0;
@@ -47,7 +47,7 @@ struct Lookahead {
 
 constexpr int words_per_turn = 16;
 
-// One line of each input row of the tile below this one.
+// Prefetches one cache line of each input row of the next tile.
 template <int Rows>
 [[gnu::always_inline]] inline void fetch_next_tile(const std::byte* input, Bytes stride) {
   if constexpr (Rows == tile_height) {

@@ -4,7 +4,7 @@
 
 namespace spillway::SPILLWAY_SET {
 
-// A product's input rows, as its tiles take them.
+// A matmul's input rows, in the form that its tiles read.
 struct Inputs {
   const std::byte* data;
   Bytes stride;
@@ -29,9 +29,9 @@ class TunedKernels final : public Kernels {
   Inputs inputs_of(const Matmul& op);
   std::byte* scratch(int thread) const { return scratch_.get() + thread * thread_scratch_bytes; }
 
-  // Calls `work(row, thread)` for each row, in batches that are worth a thread's while.
-  template <typename QueuedStep>
-  void for_each_row(const Matrix& matrix, const QueuedStep& work) {
+  // Calls `work(row, thread)` for each row, in batches large enough to be worth a thread.
+  template <typename Body>
+  void for_each_row(const Matrix& matrix, const Body& work) {
     const std::int64_t batch = divide_up(16 * kib, matrix.columns);
     pool_.run(divide_up(matrix.rows, batch), [&](std::int64_t index, int thread) {
       const std::int64_t end = std::min(matrix.rows, (index + 1) * batch);
@@ -45,7 +45,7 @@ class TunedKernels final : public Kernels {
   Bytes quantized_capacity_ = 0;
 };
 
-// Arranged weights are their panels, one after another.
+// Packed weights are their panels, one after another.
 inline std::byte* panel_of(const Matrix& weights, std::int64_t row) {
   return weights.data + row / panel_width * panel_bytes(weights.row_bytes());
 }

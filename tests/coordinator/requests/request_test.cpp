@@ -103,7 +103,8 @@ TEST(Request, APromptThatDoesNotFitIsRefusedWithBothCounts) {
     return ThrowsMessage<Refusal>(AllOf(HasSubstr(tokens), HasSubstr(room)));
   };
   EXPECT_NO_THROW(processor(decoder).prepare(prompt_of(31)));
-  EXPECT_THAT([] { processor(decoder).prepare(prompt_of(32)); }, refusal("32 tokens", "32 pos"));
+  EXPECT_THAT([] { processor(decoder).prepare(prompt_of(32)); },
+              refusal("32 tokens", "context length is 32"));
   EXPECT_THAT([] { processor(translator).prepare(prompt_of(33)); }, refusal("33", "32"));
   EXPECT_THAT(
       [] { RequestLimits{.step_tokens = 9}.check(processor(translator).prepare(prompt_of(20))); },

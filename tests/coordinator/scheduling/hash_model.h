@@ -12,7 +12,7 @@
 
 namespace spillway {
 
-// Stands in for the workers. Its choices hash all the slots that a row reads, so one wrong, stale
+// Stands in for the workers. Its samples hash all the slots that a row reads, so one wrong, stale
 // or overwritten slot changes the answer.
 class HashModel {
  public:
@@ -52,7 +52,7 @@ class HashModel {
         for (const Slot slot : slots_of(sequence)) read(full_.at(slot));
         for (const Slot slot : window_of(sequence, window_)) read(windowed_.at(slot));
         const bool errs = step.draft && static_cast<int>(hash / 1000 % 10) < wrong_drafts_in_ten;
-        result.results.push_back(finite ? choose(sample, errs ? ~hash : hash)
+        result.samples.push_back(finite ? choose(sample, errs ? ~hash : hash)
                                         : SampleResult{.finite = false});
       }
     }
@@ -121,7 +121,7 @@ class HashModel {
 inline PreparedRequest hash_request(std::vector<Token> prompt, int answer_tokens,
                                     bool has_encoder) {
   const CheckpointSettings checkpoint{.end_tokens = {HashModel::end_token}};
-  Part part{.prefix = prompt, .max_tokens = answer_tokens};
+  PromptPart part{.prefix = prompt, .max_tokens = answer_tokens};
   if (has_encoder) part.source = std::exchange(part.prefix, {2});
   return {.settings = {.checkpoint = std::make_shared<const CheckpointSettings>(checkpoint),
                        .ignore_eos = true},

@@ -7,7 +7,7 @@ namespace {
 
 constexpr Slot root = PrefixTree::root;
 
-TEST(PrefixTree, ForksHoldTheirCommonBeginningOnce) {
+TEST(PrefixTree, ForksHoldTheirCommonPrefixOnce) {
   PrefixTree cache(10, false);
   const Slot stem = cache.append(cache.append(root, 1), 2);
   cache.share(stem);

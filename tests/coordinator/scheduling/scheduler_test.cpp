@@ -42,12 +42,12 @@ Digest digest(const std::vector<Completion>& completions) {
 
 // A dispatcher and a pipeline, turned by hand.
 struct Bench {
-  explicit Bench(const Capacity& limits)
+  explicit Bench(const SchedulerConfig& limits)
       : capacity(limits),
         dispatcher({timed(limits)}, nullptr),
         model(limits.pipeline, limits.window) {}
 
-  Capacity timed(Capacity limits) {
+  SchedulerConfig timed(SchedulerConfig limits) {
     limits.speculation.clock = [this] { return now; };
     return limits;
   }
@@ -96,7 +96,7 @@ struct Bench {
   std::chrono::microseconds step_time{1000};
   std::chrono::microseconds row_time{2};
   std::chrono::microseconds draft_time{50};
-  Capacity capacity;
+  SchedulerConfig capacity;
   Dispatcher dispatcher;
   HashModel model;
   Ticket submitted = 0;
@@ -132,13 +132,13 @@ PreparedRequest random_request(std::mt19937& random, bool has_encoder) {
   return request;
 }
 
-TEST(Scheduler, NoCacheSizeBatchOrCancellationChangesAnAnswer) {
+TEST(Scheduler, NoKvCacheSizeBatchOrCancellationChangesAnAnswer) {
   const char* asked = std::getenv("SPILLWAY_TRIALS");
   std::int64_t preemptions = 0;
   for (int seed = 0; seed < (asked ? std::stoi(asked) : 150); ++seed) {
     std::mt19937 random(seed);
     const bool has_encoder = seed % 2 == 0;
-    Capacity tight{
+    SchedulerConfig tight{
         .pipeline = {.steps_in_flight = 1 + static_cast<int>(random() % 4),
                      .step_tokens = static_cast<int>((has_encoder ? 13 : 1) + random() % 20),
                      .min_micro_batch = seed % 3},
@@ -150,7 +150,7 @@ TEST(Scheduler, NoCacheSizeBatchOrCancellationChangesAnAnswer) {
     std::vector<PreparedRequest> requests;
     for (int count = 0; count < 24; ++count) {
       const PreparedRequest& request = requests.emplace_back(random_request(random, has_encoder));
-      const Part& part = request.parts[0];
+      const PromptPart& part = request.parts[0];
       const auto worst =
           part.source.size() + part.prefix.size() + request.settings.beams * (part.max_tokens - 1);
       tight.pipeline.cache_slots = std::max(tight.pipeline.cache_slots, static_cast<int>(worst));
@@ -192,7 +192,7 @@ TEST(Scheduler, NoCacheSizeBatchOrCancellationChangesAnAnswer) {
   EXPECT_GT(preemptions, 100);
 }
 
-TEST(Scheduler, AnAnswerThatOutgrowsTheCacheFailsAloneAndOneThatFillsItDoesNot) {
+TEST(Scheduler, AnAnswerThatOutgrowsTheKvCacheFailsAloneAndOneThatFillsItDoesNot) {
   for (const bool has_encoder : {false, true}) {
     Bench bench({.pipeline = {.steps_in_flight = 2,
                               .step_tokens = 20,
@@ -210,7 +210,7 @@ TEST(Scheduler, AnAnswerThatOutgrowsTheCacheFailsAloneAndOneThatFillsItDoesNot) 
 }
 
 // The share of all rows that had been computed when a short request, sent after `first`, ended.
-double rows_before_a_short_answer(const PreparedRequest& first, Capacity capacity) {
+double rows_before_a_short_answer(const PreparedRequest& first, SchedulerConfig capacity) {
   Bench bench(capacity);
   bench.dispatcher.favor_latency();
   bench.submit(first, Priority::interactive);
@@ -392,7 +392,7 @@ TEST(Scheduler, APagedEncoderIsReadOnlyForWavesOfSources) {
   EXPECT_LT(4 * encoding_steps(true), encoding_steps(false));
 }
 
-TEST(Scheduler, AnInteractiveRequestPassesBatchRowsThatFillTheCache) {
+TEST(Scheduler, AnInteractiveRequestPassesBatchRowsThatFillTheKvCache) {
   Bench bench({.pipeline = {.step_tokens = 100, .cache_slots = 200}});
   for (int number = 0; number < 20; ++number)
     bench.submit(hash_request(distinct_prompt(number, 10), 40, false));
@@ -426,7 +426,7 @@ TEST(Scheduler, BatchRowsGetEveryFifthTurnBehindAStandingBacklog) {
   }
 }
 
-TEST(Scheduler, ACancelledRequestFreesItsCacheAtOnce) {
+TEST(Scheduler, ACancelledRequestFreesItsKvCacheAtOnce) {
   Bench bench(
       {.pipeline = {
            .steps_in_flight = 2, .step_tokens = 10, .usual_step_tokens = 10, .cache_slots = 200}});
@@ -487,7 +487,7 @@ TEST(Speculation, SwitchesItselfOffWhereItLoses) {
   EXPECT_LT(time_ratio([](Bench& bench) { std::swap(bench.row_time, bench.step_time); }), 1.03);
 }
 
-TEST(Speculation, GuessesWhatFollowedTheLongestRepeatInTheSequenceOrItsSource) {
+TEST(Speculation, DraftsWhatFollowedTheLongestRepeatInTheSequenceOrItsSource) {
   const auto drafts = [](const std::vector<Token>& sequence, const std::vector<Token>& source) {
     const AcceptanceRate acceptance;
     DraftTree tree(sequence.back(), 3, acceptance);

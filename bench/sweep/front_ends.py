@@ -14,7 +14,7 @@ Outcome = tuple[list[Row], float, float]  # with the answers first
 
 
 def _options(point: Point) -> list[object]:
-    # Random weights repeat themselves, which would flatter guesses.
+    # Random weights repeat themselves, which would flatter speculation.
     return ["--dtype", point.dtype, "--speculate", "off", *flags(point.fields())]
 
 
@@ -39,7 +39,7 @@ def _http(point: Point, rows: list[Row], folder: Path, scratch: Path) -> Outcome
         return answers, ready - start, time.perf_counter() - ready
 
 
-DOORS: dict[str, Callable[[Point, list[Row], Path, Path], Outcome]] = {
+FRONT_ENDS: dict[str, Callable[[Point, list[Row], Path, Path], Outcome]] = {
     "run": _run,
     "batch": _batch,
     "http": _http,
@@ -49,6 +49,6 @@ DOORS: dict[str, Callable[[Point, list[Row], Path, Path], Outcome]] = {
 def time_spillway(point: Point, folder: Path, scratch: Path) -> tuple[float, float]:
     work = point.work()
     rows = work.rows(point.vocabulary())
-    answers, loading, seconds = DOORS[point.door](point, rows, folder, scratch)
+    answers, loading, seconds = FRONT_ENDS[point.front_end](point, rows, folder, scratch)
     work.check(answers)
     return loading, seconds
