@@ -88,9 +88,9 @@ struct FeedForward {
   Mlp mlp;
 };
 
-// The sum of the `top_k` experts with the highest softmax(router(x)), each weighted by it.
+// Adds the `top_k` experts with the highest softmax(router(norm(x))), each weighted by that score.
 struct MixtureOfExperts {
-  ResidualNorm norm;
+  Norm norm;
   Linear router;
   int top_k = 1;
   bool normalize_top_k = false;  // makes the chosen weights sum to one

@@ -57,6 +57,14 @@ void Module::spare(std::string_view name) const {
   architecture_->spare_modules.push_back(path_of(name));
 }
 
+void Module::tower(std::string_view name, std::string_view class_name) const {
+  model().towers.push_back(child(name, class_name).path_);
+}
+
+void Module::also_stored_as(std::string_view name, std::string_view stored_name) const {
+  architecture_->stored_prefixes[path_of(name) + "."] = path_of(stored_name) + ".";
+}
+
 WeightId Module::weight(std::string_view name, Weight weight) const {
   weight.names = {path_of(name)};
   model().weights.push_back(std::move(weight));
@@ -64,8 +72,10 @@ WeightId Module::weight(std::string_view name, Weight weight) const {
   return architecture_->tied_ids.empty() ? id : architecture_->tied_ids[id];
 }
 
-WeightId Module::vector(std::string_view name, std::int64_t size) const {
-  return weight(name, {.use = Weight::Use::small, .columns = size, .form = Weight::Form::vector});
+WeightId Module::vector(std::string_view name, std::int64_t size, float addend) const {
+  return weight(
+      name,
+      {.use = Weight::Use::small, .columns = size, .form = Weight::Form::vector, .addend = addend});
 }
 
 void Module::buffer(std::string_view name, std::int64_t count) const {
@@ -97,10 +107,10 @@ Norm Module::layer_norm(std::string_view name, int width, double epsilon) const 
           static_cast<float>(epsilon)};
 }
 
-Norm Module::rms_norm(std::string_view name, std::string_view class_name, int width,
-                      double epsilon) const {
+Norm Module::rms_norm(std::string_view name, std::string_view class_name, int width, double epsilon,
+                      float offset) const {
   return {.kind = Norm::Kind::rms,
-          .scale = child(name, class_name).vector("weight", width),
+          .scale = child(name, class_name).vector("weight", width, offset),
           .epsilon = static_cast<float>(epsilon)};
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,7 @@ struct Architecture {
   Model model;
   std::vector<std::vector<WeightId>> ties;
   std::vector<std::string> spare_modules;  // whose tensors the config says to leave unused
+  std::map<std::string, std::string> stored_prefixes;  // that checkpoints may have for a prefix
   int layers = 0;
   std::vector<WeightId> tied_ids;  // by declared weight, once the ties are settled
 };
@@ -46,6 +48,10 @@ class Module {
 
   // A child that is not run, although the checkpoint may hold its tensors.
   void spare(std::string_view name) const;
+  // A child that encodes another medium; see Model::towers.
+  void tower(std::string_view name, std::string_view class_name) const;
+  // Checkpoints may hold a child's tensors under another module name.
+  void also_stored_as(std::string_view name, std::string_view stored_name) const;
 
   WeightId weight(std::string_view name, Weight weight) const;
   void buffer(std::string_view name, std::int64_t count) const;
@@ -55,8 +61,9 @@ class Module {
   Linear linear(std::string_view name, std::int64_t inputs, std::int64_t outputs, bool bias) const;
   Linear conv1d(std::string_view name, std::int64_t inputs, std::int64_t outputs) const;
   Norm layer_norm(std::string_view name, int width, double epsilon = 1e-5) const;
-  Norm rms_norm(std::string_view name, std::string_view class_name, int width,
-                double epsilon) const;
+  // It scales by `offset` plus its weight.
+  Norm rms_norm(std::string_view name, std::string_view class_name, int width, double epsilon,
+                float offset = 0) const;
   Activation activation(std::string_view name, NamedActivation activation) const;
 
   // Appends a block, named after one of this module's children.
@@ -68,7 +75,7 @@ class Module {
 
  private:
   std::string path_of(std::string_view name) const;
-  WeightId vector(std::string_view name, std::int64_t size) const;
+  WeightId vector(std::string_view name, std::int64_t size, float addend = 0) const;
 
   Architecture* architecture_;
   std::string path_;

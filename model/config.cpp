@@ -55,6 +55,18 @@ std::string Config::text(const char* key, std::string_view fallback) const {
   return value ? value->get<std::string>() : std::string(fallback);
 }
 
+std::vector<int> Config::integers(const char* key) const {
+  const Json* value = find(key);
+  if (!value) return {};
+  const auto fits = [](const Json& item) {
+    return item.is_number_integer() && std::abs(item.get<double>()) <= max_size;
+  };
+  if (!value->is_array() || !std::ranges::all_of(*value, fits)) {
+    reject(key, "a list of whole numbers");
+  }
+  return value->get<std::vector<int>>();
+}
+
 std::vector<std::string> Config::texts(const char* key) const {
   const Json* value = find(key);
   if (!value) return {};

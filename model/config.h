@@ -31,6 +31,7 @@ class Config {
   double number(const char* key, std::optional<double> fallback = {}) const;
   bool flag(const char* key, bool fallback) const;
   std::string text(const char* key, std::string_view fallback) const;
+  std::vector<int> integers(const char* key) const;
   std::vector<std::string> texts(const char* key) const;
   Config section(const char* key) const;
 

@@ -1,5 +1,6 @@
 #include "model/convert.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/disk.h"
@@ -22,10 +23,10 @@ class PendingFolder {
       : output_(make_folder(output)),
         lock_(output / lock_name,
               fmt::format("another conversion is writing to {}", output.string())),
-        folder_(temporary_name(output / draft_name)) {
+        folder_(temporary_name(output / pending_name)) {
     for (const fs::path& entry : entries_of(output)) {
       const std::string name = entry.filename();
-      if (name.starts_with(draft_name)) {
+      if (name.starts_with(pending_name)) {
         fs::remove_all(entry);  // left by a conversion that was killed
       } else if (name != lock_name && name != "lost+found") {
         refuse("{} is not empty; name a new folder", output.string());
@@ -52,7 +53,7 @@ class PendingFolder {
 
  private:
   static constexpr std::string_view lock_name = ".spillway-lock";
-  static constexpr std::string_view draft_name = ".spillway-draft";
+  static constexpr std::string_view pending_name = ".spillway-draft";
 
   static std::vector<fs::path> entries_of(const fs::path& folder) {
     return {fs::directory_iterator(folder), fs::directory_iterator()};
@@ -70,23 +71,73 @@ class PendingFolder {
   fs::path folder_;
 };
 
-std::vector<Shard> divide_into_shards(const Model& model, const Conversion& conversion) {
+// A tensor of any shape, as the rows of its last axis.
+struct TowerTensor {
+  Weight weight;
+  std::vector<std::int64_t> shape;
+};
+
+TowerTensor as_rows(const Checkpoint::Located& found) {
+  const Entry& entry = found.entry;
+  Weight weight{.names = {entry.name}, .columns = 1};
+  Stored stored{found.file, entry.offset, *entry.type, 1, 1};
+  for (auto axis = std::ssize(entry.shape) - 1; axis >= 0; --axis) {
+    const std::int64_t size = entry.shape[axis];
+    const std::int64_t stride = entry.strides[axis];
+    if (size == 1) continue;
+    if (weight.columns == 1) {
+      weight.columns = stored.row_stride = size;
+      stored.column_stride = stride;
+      continue;
+    }
+    if (weight.rows == 1) stored.row_stride = stride;
+    if (stride != stored.row_stride * weight.rows) {
+      refuse("{} has strides that cannot be converted; save it as a contiguous tensor", entry.name);
+    }
+    weight.rows *= size;
+  }
+  weight.stored = stored;
+  return {weight, entry.shape};
+}
+
+// Without these, transformers would load the output with a random vision tower.
+std::vector<TowerTensor> find_tower_tensors(const Model& model) {
+  std::vector<TowerTensor> tensors;
+  if (model.towers.empty()) return tensors;
+  for (const auto& [name, found] : read_checkpoint(model.folder).entries) {
+    const std::string prefixed = model.base_prefix + "." + name;
+    const auto holds_it = [&, &full = name](const std::string& tower) {
+      return full.starts_with(tower + ".") || prefixed.starts_with(tower + ".");
+    };
+    if (!found.entry.type || std::ranges::count(found.entry.shape, 0) > 0) continue;
+    if (std::ranges::any_of(model.towers, holds_it)) tensors.push_back(as_rows(found));
+  }
+  return tensors;
+}
+
+std::vector<Shard> divide_into_shards(const Model& model, const std::vector<TowerTensor>& towers,
+                                      const Conversion& conversion) {
   std::vector<Shard> shards(1);
   Bytes filled = 0;
-  for (const Weight& weight : model.weights) {
-    if (!weight.stored) continue;
+  const auto add = [&](const std::string& name, const Weight& weight,
+                       const std::vector<std::int64_t>& shape) {
     const DType type = conversion.type.value_or(weight.stored->type);
     const Bytes bytes = weight.count() * size_of(type);
+    if (filled > 0 && filled + bytes > conversion.max_shard_size) {
+      shards.emplace_back();
+      filled = 0;
+    }
+    shards.back().push_back({name, &weight, type, shape});
+    filled += bytes;
+  };
+  for (const Weight& weight : model.weights) {
+    if (!weight.stored) continue;
     for (const std::string& name : weight.names) {
-      if (filled > 0 && filled + bytes > conversion.max_shard_size) {
-        shards.emplace_back();
-        filled = 0;
-      }
-      shards.back().push_back({name, &weight, type});
-      filled += bytes;
+      add(name, weight, weight.checkpoint_shape());
       if (name == model.tie_source) break;
     }
   }
+  for (const auto& [weight, shape] : towers) add(weight.names.front(), weight, shape);
   return shards;
 }
 
@@ -113,7 +164,8 @@ void copy_companions(const fs::path& from, const fs::path& to) {
   for (const auto& entry : fs::directory_iterator(from)) {
     const std::string name = entry.path().filename();
     const bool wanted = is_companion_file(name) || name.starts_with("LICENSE") ||
-                        name == "README.md" || name.ends_with(".py");
+                        name == "README.md" || name.ends_with(".py") ||
+                        name.ends_with("processor_config.json");
     if (wanted && name != "config.json" && entry.is_regular_file()) {
       write_file_atomically(to / name, read_file(entry));
     }
@@ -128,10 +180,11 @@ void convert_model(const Model& model, const Conversion& conversion) {
   if (conversion.type) {
     config["dtype"] = config["torch_dtype"] = name_of(*conversion.type);  // transformers 5, and 4
   }
-  const PendingFolder draft(conversion.output);
-  copy_companions(model.folder, draft.folder());
-  write_weights(model, divide_into_shards(model, conversion), draft.folder());
-  draft.publish(config);
+  const std::vector<TowerTensor> towers = find_tower_tensors(model);
+  const PendingFolder pending(conversion.output);
+  copy_companions(model.folder, pending.folder());
+  write_weights(model, divide_into_shards(model, towers, conversion), pending.folder());
+  pending.publish(config);
 }
 
 }  // namespace spillway

@@ -48,6 +48,7 @@ struct Weight {
   std::function<void(std::int64_t row, std::span<float> values)> compute;
   bool persistent = true;     // if not, it is computed whatever the checkpoint holds
   bool is_sensitive = false;  // to quantisation: the head, or a router
+  float addend = 0;  // added to a small weight as it is loaded for computing: Gemma's 1 + w
 
   std::vector<std::int64_t> checkpoint_shape() const;
   // In its file, from its first number to its last.
@@ -87,6 +88,9 @@ struct Model {
   // Every module of transformers' model by full name, those without weights too, to its class.
   std::map<std::string, std::string> modules;
   std::vector<std::string> layer_classes;  // transformers' default no-split classes
+  // The modules of a multimodal wrapper that encode other media. They have no weights here, and
+  // only `convert` reads their tensors.
+  std::vector<std::string> towers;
   // Tensors of transformers' model that are no weight here (rope's frequencies), to their counts.
   std::map<std::string, std::int64_t> buffers;
   // The name from which transformers restores the tied names that a checkpoint leaves out, if any.

@@ -69,9 +69,21 @@ Rope plain_rope(double theta, int head_size) {
 
 }  // namespace
 
+double rope_theta(const Config& config, const char* key, double fallback) {
+  const double theta = config.number(key, fallback);
+  if (theta <= 1) config.reject(key, "above 1");
+  return theta;
+}
+
 ScaledRope configure_rope(const Config& config, int head_size, int max_positions) {
   const Config scaling =
       config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  const double theta = rope_theta(scaling.has("rope_theta") ? scaling : config, "rope_theta", 1e4);
+  return configure_rope(config, scaling, theta, head_size, max_positions);
+}
+
+ScaledRope configure_rope(const Config& config, const Config& scaling, double theta, int head_size,
+                          int max_positions) {
   for (const Config& place : {config, scaling}) {
     if (place.number("partial_rotary_factor", 1) != 1) {
       place.not_implemented("partial_rotary_factor");
@@ -79,8 +91,7 @@ ScaledRope configure_rope(const Config& config, int head_size, int max_positions
   }
   if (scaling.has("full_attention")) scaling.not_implemented("full_attention");
   if (head_size % 2 != 0) config.reject("head_dim", "even, for rotary positions");
-  const double theta = scaling.number("rope_theta", config.number("rope_theta", 10000));
-  if (theta <= 1) (scaling.has("rope_theta") ? scaling : config).reject("rope_theta", "above 1");
+  theta = rope_theta(scaling, "rope_theta", theta);
 
   Rope rope = plain_rope(theta, head_size);
   const char* type_key = scaling.has("rope_type") ? "rope_type" : "type";

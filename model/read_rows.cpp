@@ -153,7 +153,15 @@ void read_rows(const Weight& weight, std::int64_t first, std::int64_t count, DTy
 
 void read_held_rows(const Weight& weight, std::int64_t first, std::int64_t count, Precision held,
                     std::byte* into) {
-  if (!held.quantized()) return read_rows(weight, first, count, held.type, into);
+  if (!held.quantized()) {
+    read_rows(weight, first, count, held.type, into);
+    if (weight.addend == 0) return;
+    // Only small weights have an addend, and they are held in float32.
+    for (float& value : std::span(reinterpret_cast<float*>(into), count * weight.columns)) {
+      value += weight.addend;
+    }
+    return;
+  }
   const bool strided = weight.stored && weight.stored->column_stride != 1;
   const std::int64_t step = std::min(count, divide_up(strided ? mib : 64 * kib, weight.columns));
   std::vector<float> numbers(step * weight.columns);

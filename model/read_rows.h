@@ -13,7 +13,7 @@ namespace spillway {
 void read_rows(const Weight& weight, std::int64_t first, std::int64_t count, DType type,
                std::byte* into);
 
-// The same, quantising them if `held` says so.
+// The same rows as the kernels take them: with the weight's addend, and quantised if `held` is.
 void read_held_rows(const Weight& weight, std::int64_t first, std::int64_t count, Precision held,
                     std::byte* into);
 

@@ -68,7 +68,7 @@ class Lowering {
     ExpertsOp op{.top_k = block.top_k,
                  .normalize_top_k = block.normalize_top_k,
                  .router_logits = {BufferId::wide, outputs(block.router)},
-                 .input = begin_residual(block.norm),
+                 .input = begin_residual({block.norm}),
                  .output = residual()};
     emit(MatmulOp{block.router, op.input, op.router_logits});
     for (const Mlp& expert : block.experts) {

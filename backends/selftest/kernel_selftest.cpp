@@ -46,7 +46,7 @@ Result test_plain_matmul(Kernels& kernels, RandomInputs& random, DType type) {
   return random.read(all);
 }
 
-Result try_gather(Kernels& kernels, RandomInputs& random, DType type) {
+Result test_gather(Kernels& kernels, RandomInputs& random, DType type) {
   const int rows = random.between(1, 200);
   const int columns = random.between(1, 300);
   const auto kind = static_cast<Quantization>(random.between(0, 2));
@@ -56,7 +56,21 @@ Result try_gather(Kernels& kernels, RandomInputs& random, DType type) {
   return random.read(gather.output);
 }
 
-Result try_normalization(Kernels& kernels, RandomInputs& random, DType /*type*/) {
+// Adds an expert's weighted results to some rows of the output.
+Result test_scatter(Kernels& kernels, RandomInputs& random, DType /*type*/) {
+  const int output_rows = random.between(1, 200);
+  const int rows = random.between(1, output_rows);
+  const int columns = random.between(1, 300);
+  const Gather gather{.from = random.matrix(float32, rows, columns),
+                      .add_to_output = true,
+                      .output = random.matrix(float32, output_rows, columns),
+                      .output_rows = random.shuffled(output_rows),
+                      .row_scales = random.vector(rows)};
+  kernels.gather(gather);
+  return random.read(gather.output);
+}
+
+Result test_normalization(Kernels& kernels, RandomInputs& random, DType /*type*/) {
   const int width = random.between(4, 300);
   const Matrix x = random.matrix(float32, random.between(1, 90), width * random.between(1, 3));
   const bool rms = random.between(0, 1) == 1;
@@ -72,7 +86,7 @@ Result test_rope(Kernels& kernels, RandomInputs& random, DType /*type*/) {
   return random.read(x);
 }
 
-Result try_attention(Kernels& kernels, RandomInputs& random, DType type) {
+Result test_attention(Kernels& kernels, RandomInputs& random, DType type) {
   const int unit = random.between(0, 1) ? 8 : 1;  // flash attention takes multiples of 8
   const int head_size = unit * random.between(1, (random.between(0, 1) ? 24 : 256) / unit);
   const int kv_heads = random.between(1, 3);
@@ -129,7 +143,7 @@ double error_between(const Result& tested, const Result& reference) {
 std::vector<KernelCheck> compare_kernels(Device& tested, Device& reference, DType type,
                                          std::uint32_t seed) {
   // Float32 sums of n terms in different orders differ by about √n · 2⁻²⁴. Attention in bfloat16
-  // also rounds its queries, weights and output, and a quantised product its input, each by 2⁻⁸.
+  // also rounds its queries, weights and output, and a quantised matmul its input, each by 2⁻⁸.
   constexpr double reordered = 2e-5;
   constexpr double rounded = 4.0 / 256;
   const bool rounds = tested.kernels().operand_type(type) != float32;
@@ -138,27 +152,27 @@ std::vector<KernelCheck> compare_kernels(Device& tested, Device& reference, DTyp
   // In a float16 run they also take their inputs as float16, which rounds by 2⁻¹¹.
   const double narrowed = on_gpu && type == DType::float16 ? rounded / 8 : reordered;
   const double summed = rounds && on_gpu ? 10 * reordered : narrowed;
-  struct Trial {
+  struct Test {
     const char* name;
     Result (*run)(Kernels&, RandomInputs&, DType);
     double tolerance;
   };
-  const std::array trials{Trial{"product", test_matmul<Quantization::none>, summed},
-                          Trial{"plain product", test_plain_matmul, summed},
-                          Trial{"int8 product", test_matmul<Quantization::int8>, rounded},
-                          Trial{"int4 product", test_matmul<Quantization::int4>, rounded},
-                          Trial{"gather", try_gather, reordered},
-                          Trial{"norm", try_normalization, reordered},
-                          Trial{"rope", test_rope, reordered},
-                          Trial{"attention", try_attention, rounds ? rounded : narrowed}};
+  const std::array tests{Test{"matmul", test_matmul<Quantization::none>, summed},
+                         Test{"plain matmul", test_plain_matmul, summed},
+                         Test{"int8 matmul", test_matmul<Quantization::int8>, rounded},
+                         Test{"int4 matmul", test_matmul<Quantization::int4>, rounded},
+                         Test{"gather", test_gather, reordered},
+                         Test{"scatter", test_scatter, reordered},
+                         Test{"norm", test_normalization, reordered},
+                         Test{"rope", test_rope, reordered},
+                         Test{"attention", test_attention, rounds ? rounded : narrowed}};
   std::vector<KernelCheck> checks;
-  for (const Trial& trial : trials) {
+  for (const Test& test : tests) {
     const auto run_on = [&](Device& device) {
       RandomInputs random(device, seed * 2654435761U);
-      return trial.run(device.kernels(), random, type);
+      return test.run(device.kernels(), random, type);
     };
-    checks.push_back(
-        {trial.name, error_between(run_on(tested), run_on(reference)), trial.tolerance});
+    checks.push_back({test.name, error_between(run_on(tested), run_on(reference)), test.tolerance});
   }
   if (tested.sampler()) checks.push_back(compare_samples(tested, seed));
   return checks;

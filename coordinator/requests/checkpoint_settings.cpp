@@ -155,6 +155,16 @@ void read_translation_tasks(const Json& generation, const Json& config, const To
   }
 }
 
+// A multimodal wrapper takes the settings that it lacks from its text model.
+Json with_text_config(Json config) {
+  const Json text = field(config, "text_config");
+  if (!text.is_object()) return config;
+  for (const auto& [name, value] : text.items()) {
+    if (field(config, name).is_null()) config[name] = value;
+  }
+  return config;
+}
+
 }  // namespace
 
 CheckpointSettings parse_checkpoint_settings(const Json& generation, const Json& config,
@@ -171,7 +181,7 @@ CheckpointSettings parse_checkpoint_settings(const Json& generation, const Json&
 
 CheckpointSettings read_checkpoint_settings(const Model& model) {
   if (model.folder.empty()) return {};
-  const Json config = read_python_json(model.folder / "config.json");
+  const Json config = with_text_config(read_python_json(model.folder / "config.json"));
   const auto own_file = model.folder / "generation_config.json";
   return parse_checkpoint_settings(
       std::filesystem::exists(own_file) ? read_python_json(own_file) : config, config,

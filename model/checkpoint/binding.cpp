@@ -89,6 +89,7 @@ class Binder {
         accounted_for_(checkpoint.unreadable_names.begin(), checkpoint.unreadable_names.end()) {}
 
   void bind() {
+    refuse_fused_experts();
     for (Weight& weight : model_.weights) {
       if (weight.persistent) bind(weight);
     }
@@ -104,10 +105,28 @@ class Binder {
   }
 
  private:
-  // A checkpoint of the bare model, without its head, leaves out the prefix.
-  std::array<std::string, 2> spellings(const std::string& name) const {
-    const std::string prefix = model_.base_prefix + ".";
-    return {name, name.starts_with(prefix) ? name.substr(prefix.size()) : name};
+  // The names that a checkpoint may give a tensor. One of the bare model, without its head, leaves
+  // out the base prefix.
+  std::vector<std::string> spellings(const std::string& name) const {
+    std::vector<std::string> names{name};
+    const auto replace_prefix = [&](const std::string& prefix, const std::string& stored) {
+      if (name.starts_with(prefix)) names.push_back(stored + name.substr(prefix.size()));
+    };
+    replace_prefix(model_.base_prefix + ".", "");
+    for (const auto& [prefix, stored] : architecture_.stored_prefixes)
+      replace_prefix(prefix, stored);
+    return names;
+  }
+
+  // Otherwise every expert's matrices would be listed as missing, and the cause would be lost.
+  void refuse_fused_experts() const {
+    for (const auto& [name, found] : checkpoint_.entries) {
+      if (!name.ends_with(".experts.gate_up_proj") || is_spare(name)) continue;
+      refuse(
+          "the checkpoint in {} fuses a layer's experts into one tensor, {}, which Spillway does "
+          "not implement; transformers' save_pretrained writes them apart by default",
+          model_.folder.string(), name);
+    }
   }
 
   void bind(Weight& weight) {
@@ -141,8 +160,9 @@ class Binder {
   void report_missing() {
     const auto present = [&](WeightId id) {
       const Weight& weight = model_.weights[id];
-      const auto [full, bare] = spellings(weight.names.front());
-      return weight.compute || accounted_for_.contains(full) || accounted_for_.contains(bare);
+      const auto is_accounted_for = [&](const auto& name) { return accounted_for_.contains(name); };
+      return weight.compute ||
+             std::ranges::any_of(spellings(weight.names.front()), is_accounted_for);
     };
     std::set<WeightId> excused;  // by a tied name that is present, or already reported
     for (const auto& group : architecture_.ties) {

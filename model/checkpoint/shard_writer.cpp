@@ -19,7 +19,7 @@ namespace {
 constexpr int threads = 4;
 
 // Some rows of a tensor, and their place in the output.
-struct Piece {
+struct Chunk {
   const Weight* source = nullptr;
   DType type = DType::float32;
   std::int64_t first = 0;
@@ -39,13 +39,14 @@ Weight as_in_checkpoint(Weight weight) {
 }
 
 // Returns the offset of the tensor's end.
-Bytes group_model(const Weight& source, DType type, Bytes offset, std::vector<Piece>& pieces) {
-  // Small pieces stay in the processor's cache, but a transposed source needs long runs of rows.
-  const Bytes piece_size = source.stored->column_stride == 1 ? mib : 32 * mib;
-  const std::int64_t step = divide_up(piece_size, source.columns * size_of(type));
+Bytes split_into_chunks(const Weight& source, DType type, Bytes offset,
+                        std::vector<Chunk>& chunks) {
+  // Small chunks stay in the CPU's cache, but a transposed source needs long runs of rows.
+  const Bytes chunk_size = source.stored->column_stride == 1 ? mib : 32 * mib;
+  const std::int64_t step = divide_up(chunk_size, source.columns * size_of(type));
   for (std::int64_t first = 0; first < source.rows; first += step) {
-    pieces.push_back({&source, type, first, std::min(step, source.rows - first), offset});
-    offset += pieces.back().bytes();
+    chunks.push_back({&source, type, first, std::min(step, source.rows - first), offset});
+    offset += chunks.back().bytes();
   }
   return offset;
 }
@@ -60,17 +61,17 @@ bool holds_float16_infinity(std::span<const std::byte> bytes) {
   return found;
 }
 
-void copy_piece(const Piece& piece, const File& file, std::vector<std::byte>& buffer) {
-  if (std::ssize(buffer) < piece.bytes()) buffer.resize(piece.bytes());
-  const auto bytes = std::span(buffer).first(piece.bytes());
-  read_rows(*piece.source, piece.first, piece.rows, piece.type, bytes.data());
-  if (piece.type == DType::float16 && piece.source->stored->type != piece.type &&
+void copy_chunk(const Chunk& chunk, const File& file, std::vector<std::byte>& buffer) {
+  if (std::ssize(buffer) < chunk.bytes()) buffer.resize(chunk.bytes());
+  const auto bytes = std::span(buffer).first(chunk.bytes());
+  read_rows(*chunk.source, chunk.first, chunk.rows, chunk.type, bytes.data());
+  if (chunk.type == DType::float16 && chunk.source->stored->type != chunk.type &&
       holds_float16_infinity(bytes)) {
-    refuse("{} has values beyond the range of float16; use bfloat16", piece.source->names.front());
+    refuse("{} has values beyond the range of float16; use bfloat16", chunk.source->names.front());
   }
-  file.write(piece.offset, bytes);
+  file.write(chunk.offset, bytes);
   // The disk starts on it now, and not all at the end.
-  ::sync_file_range(file.descriptor(), piece.offset, piece.bytes(), SYNC_FILE_RANGE_WRITE);
+  ::sync_file_range(file.descriptor(), chunk.offset, chunk.bytes(), SYNC_FILE_RANGE_WRITE);
 }
 
 }  // namespace
@@ -82,15 +83,15 @@ void ShardWriter::write(Shard shard, const std::filesystem::path& path) {
   });
   std::vector<Entry> entries;
   std::vector<Weight> sources;
-  for (const auto& [name, weight, type] : shard) {
-    entries.push_back({.name = name, .type = type, .shape = weight->checkpoint_shape()});
+  for (const auto& [name, weight, type, shape] : shard) {
+    entries.push_back({.name = name, .type = type, .shape = shape});
     sources.push_back(as_in_checkpoint(*weight));
   }
   const std::string header = safetensors_header(entries);
-  std::vector<Piece> pieces;
+  std::vector<Chunk> chunks;
   Bytes end = std::ssize(header);
   for (std::size_t i = 0; i < shard.size(); ++i) {
-    end = group_model(sources[i], shard[i].type, end, pieces);
+    end = split_into_chunks(sources[i], shard[i].type, end, chunks);
   }
 
   const File file(path, O_WRONLY | O_CREAT | O_EXCL);
@@ -100,12 +101,12 @@ void ShardWriter::write(Shard shard, const std::filesystem::path& path) {
   const auto work = [&] {
     std::vector<std::byte> buffer;
     try {
-      for (std::size_t i = next++; i < pieces.size(); i = next++) {
-        copy_piece(pieces[i], file, buffer);
-        advance(pieces[i].bytes());
+      for (std::size_t i = next++; i < chunks.size(); i = next++) {
+        copy_chunk(chunks[i], file, buffer);
+        advance(chunks[i].bytes());
       }
     } catch (...) {
-      next = pieces.size();
+      next = chunks.size();
       throw;
     }
   };

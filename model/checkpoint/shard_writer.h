@@ -14,6 +14,7 @@ struct ShardTensor {
   std::string name;
   const Weight* weight = nullptr;  // stored
   DType type = DType::float32;
+  std::vector<std::int64_t> shape;
 };
 
 using Shard = std::vector<ShardTensor>;

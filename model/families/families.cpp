@@ -13,10 +13,21 @@ using Declare = void (*)(const Config&, const Module&);
 
 Declare find_family(const Config& config) {
   static const std::map<std::string, Declare> families{
-      {"bart", declare_bart},       {"gpt2", declare_gpt2},     {"llama", declare_llama},
-      {"m2m_100", declare_m2m100},  {"marian", declare_marian}, {"mbart", declare_mbart},
-      {"mistral", declare_mistral}, {"mt5", declare_mt5},       {"opt", declare_opt},
-      {"qwen2", declare_qwen2},     {"qwen3", declare_qwen3},   {"t5", declare_t5},
+      {"bart", declare_bart},
+      {"gemma3", declare_gemma3},
+      {"gemma3_text", declare_gemma3_text},
+      {"gpt2", declare_gpt2},
+      {"llama", declare_llama},
+      {"m2m_100", declare_m2m100},
+      {"marian", declare_marian},
+      {"mbart", declare_mbart},
+      {"mistral", declare_mistral},
+      {"mt5", declare_mt5},
+      {"opt", declare_opt},
+      {"qwen2", declare_qwen2},
+      {"qwen3", declare_qwen3},
+      {"qwen3_moe", declare_qwen3_moe},
+      {"t5", declare_t5},
   };
   const auto found = families.find(config.text("model_type", ""));
   if (found != families.end()) return found->second;
@@ -63,9 +74,12 @@ Architecture declare_architecture(const Config& config, std::vector<WeightId> ti
   Architecture architecture{.config = config, .tied_ids = std::move(tied_ids)};
   find_family(config)(config, Module(architecture));
   architecture.model.family = config.text("model_type", "");
-  refuse_other_arithmetic(config, architecture.model);
-  int& context = architecture.model.context;
-  context = std::min(context, plain_attention_context(config));
+  Model& model = architecture.model;
+  for (const Config& part :
+       {config, model.towers.empty() ? config : config.section("text_config")}) {
+    refuse_other_arithmetic(part, model);
+    model.context = std::min(model.context, plain_attention_context(part));
+  }
   return architecture;
 }
 

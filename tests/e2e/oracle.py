@@ -109,7 +109,7 @@ def layer_names(folder):
     return [
         [f"{name}.{index}" for index in range(len(stack))]
         for name, stack in stacks
-        if name.split(".")[-1] in ("layers", "block", "h")
+        if name.split(".")[-1] in ("layers", "block", "h") and "vision_tower" not in name
     ]
 
 

@@ -21,6 +21,11 @@ def yarn(**settings):
     return old_rope("yarn", original_max_position_embeddings=64, **settings)
 
 
+def old_gemma_rope():
+    settings = {"rope_parameters": None, "rope_theta": 50.0, "rope_local_base_freq": 3.0}
+    return settings | {"rope_scaling": {"rope_type": "linear", "factor": 2.0}}
+
+
 CHANGES = [
     ("llama", old_rope("dynamic")),
     ("llama", old_rope("linear")),
@@ -30,6 +35,10 @@ CHANGES = [
     ("mistral", {"sliding_window": 10}),
     ("mistral", {"sliding_window": None}),
     ("qwen2-window", {"layer_types": ["sliding_attention", "full_attention", "full_attention"]}),
+    ("gemma3-text", {"query_pre_attn_scalar": 100, "hidden_activation": "silu"}),
+    ("gemma3-text", {"layer_types": None, "sliding_window_pattern": 3}),
+    ("gemma3-text", old_gemma_rope()),
+    ("qwen3-moe", {"norm_topk_prob": False, "num_experts_per_tok": 1}),
     ("gpt2", {"scale_attn_weights": False}),
     ("opt", {"_remove_final_layer_norm": True}),
     ("t5", {"relative_attention_max_distance": 48}),

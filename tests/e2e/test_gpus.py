@@ -12,7 +12,7 @@ import pytest
 import torch
 from bare_models import bare_model
 from harness import ROOT, SPILLWAY, VISIBLE_GPUS, batch, plan, read_jsonl, spillway, write_json
-from tiny_models import TINY_MODELS, load_reference
+from tiny_models import ALL_MODELS, load_reference
 
 from bench import gpu as gpu_bench
 from bench.checkpoints import random_safetensors
@@ -102,7 +102,13 @@ def map_file(folder, places):
 
 @pytest.mark.parametrize(
     ("name", "place", "kernels"),
-    [("flan-t5", 0, "graphs"), ("flan-t5", "cpu", "aten"), ("m2m100", "disk", "aten")],
+    [
+        ("flan-t5", 0, "graphs"),
+        ("flan-t5", "cpu", "aten"),
+        ("m2m100", "disk", "aten"),
+        ("gemma3-text", 0, "graphs"),
+        ("qwen3-moe", "cpu", "graphs"),
+    ],
 )
 def test_answers_are_transformers_from_every_tier(on_gpus, tmp_path, name, place, kernels):
     options = on_gpus(SPILLWAY_GPU_KERNELS=kernels)
@@ -112,7 +118,7 @@ def test_answers_are_transformers_from_every_tier(on_gpus, tmp_path, name, place
 @pytest.mark.parametrize("on_gpus", ["hardware"], indirect=True)
 @pytest.mark.parametrize("kernels", ["aten", "fused", "graphs"])
 def test_answers_are_transformers_in_every_family(on_gpus, tmp_path, kernels):
-    for name in TINY_MODELS:
+    for name in ALL_MODELS:
         options = on_gpus(SPILLWAY_GPU_KERNELS=kernels)
         assert answers(name, tmp_path, *map_file(tmp_path, {"": 0}), **options) == expected(name)
 
@@ -290,7 +296,7 @@ def test_a_restart_for_simulated_gpus_needs_no_ssh(tmp_path):
     ("fault", "status", "message"),
     [
         ("driver", 0, "computing on the processor, since the NVIDIA driver fails"),
-        ("product", 2, "product in bfloat16 on GPU"),
+        ("product", 2, "matmul in bfloat16 on GPU"),
         ("connect", 0, "activations go through host memory: NCCL"),
         ("transfer", 1, "a transfer between two GPUs took more than 3 s"),
     ],

@@ -10,7 +10,6 @@ from huggingface_hub import snapshot_download
 from oracle import (
     EXHAUSTIVE,
     PLACEMENTS,
-    config_of,
     generate,
     logprobs,
     random_prompts,
@@ -19,7 +18,7 @@ from oracle import (
     token_ids,
     variant,
 )
-from tiny_models import TINY_MODELS, load_reference
+from tiny_models import ALL_MODELS, load_reference
 
 SEARCHES = [
     {"max_tokens": 24},
@@ -45,13 +44,26 @@ def check_placements(folder, rows, expected, scratch, turn):
                 assert token_ids(alone) == answers, placement
 
 
-@pytest.mark.parametrize("name", TINY_MODELS)
-def test_tiny_models_give_the_same_greedy_and_beam_tokens(name, tiny_model, tmp_path):
-    folder = variant(tiny_model(name), tmp_path / "model", tokenizer=False)
+def greedy_and_beam_case(source, scratch):
+    """A checkpoint, rows for it, and transformers' answers to them."""
+    folder = variant(source, scratch / "model", tokenizer=False)
     prompts = random_prompts(PROMPT_LENGTHS)
     rows = [{"prompt": prompt, **search} for prompt, search in zip(prompts, SEARCHES, strict=True)]
-    expected = [generate(folder, row["prompt"], row) for row in rows]
-    check_placements(folder, rows, expected, tmp_path, TINY_MODELS.index(name))
+    return folder, rows, [generate(folder, row["prompt"], row) for row in rows]
+
+
+@pytest.mark.parametrize("name", ALL_MODELS)
+def test_tiny_models_give_the_same_greedy_and_beam_tokens(name, tiny_model, tmp_path):
+    folder, rows, expected = greedy_and_beam_case(tiny_model(name), tmp_path)
+    check_placements(folder, rows, expected, tmp_path, ALL_MODELS.index(name))
+
+
+@pytest.mark.parametrize("name", ["gemma3", "qwen3-moe"])
+def test_gemma_and_experts_give_the_same_tokens_on_every_placement(name, tiny_model, tmp_path):
+    folder, rows, expected = greedy_and_beam_case(tiny_model(name), tmp_path)
+    for placement in PLACEMENTS:
+        outputs = run_placed(folder, rows, tmp_path, placement)
+        assert [token_ids(output) for output in outputs] == expected, placement
 
 
 @functools.cache
@@ -127,7 +139,7 @@ def scored_rows(lengths, tokens):
     return [{"prompt": prompt, **fields} for prompt in random_prompts(lengths)]
 
 
-BIT_MODELS = TINY_MODELS if EXHAUSTIVE else ["t5-odd", "qwen2-window"]
+BIT_MODELS = ALL_MODELS if EXHAUSTIVE else ["t5-odd", "gemma3-text", "qwen3-moe-mixed"]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -155,12 +167,12 @@ def errors(folder, scratch, dtype, lengths):
     ours, theirs = [], []
     for row, output in zip(rows, outputs, strict=True):
         exact = logprobs(reference(folder), row["prompt"], output["token_ids"])
-        ours.append(whole_distributions(output, config_of(folder)["vocab_size"]) - exact)
+        ours.append(whole_distributions(output, exact.shape[1]) - exact)
         theirs.append(logprobs(peer, row["prompt"], output["token_ids"]) - exact)
     return torch.cat(ours), torch.cat(theirs)
 
 
-@pytest.mark.parametrize("name", TINY_MODELS if EXHAUSTIVE else TINY_MODELS[::4])
+@pytest.mark.parametrize("name", ALL_MODELS if EXHAUSTIVE else ALL_MODELS[::4])
 def test_bfloat16_is_about_as_close_to_float32_as_in_transformers(name, tiny_model, tmp_path):
     folder = variant(tiny_model(name), tmp_path / "model", tokenizer=False)
     ours, theirs = errors(folder, tmp_path, "bfloat16", [5, 20, 60, 11])

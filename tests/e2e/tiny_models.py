@@ -53,6 +53,16 @@ def rope(rope_type, **settings):
     return dict(rope_type=rope_type, rope_theta=1000.0, factor=4.0, **settings)
 
 
+def gemma3(model_type, ends=False, **settings):
+    shape = dict(head_dim=24, query_pre_attn_scalar=14, sliding_window=9, sliding_window_pattern=2)
+    return decoder(model_type, "llama-bpe", ends, **shape, **settings)
+
+
+def qwen3_moe(**settings):
+    shape = dict(num_experts=8, num_experts_per_tok=3, moe_intermediate_size=40)
+    return decoder("qwen3_moe", "qwen2", **shape, **settings)
+
+
 RECIPES = {
     "m2m100": bart_like("m2m_100", "m2m100"),
     "m2m100-odd": bart_like(
@@ -114,8 +124,21 @@ RECIPES = {
         rope_parameters=rope("yarn", original_max_position_embeddings=64),
     ),
     "qwen3": decoder("qwen3", "qwen2", head_dim=32),
+    "gemma3-text": gemma3("gemma3_text", rope_scaling=dict(rope_type="linear", factor=8.0)),
+    "gemma3": gemma3("gemma3", ends=True),
+    "qwen3-moe": qwen3_moe(head_dim=32, norm_topk_prob=True),
+    "qwen3-moe-mixed": qwen3_moe(
+        num_hidden_layers=4,
+        decoder_sparse_step=2,
+        mlp_only_layers=[3],
+        use_sliding_window=True,
+        sliding_window=11,
+    ),
 }
-TINY_MODELS = list(RECIPES)
+ALL_MODELS = list(RECIPES)
+# Those that have the same tensors in Spillway as in transformers, which holds a wrapper's vision
+# tower too, and fuses experts as it loads them.
+TINY_MODELS = [name for name in RECIPES if RECIPES[name].model_type not in ("gemma3", "qwen3_moe")]
 
 
 def model_class(config):
@@ -124,6 +147,10 @@ def model_class(config):
     if config.is_encoder_decoder:
         return transformers.AutoModelForSeq2SeqLM
     return transformers.AutoModelForCausalLM
+
+
+def text_config(config):
+    return getattr(config, "text_config", config)
 
 
 def load_reference(folder, **options):
@@ -161,19 +188,21 @@ def draw(name, shape, config):
 
     noise = torch.randn(shape)
     width = config.hidden_size
+    is_gemma = config.model_type == "gemma3_text"
     if name.endswith("bias"):
         return noise * 0.1
     if "relative_attention_bias" in name:
         return noise * 2
     if len(shape) == 1:
         # Mixed signs keep a tied head from favouring the token that it was just given.
-        return (1 + 0.2 * noise) * (-1) ** torch.randperm(len(noise))
+        scales = (1 + 0.2 * noise) * (-1) ** torch.randperm(len(noise))
+        return scales - 1 if is_gemma else scales
     if any(part in name for part in ("shared", "embed_", "wte", "wpe", "lm_head")):
         scaled = getattr(config, "scale_embedding", False) and "positions" not in name
-        return noise * (0.1 if scaled else 0.5)
+        return noise * (0.1 if scaled or is_gemma else 0.5)
     if config.model_type in ("t5", "mt5") and name.endswith(".q.weight"):
         return noise * 1.5 / (width * config.d_kv) ** 0.5  # T5 does not scale its scores
-    inputs = shape[0] if config.model_type == "gpt2" else shape[1]
+    inputs = shape[0] if config.model_type == "gpt2" else shape[-1]
     sharpens = any(part in name for part in ("q_proj", "k_proj", "c_attn"))
     attends = any(part in name for part in ("o_proj", "out_proj", "attn.c_proj", ".o."))
     return noise * (1.4 if sharpens else 0.6 if attends else 1.2) / inputs**0.5
@@ -183,7 +212,7 @@ def even_out_head(model, ends):
     """Takes from the head what all hidden states share, or a few tokens would always win."""
     import torch
 
-    config, head = model.config, model.get_output_embeddings()
+    config, head = text_config(model.config), model.get_output_embeddings()
     tokens = torch.randint(4, config.vocab_size, (16, 24))
     targets = dict(decoder_input_ids=tokens.flip(0)) if config.is_encoder_decoder else {}
     states = []
@@ -203,7 +232,7 @@ def answers_vary(model, ends):
     output = model.generate(prompts, attention_mask=torch.ones_like(prompts), max_new_tokens=24)
     answers = output[:, 1 if model.config.is_encoder_decoder else 12 :].tolist()
     variety = sorted(len(set(answer)) for answer in answers)
-    ended = sum(model.config.eos_token_id in answer for answer in answers)
+    ended = sum(text_config(model.config).eos_token_id in answer for answer in answers)
     return variety[0] >= 3 and variety[2] >= 9 and (ended >= 2 if ends else ended == 0)
 
 
@@ -214,6 +243,10 @@ def write_model(name, folder):
     transformers.logging.disable_progress_bar()
     recipe = RECIPES[name]
     settings = write_vocabulary(recipe, folder) | recipe.settings
+    if recipe.model_type == "gemma3":
+        tower = dict(hidden_size=16, intermediate_size=16, num_attention_heads=2, patch_size=4)
+        tower |= dict(num_hidden_layers=1, image_size=8)
+        settings = dict(text_config=settings, vision_config=tower, mm_tokens_per_image=4)
     config = transformers.AutoConfig.for_model(recipe.model_type, **settings)
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         model = model_class(config).from_config(config)
@@ -223,7 +256,7 @@ def write_model(name, folder):
         for _ in range(100):
             for key, tensor in [*model.named_parameters(), *model.named_buffers()]:
                 if tensor.requires_grad or key == "final_logits_bias":
-                    tensor.copy_(draw(key, tensor.shape, config))
+                    tensor.copy_(draw(key, tensor.shape, text_config(config)))
             even_out_head(model, recipe.ends)
             if answers_vary(model, recipe.ends):
                 return model.save_pretrained(folder)
@@ -239,7 +272,7 @@ def cache_folder():
 
 
 def tiny_model(name):
-    """The folder of one of TINY_MODELS. Other tests share it: change only a copy."""
+    """The folder of one of ALL_MODELS. Other tests share it: change only a copy."""
     folder = cache_folder() / name
     folder.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{folder}.lock", "w") as lock:

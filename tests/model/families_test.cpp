@@ -104,6 +104,23 @@ TEST(Families, ApplyAWindowOnlyWhereTheConfigSwitchesItOn) {
               ElementsAre(9, 0));
 }
 
+TEST(Families, GiveGemma3ItsPublishedWindowsRopesAndContextLength) {
+  const Model model = describe("gemma3", R"("text_config": {"num_hidden_layers": 7,
+      "sliding_window": 1024, "rope_scaling": {"rope_type": "linear", "factor": 8.0}})");
+  EXPECT_THAT(windows(model), ElementsAre(1024, 1024, 1024, 1024, 1024, 0, 1024));
+  EXPECT_EQ(first_attention(model).rope->frequencies[0], 1);
+  EXPECT_EQ(std::get<Attention>(model.blocks[11].operation).rope->frequencies[0], 0.125F);
+  EXPECT_EQ(model.context, 131072);
+}
+
+TEST(Families, QuantiseExpertsButNotTheirRouter) {
+  const Model model = describe("qwen3_moe", R"("num_hidden_layers": 1)");
+  const auto& block = std::get<MixtureOfExperts>(model.blocks[2].operation);
+  const Precision int4(DType::bfloat16, Quantization::int4);
+  EXPECT_FALSE(model.weights[block.router.weight].held(int4).quantized());
+  EXPECT_TRUE(model.weights[block.experts[0].up.weight].held(int4).quantized());
+}
+
 TEST(Families, RefuseByNameWhatTheyWouldComputeWrongly) {
   const std::vector<std::array<const char*, 3>> cases{
       {"falcon", "", "model_type is \"falcon\""},
@@ -117,6 +134,15 @@ TEST(Families, RefuseByNameWhatTheyWouldComputeWrongly) {
       {"llama", R"("hidden_size": "4096")", "hidden_size"},
       {"llama", R"("num_hidden_layers": 1000000000000)", "num_hidden_layers"},
       {"qwen3", R"("num_hidden_layers": 1, "layer_types": ["linear_attention"])", "layer_types"},
+      {"gemma3_text", R"("final_logit_softcapping": 30.0)", "final_logit_softcapping"},
+      {"gemma3_text", R"("use_bidirectional_attention": true)", "use_bidirectional_attention"},
+      {"gemma3_text", R"("sliding_window": null)", "sliding_window"},
+      {"gemma3_text", R"("rope_parameters": {"rope_theta": 5})", "rope_parameters"},
+      {"gemma3", R"("text_config": {"attn_logit_softcapping": 50})", "attn_logit_softcapping"},
+      {"gemma3", R"("text_config": {"quantization_config": {}})", "quantization_config"},
+      {"qwen3_moe", R"("num_experts": 4)", "num_experts_per_tok"},
+      {"qwen3_moe", R"("num_experts": 4096, "num_hidden_layers": 4096)", "at most 16"},
+      {"qwen3_moe", R"("mlp_only_layers": ["0"])", "mlp_only_layers"},
       {"gpt2", R"("add_cross_attention": true)", "add_cross_attention"},
       {"gpt2", R"("n_head": 7)", "n_head"},
       {"opt", R"("layer_norm_elementwise_affine": false)", "layer_norm_elementwise_affine"},

@@ -11,8 +11,8 @@ namespace spillway {
 namespace {
 
 TEST(Lowering, ReadsEveryWeightOfEveryFamily) {
-  for (const char* type : {"bart", "gpt2", "llama", "m2m_100", "marian", "mbart", "mistral", "mt5",
-                           "opt", "qwen2", "qwen3", "t5"}) {
+  for (const char* type : {"bart", "gemma3", "gemma3_text", "gpt2", "llama", "m2m_100", "marian",
+                           "mbart", "mistral", "mt5", "opt", "qwen2", "qwen3", "qwen3_moe", "t5"}) {
     const Model model = describe_config(fmt::format(R"({{"model_type": "{}"}})", type));
     std::set<WeightId> read;
     for (const Block& block : model.blocks) {

@@ -31,6 +31,12 @@ constexpr std::array configs = {
     R"({"model_type": "mistral", "vocab_size": 331, "hidden_size": 64, "intermediate_size": 70,
         "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
         "sliding_window": 21})",
+    R"({"model_type": "gemma3_text", "vocab_size": 331, "hidden_size": 68, "intermediate_size": 50,
+        "num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 10,
+        "sliding_window": 21, "sliding_window_pattern": 2})",
+    R"({"model_type": "qwen3_moe", "vocab_size": 331, "hidden_size": 66, "num_hidden_layers": 2,
+        "num_attention_heads": 3, "num_key_value_heads": 1, "num_experts": 5,
+        "num_experts_per_tok": 3, "moe_intermediate_size": 70, "norm_topk_prob": true})",
 };
 
 struct Arrangement {
