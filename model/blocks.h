@@ -5,7 +5,7 @@
 #include <variant>
 #include <vector>
 
-// The vocabulary in which a family describes its arithmetic. `x` is the residual stream,
+// The blocks from which a family builds its model. `x` is the residual stream,
 // [tokens, width].
 namespace spillway {
 
@@ -44,7 +44,7 @@ struct Embed {
   std::optional<Norm> norm;
 };
 
-// Turns element i of each head with element i + head_size / 2.
+// Rotates element i of each head with element i + head_size / 2.
 struct Rope {
   std::vector<float> frequencies;  // [head_size / 2], with the config's scaling applied
   float scale = 1;                 // of both cosine and sine
@@ -61,14 +61,14 @@ struct Attention {
   enum class Kind { causal, bidirectional, cross };
   Kind kind = Kind::causal;
   ResidualNorm norm;
-  // Query, key and value: three products, or one whose outputs are the three side by side.
+  // Query, key and value: three matmuls, or one whose outputs are the three side by side.
   std::vector<Linear> inputs;
   Linear output;
   int heads = 0;
   int kv_heads = 0;
   int head_size = 0;
   float scale = 1;                 // of the scores
-  int window = 0;                  // keys that a query sees, its own included; 0 is all
+  int window = 0;                  // max keys that a query sees, its own included; 0 for no limit
   std::optional<Norm> query_norm;  // over each head, before rope
   std::optional<Norm> key_norm;
   std::optional<Rope> rope;
@@ -115,11 +115,11 @@ struct Head {
 using Operation =
     std::variant<Embed, Attention, FeedForward, MixtureOfExperts, Normalize, Project, Head>;
 
-// The least that runs on one rank.
+// The smallest unit that the planner can assign to a rank.
 struct Block {
   std::string name;  // the transformers module nearest to it, for people
   // The transformer layer it belongs to, numbered through the whole model, or -1. A layer's self-
-  // and cross-attention have the same heads, and share one cache.
+  // and cross-attention have the same heads, and share one KV cache.
   int layer = -1;
   Operation operation;
 };

@@ -18,7 +18,8 @@ struct Architecture {
   Model model;
   std::vector<std::vector<WeightId>> ties;
   std::vector<std::string> spare_modules;  // whose tensors the config says to leave unused
-  std::map<std::string, std::string> stored_prefixes;  // that checkpoints may have for a prefix
+  std::map<std::string, std::string>
+      stored_prefixes;  // by name prefix: another that checkpoints use
   int layers = 0;
   std::vector<WeightId> tied_ids;  // by declared weight, once the ties are settled
 };

@@ -23,7 +23,7 @@ class Config {
   bool is_null(const char* key) const;  // present, as null
 
   int integer(const char* key, int fallback, int minimum, int maximum = max_size) const;
-  // A width, a vocabulary or a number of positions.
+  // A width, a vocabulary or a context length.
   int size(const char* key, int fallback) const { return integer(key, fallback, 1); }
   // A number of layers or heads, or a head's size.
   int count(const char* key, int fallback) const { return integer(key, fallback, 1, max_count); }

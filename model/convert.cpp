@@ -53,7 +53,8 @@ class PendingFolder {
 
  private:
   static constexpr std::string_view lock_name = ".spillway-lock";
-  static constexpr std::string_view pending_name = ".spillway-draft";
+  static constexpr std::string_view pending_name =
+      ".spillway-draft";  // as earlier releases left it
 
   static std::vector<fs::path> entries_of(const fs::path& folder) {
     return {fs::directory_iterator(folder), fs::directory_iterator()};

@@ -46,7 +46,7 @@ std::set<fs::path> weight_files(const Model& model) {
   return files;
 }
 
-// All but the bytes and their place.
+// Everything about a weight except its bytes and where they are stored.
 std::string describe(const Weight& weight) {
   return fmt::format("{} {} {} {} {} {}", weight.names.front(), name_of(weight.stored->type),
                      weight.rows, weight.columns, weight.stored->row_stride,

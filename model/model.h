@@ -47,16 +47,16 @@ struct Weight {
   // Fills one row of a weight that no checkpoint need hold. Such a weight is `small`.
   std::function<void(std::int64_t row, std::span<float> values)> compute;
   bool persistent = true;     // if not, it is computed whatever the checkpoint holds
-  bool is_sensitive = false;  // to quantisation: the head, or a router
+  bool is_sensitive = false;  // too sensitive to quantise: the head, or a router
   float addend = 0;  // added to a small weight as it is loaded for computing: Gemma's 1 + w
 
   std::vector<std::int64_t> checkpoint_shape() const;
-  // In its file, from its first number to its last.
+  // The bytes in its file from its first element to its last.
   Bytes stored_extent() const;
   std::int64_t count() const { return rows * columns; }
   DType held_type(DType run_type) const { return use == Use::small ? DType::float32 : run_type; }
-  // Only matrices are quantised. Nothing averages out the head's errors (in int8 they raise GPT-2's
-  // perplexity by a sixth), so it is quantised only for drafts, and never to int4.
+  // Only matrices are quantised. Nothing averages out a sensitive weight's errors (an int8 head
+  // raises GPT-2's perplexity by a sixth), so it is quantised only for drafts, and never to int4.
   Precision held(Precision run) const {
     if (use != Use::matrix) return held_type(run.type);
     return is_sensitive
@@ -83,15 +83,15 @@ struct Model {
   int width = 0;       // of the residual stream
   int vocabulary = 0;  // rows of the head
   int window = 0;      // the largest sliding window of any layer, or 0
-  int context = 0;     // most positions in a source, and in a prompt with its answer
+  int context = 0;     // context length: max tokens in a source, and in a prompt with its answer
 
-  // Every module of transformers' model by full name, those without weights too, to its class.
+  // The class of every module of transformers' model, with or without weights, by its full name.
   std::map<std::string, std::string> modules;
   std::vector<std::string> layer_classes;  // transformers' default no-split classes
   // The modules of a multimodal wrapper that encode other media. They have no weights here, and
   // only `convert` reads their tensors.
   std::vector<std::string> towers;
-  // Tensors of transformers' model that are no weight here (rope's frequencies), to their counts.
+  // The element counts of transformers' buffers, such as rope's frequencies, which are not weights.
   std::map<std::string, std::int64_t> buffers;
   // The name from which transformers restores the tied names that a checkpoint leaves out, if any.
   std::string tie_source;

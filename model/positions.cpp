@@ -16,7 +16,7 @@ int stretch(int positions, double factor) {
 }
 
 // Moves a frequency `share` of the way from its own value to that of a stretched context.
-float slow_down(float frequency, double factor, double share) {
+float interpolate(float frequency, double factor, double share) {
   const auto part = static_cast<float>(std::clamp(share, 0.0, 1.0));
   return frequency / static_cast<float>(factor) * part + frequency * (1 - part);
 }
@@ -26,8 +26,8 @@ void scale_as_llama3(Rope& rope, const Config& scaling, double factor, int train
   const double high = scaling.number("high_freq_factor");
   if (high <= low) scaling.reject("high_freq_factor", "above low_freq_factor");
   for (float& frequency : rope.frequencies) {
-    const double turns = trained * (frequency / turn);
-    frequency = slow_down(frequency, factor, (high - turns) / (high - low));
+    const double rotations = trained * (frequency / turn);
+    frequency = interpolate(frequency, factor, (high - rotations) / (high - low));
   }
 }
 
@@ -41,19 +41,19 @@ double yarn_attention_factor(const Config& scaling, double factor) {
 
 void scale_as_yarn(Rope& rope, const Config& scaling, double factor, int trained, double theta) {
   const auto pairs = static_cast<double>(rope.frequencies.size());
-  // The pair that makes a given number of turns over the trained context.
-  const auto pair_turning = [&](const char* key, double fallback) {
-    const double turns = scaling.number(key, 0) > 0 ? scaling.number(key) : fallback;
-    return pairs * std::log(trained / (turns * turn)) / std::log(theta);
+  // The pair that makes a given number of rotations over the trained context.
+  const auto pair_with_rotations = [&](const char* key, double fallback) {
+    const double rotations = scaling.number(key, 0) > 0 ? scaling.number(key) : fallback;
+    return pairs * std::log(trained / (rotations * turn)) / std::log(theta);
   };
   const bool whole = scaling.flag("truncate", true);
-  const double fast = pair_turning("beta_fast", 32);
-  const double slow = pair_turning("beta_slow", 1);
+  const double fast = pair_with_rotations("beta_fast", 32);
+  const double slow = pair_with_rotations("beta_slow", 1);
   const double first = std::max(whole ? std::floor(fast) : fast, 0.0);
   const double last = std::min(whole ? std::ceil(slow) : slow, 2 * pairs - 1);
   const double ramp = last == first ? 0.001 : last - first;
   for (int i = 0; float& frequency : rope.frequencies) {
-    frequency = slow_down(frequency, factor, (i++ - first) / ramp);
+    frequency = interpolate(frequency, factor, (i++ - first) / ramp);
   }
   rope.scale = static_cast<float>(yarn_attention_factor(scaling, factor));
 }

@@ -28,7 +28,7 @@ void compute_rows(const Weight& weight, std::int64_t first, std::int64_t count, 
 void read_contiguous(const File& file, Bytes offset, DType stored_type, std::int64_t count,
                      DType type, std::byte* into) {
   if (type == stored_type) return file.read(offset, std::span(into, count * size_of(type)));
-  constexpr std::int64_t step = 64 * 1024;  // stays in the processor's cache
+  constexpr std::int64_t step = 64 * 1024;  // stays in the CPU's cache
   const Bytes size = size_of(stored_type);
   std::vector<std::byte> buffer(std::min(step, count) * size);
   for (std::int64_t done = 0; done < count; done += step) {

@@ -11,7 +11,7 @@
 namespace spillway {
 namespace {
 
-// All of both: a fine-tuned head may differ from its embedding in a few rows only.
+// Compares every row, because a fine-tuned head may differ from its embedding in a few rows only.
 bool same_numbers(const Weight& one, const Weight& other) {
   if (one.stored == other.stored) return true;
   const DType type = one.stored->type == other.stored->type ? one.stored->type : DType::float32;

@@ -51,8 +51,9 @@ class Lowering {
     }
     if (attention.query_norm) emit(NormOp{*attention.query_norm, queries, queries});
     if (attention.key_norm) emit(NormOp{*attention.key_norm, keys, keys});
-    if (attention.rope)
+    if (attention.rope) {
       emit(RopeOp{&*attention.rope, qkv.slice(0, query_width + key_width, Rows::tokens)});
+    }
     emit(StoreKvOp{kv, qkv.slice(query_width, 2 * key_width, key_rows)});
     emit(AttentionOp{&attention, kv, queries, attended});
     end_residual(attention.norm, MatmulOp{attention.output, attended});

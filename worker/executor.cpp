@@ -32,8 +32,9 @@ std::vector<Resources> resources_by_block(const std::vector<std::vector<Op>>& op
 
 int past_attention(const Model& model) {
   int block = static_cast<int>(model.blocks.size());
-  while (block > 0 && resources_of(lower(model, model.blocks[block - 1])).attention.empty())
+  while (block > 0 && resources_of(lower(model, model.blocks[block - 1])).attention.empty()) {
     --block;
+  }
   return block;
 }
 
@@ -66,8 +67,9 @@ void Executor::list_matrices(const Stage& stage, StepKind step,
   const int end = stops_early ? past_attention_ : stage.end_block;
   for (int block = stage.first_block; block < end; ++block) {
     for (const WeightUse& use : resources_[block].weights) {
-      if (use.access == WeightUse::Access::lookup || weights_.resident(use.id, step.draft))
+      if (use.access == WeightUse::Access::lookup || weights_.resident(use.id, step.draft)) {
         continue;
+      }
       if (use.rows == Rows::sources && !step.encodes) continue;
       const auto reads =
           use.rows == Rows::samples ? divide_up(step.samples, pipeline_.logit_rows) : 1;
@@ -109,15 +111,16 @@ std::vector<SampleResult> Executor::run(const Stage& stage, const StepLayout& la
     for (const Op& op : ops_[block]) std::visit([&](const auto& each) { run(each); }, op);
     pass_.residual_columns = residual_columns_after(resources_[block]);
   }
-  if (!ends)
+  if (!ends) {
     activations.load(encodes ? encoder : decoder,
                      matrix({BufferId::residual, pass_.residual_columns}));
+  }
   device_.finish(compute);
   weights_.check_files_unchanged();
   return device_.sampler() ? device_.sampler()->take_results() : std::move(pass_.results);
 }
 
-// Past the last attention no row reads another, so the rest of a prompt's rows are done.
+// After the last attention no row reads another, so only the rows to be sampled need go on.
 void Executor::keep_sampled_rows() {
   const StepLayout::Run sampled = pass_.layout->sampled_rows;
   const Tensor residual{BufferId::residual, pass_.residual_columns};
@@ -167,7 +170,7 @@ void Executor::run(const NormOp& op) {
 
 void Executor::run(const MatmulOp& op) {
   const Matrix input = matrix(op.input);
-  // An expert without tokens is still paged past, since the order was fixed before the routing.
+  // An expert without tokens is still streamed, since the prefetch order was fixed before routing.
   if (input.rows == 0 && op.input.rows != Rows::routed) return;
   const float* bias = weights_.small(op.linear.bias);
   weights_.visit(

@@ -29,12 +29,12 @@ class Executor {
     std::int64_t samples = 0;
     bool draft = false;
   };
-  // Appends those that must be paged, in order, for Weights::expect.
+  // Appends the matrices that must be paged, in order, for Weights::expect.
   void list_matrices(const Stage& stage, StepKind step, std::vector<WeightId>& order) const;
   Weights& weights() { return weights_; }
   const MemoryLayout& memory_layout() const { return memory_.layout(); }
 
-  // Takes `activations` through the stage, in place. The stage with the head returns its choices.
+  // Takes `activations` through the stage, in place. The stage with the head returns its samples.
   std::vector<SampleResult> run(const Stage& stage, const StepLayout& layout,
                                 Activations& activations);
 
@@ -92,8 +92,8 @@ class Executor {
     std::array<std::int64_t, 4> rows{};  // by Rows
     std::int64_t residual_columns = 0;
     Bytes encoded_bytes = 0;  // of the encoder's output, at the start of the input buffer
-    const std::int32_t* sampled =
-        nullptr;  // rows of the residual stream; null if it has only those
+    // The rows of the residual stream to sample from; null if it has no others.
+    const std::int32_t* sampled = nullptr;
     std::vector<std::pair<const Rope*, Matrix>> cos_sin;
     Routing routing;
     std::vector<std::shared_ptr<void>> kept;

@@ -12,10 +12,10 @@ namespace spillway {
 struct Routing {
   std::vector<std::int32_t> rows;
   std::vector<float> weights;         // with `rows`
-  std::vector<std::int64_t> offsets;  // into both: where each expert's begin, and then their end
+  std::vector<std::int64_t> offsets;  // expert i has the entries from offsets[i] to offsets[i + 1]
 };
 
-// `logits` is [tokens, experts]. A row that is not finite gets weights that are not either.
+// `logits` is [tokens, experts]. A token with a NaN among its logits gets NaN weights.
 Routing route(const ExpertsOp& op, std::span<const float> logits);
 
 }  // namespace spillway

@@ -20,7 +20,7 @@ class RandomSamples {
 
   int vocabulary() const { return vocabulary_; }
 
-  // Coarse ones are full of ties.
+  // Coarse logits have many ties.
   std::vector<float> logits() {
     const auto levels = static_cast<float>(one_of({8, 1 << 18}));
     std::normal_distribution<float> normal(0, one_of({0.5F, 3.F}));
@@ -69,7 +69,7 @@ class RandomSamples {
   bool plain_ = below(4) == 0;  // greedy throughout, which skips most of the work
 };
 
-// A choice as what must be equal, and what must be close.
+// A sample result, divided into the values that must be equal and those that must be close.
 struct Outcome {
   explicit Outcome(const SampleResult& sampled)
       : exact{sampled.finite, sampled.token, std::ssize(sampled.top)}, close{sampled.logprob} {

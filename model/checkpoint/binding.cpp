@@ -33,7 +33,7 @@ Stored locate(const Weight& weight, const Located& found) {
   return stored;
 }
 
-// Every original T5 has this, so it is worth no remark.
+// Every original T5 has this, so the user is not told about it.
 constexpr std::string_view unused_in_t5 =
     "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight";
 

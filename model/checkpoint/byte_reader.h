@@ -10,7 +10,7 @@ namespace spillway {
 
 static_assert(std::endian::native == std::endian::little, "checkpoints are little-endian");
 
-// A cursor over bytes that nobody vouches for. It refuses to go past their end.
+// A cursor over untrusted bytes. It refuses to go past their end.
 class ByteReader {
  public:
   explicit ByteReader(std::string_view bytes, std::uint64_t position = 0) : bytes_(bytes) {

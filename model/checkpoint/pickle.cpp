@@ -41,7 +41,8 @@ class Machine {
       const auto op = input_.read<Op>();
       if (op == Op::stop) return top();
       if (!push_scalar(op) && !build_value(op) && !manage_stack(op)) {
-        refuse("it is not a PyTorch file: byte {} is no pickle instruction", input_.position() - 1);
+        refuse("it is not a PyTorch file: byte {} is not a pickle instruction",
+               input_.position() - 1);
       }
     }
     refuse("its pickle has more than {} instructions", Pickle::max_instructions);

@@ -12,13 +12,13 @@ namespace {
 enum class Positions { learned, fairseq_sinusoids, marian_sinusoids };
 
 struct Variant {
-  std::string name;  // as its classes begin
+  std::string name;  // with which its classes in transformers begin
   std::string embedding_class;
   Positions positions = Positions::learned;
   bool norm_after = false;  // otherwise before, and each stack ends with one more
   bool logits_bias = true;
   bool shares_embeddings = true;
-  // Fallbacks for the config:
+  // Defaults for the config:
   int vocabulary = 50265;
   const char* activation = "gelu";
   bool scale_embedding = false;

@@ -11,9 +11,9 @@ namespace {
 constexpr int t5_context = 8192;
 
 struct Variant {
-  std::string name;  // as its classes begin
+  std::string name;  // with which its classes in transformers begin
   bool scales_outputs = false;
-  // Fallbacks for the config:
+  // Defaults for the config:
   int vocabulary = 0;
   int inner = 0;
   int layers = 0;

@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/path_lock.h"
-#include "model/hub/draft.h"
+#include "model/hub/partial_download.h"
 #include "model/progress.h"
 
 namespace spillway {
@@ -111,19 +111,19 @@ void download_file(HubClient& client, const RemoteFile& remote, const fs::path& 
   std::optional<PathLock> turn;
   if (!wait_for_turn(turn, locks / (remote.etag + ".owner"), target)) return;
 
-  PartialDownload draft(target, remote.size);
-  Bytes done = draft.size();
+  PartialDownload partial(target, remote.size);
+  Bytes done = partial.size();
   require_free_space(target.parent_path(), remote.size - done);
 
   Progress progress("downloading " + remote.name, remote.size, done);
   const auto store = [&](Bytes offset, std::string_view bytes) {
     if (offset + std::ssize(bytes) > remote.size) {
-      draft.discard();
+      partial.discard();
       refuse("{} sent more of {} than it announced", client.endpoint(), remote.name);
     }
-    if (offset < draft.size()) draft.clear();  // the server starts again from 0
-    draft.append(bytes);
-    done = draft.size();
+    if (offset < partial.size()) partial.clear();  // the server starts again from 0
+    partial.append(bytes);
+    done = partial.size();
     progress.show(done);
   };
   const auto fetch_rest = [&] {
@@ -139,13 +139,13 @@ void download_file(HubClient& client, const RemoteFile& remote, const fs::path& 
   if (const Reply reply = persist(fetch_rest, done); !reply.failure.empty()) {
     give_up(client, remote, reply);
   }
-  if (remote.etag_is_sha256 && draft.sha256() != remote.etag) {
-    draft.discard();
+  if (remote.etag_is_sha256 && partial.sha256() != remote.etag) {
+    partial.discard();
     refuse("{} is damaged: its SHA-256 is not the one that {} gives; run again to fetch it afresh",
            remote.name, client.endpoint());
   }
   turn->check();
-  draft.publish();
+  partial.publish();
 }
 
 }  // namespace spillway

@@ -16,7 +16,7 @@ struct RemoteFile {
   bool etag_is_sha256 = false;  // of the contents, as for every large file on the Hub
 };
 
-// Repeats a request that fails for a passing reason, unless `is_worth_retrying` says no. It waits
+// Repeats a request that fails with a transient error, unless `is_worth_retrying` says no. It waits
 // as huggingface_hub does. Attempts that raise `done` are not counted.
 HubClient::Reply persist(
     const std::function<HubClient::Reply()>& request, const Bytes& done = 0,

@@ -1,4 +1,4 @@
-#include "model/hub/draft.h"
+#include "model/hub/partial_download.h"
 
 #include <fcntl.h>
 #include <fmt/ranges.h>

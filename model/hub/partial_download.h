@@ -11,7 +11,7 @@ struct evp_md_ctx_st;
 
 namespace spillway {
 
-// A download until it is whole, and its SHA-256. The file is TARGET.*.incomplete, under a name that
+// A download in progress, and its SHA-256. The file is TARGET.*.incomplete, under a name that
 // no other process uses.
 class PartialDownload {
  public:
