@@ -295,7 +295,7 @@ def test_a_restart_for_simulated_gpus_needs_no_ssh(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "status", "message"),
     [
-        ("driver", 0, "computing on the processor, since the NVIDIA driver fails"),
+        ("driver", 0, "computing on the CPU, since the NVIDIA driver fails"),
         ("product", 2, "matmul in bfloat16 on GPU"),
         ("connect", 0, "activations go through host memory: NCCL"),
         ("transfer", 1, "a transfer between two GPUs took more than 3 s"),

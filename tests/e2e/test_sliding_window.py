@@ -43,7 +43,7 @@ def test_16000_positions_take_under_a_quarter_of_the_full_kv_cache(tmp_path):
 
 @pytest.fixture(params=["mistral", "gemma3-text"])
 def folder(request, tiny_model, tmp_path):
-    config = {"sliding_window": WINDOW, "max_position_embeddings": 4096}
+    config = {"sliding_window": WINDOW, "max_position_embeddings": 8192}
     return variant(tiny_model(request.param), tmp_path / "model", config=config)
 
 
@@ -105,7 +105,7 @@ def test_self_drafts_change_no_answer_while_slots_are_reused(folder, tmp_path):
 
 
 def test_a_draft_model_changes_no_answer_while_slots_are_reused(folder, tmp_path):
-    length = 3000
+    length = 6000
     rows = [{"prompt": random_prompts([length])[0], "logprobs": 1}]
     placement = (*paged(folder, tmp_path), "--dtype", "float32")
     expected, _ = run(folder, rows, tmp_path, *placement, "--speculate", "off")

@@ -53,7 +53,8 @@ TEST(Families, HaveThePublishedNumbersOfParameters) {
 }
 
 TEST(Families, TieFourNamesToM2M100sEmbedding) {
-  const Weight embedding = describe("m2m_100").weights.front();
+  const Model model = describe("m2m_100");
+  const Weight& embedding = model.weights[std::get<Embed>(model.blocks[0].operation).tokens];
   EXPECT_THAT(embedding.names,
               ElementsAre("model.shared.weight", "model.encoder.embed_tokens.weight",
                           "model.decoder.embed_tokens.weight", "lm_head.weight"));
