@@ -199,7 +199,7 @@ std::optional<Step> Scheduler::next_step() {
     step = speculator_.next_step(/*hurry=*/!waiting_.empty());
     if (step) in_flight_.emplace_back();
   }
-  if (!step) step = plain_step();
+  if (!step) step = schedule_step();
   if (step) step->id = counts_.steps++;
   return step;
 }
@@ -216,7 +216,7 @@ bool Scheduler::start_speculating() {
   return speculator_.begin(groups);
 }
 
-std::optional<Step> Scheduler::plain_step() {
+std::optional<Step> Scheduler::schedule_step() {
   admit();
   const std::optional<MicroBatches> share = next_micro_batch();
   if (!share) return std::nullopt;

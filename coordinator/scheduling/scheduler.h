@@ -110,7 +110,7 @@ class Scheduler {
   int expected_answer(const SequenceGroup& group) const;
   void admit();
   bool start_speculating();
-  std::optional<Step> plain_step();
+  std::optional<Step> schedule_step();
   std::vector<Progress> complete_speculation(StepResult result);
   void finish(const Entry& entry);
   std::optional<MicroBatches> next_micro_batch() const;
