@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 #include <optional>
 #include <string>
 
@@ -13,6 +14,8 @@
 #include "jobs/changes.h"
 #include "jobs/job.h"
 #include "jobs/runner.h"
+#include "planner/budget.h"
+#include "planner/request_capacity.h"
 #include "runtime/drain.h"
 #include "runtime/runtime.h"
 #include "transport/collective.h"
@@ -26,6 +29,7 @@ namespace fs = std::filesystem;
 constexpr std::chrono::seconds drain_grace{20};
 
 JobSpec spec_of(const BatchOptions& options, const Runtime& runtime) {
+  const auto budget = parse_budget(options.placement.max_memory).cpu;
   return {.input = options.input,
           .output = options.output,
           .defaults = options.defaults,
@@ -34,7 +38,8 @@ JobSpec spec_of(const BatchOptions& options, const Runtime& runtime) {
           .instruct = is_instruct(runtime.model(), runtime.tokenizer()),
           .overwrite = options.overwrite,
           .retry_failed = options.retry_failed,
-          .grace = drain_grace};
+          .grace = drain_grace,
+          .memory = {max_request_memory(budget.value_or(std::numeric_limits<Bytes>::max()))}};
 }
 
 void refuse_trace_over_job_files(const BatchOptions& options) {

@@ -124,7 +124,7 @@ void print_answer(Engine& engine, const Request& request, const Prepared& prepar
   }
   const Bytes fixed = memory_need(*prepared).fixed;
   const auto claim = std::make_shared<MemorySemaphore::Claim>(engine.memory(), fixed);
-  claim->request();
+  claim->request(/*interactive=*/true);
   engine.submit({prepared, std::move(listener), Priority::interactive, claim, fixed});
 
   const Outcome outcome = stream->print_until_finished();

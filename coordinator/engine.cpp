@@ -248,11 +248,11 @@ class Engine::Loop {
 Engine::Engine(const Model& model, const Tokenizer* tokenizer, const Plan& plan,
                Transport& transport, std::function<void(Rank, const StageTiming&)> on_timing,
                Transport* draft)
-    : memory_(RequestMemory{plan.request_memory}.running()),
+    : memory_(std::make_shared<MemorySemaphore>(RequestMemory{plan.request_memory}.running())),
       loop_(
           std::make_unique<Loop>(model, tokenizer, plan, transport, std::move(on_timing), draft)) {}
 
-Engine::~Engine() = default;
+Engine::~Engine() { memory_->close(); }
 
 std::vector<Ticket> Engine::submit(std::vector<Submission> submissions) {
   return loop_->submit(std::move(submissions));

@@ -80,7 +80,7 @@ class Engine {
   // For a server: from now on, keeps steps short and shares them fairly among open requests.
   void favor_latency();
 
-  MemorySemaphore& memory() { return memory_; }
+  const std::shared_ptr<MemorySemaphore>& memory() const { return memory_; }
 
   EngineStats stats() const;
 
@@ -89,7 +89,7 @@ class Engine {
 
  private:
   class Loop;
-  MemorySemaphore memory_;
+  std::shared_ptr<MemorySemaphore> memory_;
   std::unique_ptr<Loop> loop_;
 };
 

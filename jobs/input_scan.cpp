@@ -149,6 +149,7 @@ class FieldWatch {
 
 InputScan scan_input(const Input& input, const JobSpec& spec) {
   InputScan scan{.format = format_from_names(input, spec)};
+  scan.format.memory = spec.memory;
   FieldWatch fields(spec.output_key);
   EvenSample typical;
   HeaviestSample prompts;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,7 +28,8 @@ struct JobSpec {
   bool retry_failed = false;
   // Once asked to stop, how long rows that have started may take to finish.
   std::chrono::seconds grace{0};
-  std::uint64_t id_salt = 0;  // see RowFormat
+  RequestMemory memory{std::numeric_limits<Bytes>::max()};  // the most that a plan could give
+  std::uint64_t id_salt = 0;                                // see RowFormat
 };
 
 // Counted over every run of the job.

@@ -89,6 +89,7 @@ void read_requests(const RowFormat& format, Request defaults, ParsedRow& row) {
     refuse("the line is longer than the limit of {}", format_size(max_line_bytes));
   }
   if (row.source.blank()) return;
+  format.memory.check_text(std::ssize(row.source.text));
   if (kind == Kind::text || kind == Kind::text_to_json) {
     row.requests.push_back(request_for_text(row.source.text, std::move(defaults)));
     return;

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "api/openai_format.h"
+#include "coordinator/requests/request_limits.h"
 #include "jobs/input.h"
 #include "jobs/job.h"
 
@@ -46,9 +48,10 @@ struct RowFormat {
   Request defaults;
   std::string output_key = "output";
   std::string error_key = "error";
-  std::string only_url;       // empty if OpenAI's lines may have any
-  std::string model;          // for OpenAI's bodies
-  std::int64_t created = 0;   // likewise
+  RequestMemory memory{std::numeric_limits<Bytes>::max()};  // a longer line is not parsed
+  std::string only_url;                                     // empty if OpenAI's lines may have any
+  std::string model;                                        // for OpenAI's bodies
+  std::int64_t created = 0;                                 // likewise
   std::uint64_t id_salt = 0;  // makes OpenAI's ids differ between jobs with the same rows
 
   // A bad row comes back with `error` set.

@@ -7,7 +7,6 @@
 #include <mutex>
 
 #include "base/error.h"
-#include "base/size.h"
 #include "jobs/order.h"
 
 namespace spillway {
@@ -46,11 +45,7 @@ ReadyRow prepare_row(const RequestPreparer& preparer, const RowFormat& format, R
   const RequestLimits& limits = preparer.limits();
   ReadyRow ready{format.parse(std::move(source))};
   try {
-    const Bytes size = std::ssize(ready.row.source.text);
-    if (size > limits.memory.max_text() && !ready.row.error) {
-      refuse("the line has {}, and this run's plan has memory to tokenize {}; raise --max-memory",
-             format_size(size), format_size(limits.memory.max_text()));
-    }
+    if (!ready.row.error) limits.memory.check_text(std::ssize(ready.row.source.text));
     Bytes memory = 0;
     for (const Request& request : ready.row.requests) {
       memory += memory_need(*ready.requests.emplace_back(preparer.prepare(request))).min_bytes;
@@ -75,12 +70,11 @@ void Runner::submit(std::vector<Row> window) {
 }
 
 void Runner::claim_memory(ReadyRow ready, Bytes bytes) {
-  MemorySemaphore& memory = engine_.memory();
-  auto claim = std::make_shared<MemorySemaphore::Claim>(memory, std::min(bytes, memory.limit()));
-  claim->request();
+  auto claim = std::make_shared<MemorySemaphore::Claim>(engine_.memory(), bytes);
+  claim->request(/*interactive=*/false);
   const std::size_t requests = ready.requests.size();
   claiming_.push_back({std::move(ready), std::move(claim), std::vector<Answer>(requests), requests,
-                       bytes >= memory.limit()});
+                       bytes >= engine_.memory()->max_claim()});
 }
 
 void Runner::prepare_next_row() {

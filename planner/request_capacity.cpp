@@ -35,12 +35,15 @@ std::optional<Plan> unless_refused(const std::function<Plan()>& make) {
   }
 }
 
+}  // namespace
+
 // Less memory for requests makes them wait, or refuses the largest, but lets the model run.
-Plan with_request_memory(const Model& model, Cluster& cluster, const Workload& workload,
-                         const PlanFunction& make) {
+Plan plan_with_request_memory(const Model& model, Cluster& cluster, const Workload& workload,
+                              const PlanFunction& make) {
   Bytes memory = request_memory_for(workload, cluster.node_of(0).cpu);
   const auto attempt = [&] {
-    reserve_for_coordinator(cluster, model, memory);
+    cluster.nodes[cluster.ranks.front().node].coordinator =
+        tokenizer_bytes_per_token * model.vocabulary + memory - min_request_memory;
     Plan plan = make(cluster, workload);
     plan.request_memory = memory;
     return plan;
@@ -51,16 +54,9 @@ Plan with_request_memory(const Model& model, Cluster& cluster, const Workload& w
   return attempt();
 }
 
-}  // namespace
-
-void reserve_for_coordinator(Cluster& cluster, const Model& model, Bytes request_memory) {
-  cluster.nodes[cluster.ranks.front().node].coordinator =
-      tokenizer_bytes_per_token * model.vocabulary + request_memory - min_request_memory;
-}
-
 Plan plan_with_request_capacity(const Model& model, Cluster& cluster, Workload& workload,
                                 const PlanFunction& make) {
-  Plan plan = with_request_memory(model, cluster, workload, make);
+  Plan plan = plan_with_request_memory(model, cluster, workload, make);
   const auto seconds = [&](const Plan& candidate) {
     return assess(model, cluster, within_limits(workload, model), candidate).seconds;
   };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 
 #include "model/model.h"
@@ -10,10 +11,17 @@
 // How much room a plan leaves for requests: memory on rank 0, and KV cache for long answers.
 namespace spillway {
 
-// Charges rank 0's node for the tokenizer and for a Plan::request_memory of this size.
-void reserve_for_coordinator(Cluster& cluster, const Model& model, Bytes request_memory);
+// The most Plan::request_memory under a `cpu` budget.
+inline Bytes max_request_memory(Bytes budget) {
+  return std::max(min_request_memory + budget / 32, budget / 2);
+}
 
 using PlanFunction = std::function<Plan(const Cluster&, const Workload&)>;
+
+// Charges rank 0's node in `cluster` for the tokenizer and for as much of the memory that the
+// requests want as leaves a plan.
+Plan plan_with_request_memory(const Model& model, Cluster& cluster, const Workload& workload,
+                              const PlanFunction& make);
 
 // Plans with the room that `workload` needs, and as much of what it wants as is cheap. Leaves
 // `cluster` and `workload` as they were for the plan returned.

@@ -132,29 +132,24 @@ class PlacementConfig {
 
  private:
   // Plans from 0.1.0 set nothing aside for the coordinator, and may fill their budgets without it.
-  Plan open_saved_plan(const Model& model, Cluster& cluster) const {
-    const Json& saved_memory = field(*saved_plan_, "request_memory");
-    const Bytes memory = saved_memory.is_number_integer()
-                             ? std::max(saved_memory.get<Bytes>(), min_request_memory)
-                             : min_request_memory;
-    Cluster charged = cluster;
-    reserve_for_coordinator(charged, model, memory);
+  Plan open_saved_plan(const Model& model, Cluster& cluster, const Workload& workload) const {
+    const auto read = [&](const Cluster& charged, const Workload& /*workload*/) {
+      return read_saved_plan(*saved_plan_, model, charged);
+    };
     try {
-      Plan plan = read_saved_plan(*saved_plan_, model, charged);
-      plan.request_memory = memory;
-      cluster = std::move(charged);
-      return plan;
+      return plan_with_request_memory(model, cluster, workload, read);
     } catch (const Refusal&) {
-      if (!saved_memory.is_null()) throw;
+      if (saved_plan_->contains("request_memory")) throw;
     }
+    const Bytes tokenizer = std::exchange(cluster.nodes[cluster.ranks.front().node].coordinator, 0);
     Plan plan = read_saved_plan(*saved_plan_, model, cluster);
     warn("this saved plan leaves no room for the tokenizer, which takes up to {} more; plan again",
-         format_size(charged.node_of(0).coordinator));
+         format_size(tokenizer));
     return plan;
   }
 
   Report saved_report(const Model& model, Cluster cluster, const Workload& workload) const {
-    Plan plan = open_saved_plan(model, cluster);
+    Plan plan = open_saved_plan(model, cluster, workload);
     return make_report(model, cluster, workload, std::move(plan));
   }
 

@@ -269,8 +269,9 @@ JobSpec BatchQueue::spec_of(const std::string& id, Request defaults,
 // Null if the input is refused, which fails the batch.
 std::unique_ptr<Job> BatchQueue::open_job(const std::string& id, const Served& served) {
   try {
-    auto job =
-        std::make_unique<Job>(spec_of(id, served.defaults, served.defaults_json), served.model);
+    JobSpec spec = spec_of(id, served.defaults, served.defaults_json);
+    spec.memory = served.preparer.limits().memory;
+    auto job = std::make_unique<Job>(std::move(spec), served.model);
     if (job->progress().rows == 0)
       refuse("the input file is empty; a batch needs at least one request");
     return job;

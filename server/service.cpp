@@ -60,11 +60,11 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
     }
     waiting_bytes_ = waiting;
     const Bytes others = service_.waiting_bytes_.fetch_add(waiting);
-    MemorySemaphore& memory = service_.served().engine.memory();
-    if (memory.waiting() > 0 && others + waiting > limits.memory.waiting()) {
+    const auto& memory = service_.served().engine.memory();
+    if (memory->waiting() > 0 && others + waiting > limits.memory.waiting()) {
       throw HttpError(429, "the queue is full: the requests that wait have used up their memory");
     }
-    claim_ = std::make_shared<MemorySemaphore::Claim>(memory, std::min(expected, memory.limit()));
+    claim_ = std::make_shared<MemorySemaphore::Claim>(memory, expected);
   }
 
   // Submits the requests once they have memory.
@@ -74,7 +74,7 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
     exchange_->on_disconnect([claim = std::weak_ptr(claim)] {
       if (const auto waiting = claim.lock()) waiting->withdraw();
     });
-    claim->request([self = shared_from_this()] { self->start(); });
+    claim->request(/*interactive=*/true, [self = shared_from_this()] { self->start(); });
   }
 
  private:
@@ -172,7 +172,7 @@ const Served& Service::served() const {
 EngineStats Service::stats() const {
   if (!served_) return {};
   EngineStats stats = served().engine.stats();
-  stats.waiting += served().engine.memory().waiting();
+  stats.waiting += served().engine.memory()->waiting();
   return stats;
 }
 

@@ -35,7 +35,8 @@ class WordSet {
 
 bool is_leading_abbreviation(std::string_view word) {
   static const WordSet words(
-      "art capt cf ch col dr e.g eq fig gen gov hon i.e lt messrs mr mrs ms mt p.s prof rep rev "
+      "art capt cf ch col dr e.g eq fig gen gov hon i.e lieut lt messrs mr mrs ms mt p.s prof rep "
+      "rev "
       "sec "
       "sen sgt v viz vol vs "                                             // en
       "abb abs bspw bzw d.h evtl fr ggf hr ing inkl nr sog u.a vgl z.b "  // de

@@ -205,6 +205,8 @@ bool may_be_abbreviation(std::string_view word, bool before_number) {
   if (is_long_abbreviation(word) || is_roman_numeral(word)) return true;
   const bool is_capitalized = is_upper(char_at(word, 0));
   if (is_short_word(word) && !is_capitalized) return false;
+  // "Hauptstr. 5", "Matth. 5"
+  if (is_capitalized && (before_number || word.ends_with("str"))) return true;
   const int letters = count(last_part(word), is_letter);
   if (!is_cased(last)) return letters <= 2;
   return letters <= (is_capitalized || before_number ? 4 : 3);
@@ -225,9 +227,12 @@ bool period_ends_sentence(const Candidate& at) {
   if (word.empty()) return true;
   if (is_leading_abbreviation(word)) return false;
   const int digits = count(word.substr(skip_back(word, word.size(), is_digit)), is_digit);
-  if (digits > 3) return true;  // too long for an ordinal such as "am 3. Oktober"
+  const bool before_number = is_digit(char_at(at.after, 0));
+  // A long number is no ordinal unless it is round ("der 1000. Tag") or in a date ("2020. 10.
+  // 03.").
+  if (digits > 3) return !(before_number || word.ends_with("00")) || starter_follows(at);
   if (is_list_label(word, at.before)) return false;
-  const bool is_doubtful = digits > 0 || may_be_abbreviation(word, is_digit(char_at(at.after, 0)));
+  const bool is_doubtful = digits > 0 || may_be_abbreviation(word, before_number);
   return !is_doubtful || starter_follows(at);
 }
 

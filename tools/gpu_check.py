@@ -34,7 +34,7 @@ def checks(simulated: bool) -> list[Check]:
     pytest = [sys.executable, "-m", "pytest", "tests/e2e/test_gpus.py"]
     bench = [sys.executable, "-m", "bench.gpu", *(["--tiny"] if simulated else [])]
     return [
-        Check("kernels", "kernels, sampling and queues against the processor", kernels),
+        Check("kernels", "kernels, sampling and queues against the CPU", kernels),
         Check("link", "the transport's tests over NCCL", link),
         *(
             Check("sanitizer", tool, [*sanitizer, "--tool", tool, *options, *sanitized])

@@ -43,7 +43,7 @@ class GraphedKernels final : public Kernels {
 
   struct Recurrence {
     int sightings = 0;
-    QueuedStep replay;
+    GpuWork replay;
   };
 
   std::vector<Call> take_held();

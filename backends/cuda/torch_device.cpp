@@ -17,7 +17,7 @@ class GraphRecorder {
   explicit GraphRecorder(c10::Device device)
       : stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, device.index())) {}
 
-  QueuedStep operator()(const QueuedStep& work) {
+  GpuWork operator()(const GpuWork& work) {
     // ATen's recordings share its random generator, and a draft model has a thread of its own.
     static std::mutex one_at_a_time;
     const std::scoped_lock lock(one_at_a_time);

@@ -15,10 +15,10 @@ struct TorchDevice {
 // Prepares ATen to compute on this GPU, with float32 matmuls that do not use TF32.
 TorchDevice prepare_torch_device(int gpu);
 
-using QueuedStep = std::function<void()>;
+using GpuWork = std::function<void()>;
 // Captures the kernels that some work launches as a CUDA graph, without running them, and returns a
 // function that launches the graph. The work may neither copy from the host nor wait.
-using Recorder = std::function<QueuedStep(const QueuedStep&)>;
+using Recorder = std::function<GpuWork(const GpuWork&)>;
 Recorder graph_recorder(c10::Device device);
 
 }  // namespace spillway

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/size.h"
+#include "coordinator/memory_semaphore.h"
 #include "coordinator/requests/answer.h"
 #include "coordinator/requests/prepared_request.h"
 #include "program/plan.h"
@@ -25,6 +26,12 @@ void check_answer(const RequestLimits& limits, const PromptPart& part, int beams
 
 }  // namespace
 
+void RequestMemory::check_text(Bytes size) const {
+  if (size <= max_text()) return;
+  refuse("the line has {}, and this run has memory to tokenize {}; raise --max-memory",
+         format_size(size), format_size(max_text()));
+}
+
 void RequestLimits::check(const PreparedRequest& request) const {
   for (const PromptPart& part : request.parts) {
     if (std::ssize(part.source) >= step_tokens) {
@@ -44,11 +51,12 @@ void RequestLimits::check_max_tokens(const PreparedRequest& request) const {
 }
 
 void RequestLimits::check_memory(Bytes bytes) const {
-  if (bytes <= memory.running()) return;
+  const Bytes max_claim = MemorySemaphore::max_claim(memory.running());
+  if (bytes <= max_claim) return;
   refuse(
       "the request and its reply need {}, and this run's plan has {} for them; lower `n`, "
       "`logprobs` or the lengths, or raise --max-memory",
-      format_size(bytes), format_size(memory.running()));
+      format_size(bytes), format_size(max_claim));
 }
 
 RequestLimits request_limits(const Plan& plan) {

@@ -21,10 +21,12 @@ struct RequestMemory {
   Bytes running() const { return total / 8 * 3; }  // the engine's MemorySemaphore
 
   Bytes max_text() const { return intake() / intake_bytes_per_byte; }
+  // Refuses a line that is longer than that.
+  void check_text(Bytes size) const;
 
   // The smallest `total` that admits a text, or a claim, of this size.
   static Bytes total_for_text(Bytes text) { return 2 * intake_bytes_per_byte * text; }
-  static Bytes total_for_claim(Bytes claim) { return divide_up(claim, 3) * 8; }
+  static Bytes total_for_claim(Bytes claim) { return divide_up(claim, 21) * 64; }
 };
 
 // The largest request that a plan can hold. Limits refuse a request, but never change its answer.

@@ -3,13 +3,25 @@
 import json
 import random
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import batch, need_true_memory, peak_memory, read_jsonl, spillway, write_jsonl
+from harness import (
+    batch,
+    need_true_memory,
+    peak_memory,
+    plan,
+    read_jsonl,
+    spillway,
+    write_json,
+    write_jsonl,
+)
 from serving import serve
 
-from bench.budgets import FIXED_FOOTPRINT, Tally, try_budgets
+from bench.budgets import FIXED_FOOTPRINT, Tally, run_rows, try_budgets
 from bench.memory import field
+from bench.program import Batch
+from bench.server import wait_for
 from bench.store import MIB
 
 FLOAT32 = ("--dtype", "float32")
@@ -129,3 +141,44 @@ def test_a_reply_too_large_for_the_budget_is_refused_and_smaller_ones_wait(with_
             assert len(server.post("/v1/completions", body | {"n": 16})["choices"]) == 16
         peak = field(f"/proc/{server.process.pid}/status", "VmHWM")
         assert peak <= 100 * MIB + FIXED_FOOTPRINT
+
+
+def test_a_line_too_long_for_the_budget_fails_unparsed(tiny_model, tmp_path):
+    need_true_memory()
+    rows = [{"prompt": "a", "notes": [[]] * 1_000_000}, {"prompt": "a"}]
+    options = ("--max-tokens", 1, "--max-memory", "cpu=12MiB")
+    done = run_rows(tiny_model("llama"), Batch(rows, tmp_path), *options)
+    assert "--max-memory" in done.rows[0]["error"]["message"] and "output" in done.rows[1]
+    assert done.peak <= 12 * MIB + FIXED_FOOTPRINT
+
+
+def test_a_saved_plan_of_an_earlier_release_has_memory_for_long_rows(tiny_model, tmp_path):
+    saved = plan(tiny_model("llama"), *FLOAT32)
+    del saved["request_memory"]
+    rows = [{"prompt": "a", "notes": "x" * 1_000_000, "max_tokens": 1}]
+    options = ("--plan", write_json(tmp_path / "plan.json", saved))
+    assert "text" in batch(tiny_model("llama"), rows, tmp_path, *options)[0]
+
+
+def test_a_short_call_overtakes_a_batch_that_fills_the_memory_for_requests(with_context, tmp_path):
+    model = with_context("llama", 100_000)
+    with serve(model, tmp_path / "state", "--max-memory", "cpu=400MiB", ranks=1) as server:
+        running = server.start_batch([ENDLESS | {"max_tokens": 20_000}] * 20)
+        wait_for(lambda: server.get("/status")["running"])
+        server.complete([5], max_tokens=2)
+        assert server.openai.batches.retrieve(running.id).request_counts.completed == 0
+
+
+def test_a_short_call_overtakes_a_translation_that_fills_the_memory_for_requests(
+    tiny_model, tmp_path
+):
+    options = ("--from", "en", "--to", "fr", "--max-memory", "cpu=200MiB")
+    long = {"prompt": "The small river went over there. " * 1500, "logit_bias": {"7": 100}}
+    with (
+        ThreadPoolExecutor(1) as background,
+        serve(tiny_model("m2m100"), tmp_path / "state", *options, ranks=1) as server,
+    ):
+        background.submit(server.post, "/v1/completions", long)
+        wait_for(lambda: server.get("/status")["running"])
+        server.complete("Hello.", max_tokens=2)
+        assert server.get("/status")["running"] == 1

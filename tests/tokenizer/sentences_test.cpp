@@ -66,7 +66,9 @@ TEST(Sentences, AbbreviationsAndInitialsDoNotEndOne) {
 TEST(Sentences, OrdinalsAndListLabelsStayWithWhatFollows) {
   expect_whole({"Am 3. Oktober ist Feiertag.", "Er feiert am 3. 10. 1990 den 100. Geburtstag.",
                 "Dann kam II. Dünya Savaşı.", "1. The first step is easy.", "b. The second is not.",
-                "Steps: 1. The water boils."});
+                "Steps: 1. The water boils.", "Wir feiern den 1000. Geburtstag der Stadt.",
+                "A határidő 2020. 10. 03. volt.", "Ich wohne in der Hauptstr. 5 in Berlin.",
+                "See Matth. 5 for the text.", "Lieut. Smith arrived late."});
 }
 
 TEST(Sentences, MarksInsideUrlsAndNamesDoNotEndOne) {

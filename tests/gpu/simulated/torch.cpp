@@ -80,7 +80,7 @@ TorchDevice prepare_torch_device(int /*gpu*/) { return {at::kCPU, simulated::pie
 
 // The work keeps the arguments that it had when it was recorded, as a graph does.
 Recorder graph_recorder(c10::Device /*device*/) {
-  return [](const QueuedStep& work) {
+  return [](const GpuWork& work) {
     return [work] {
       simulated::log("replay");
       work();
