@@ -96,5 +96,6 @@ def test_a_client_is_told_of_a_rank_that_is_killed_on_another_host(tiny_model, t
             middle.kill()
             reply = client.communicate(timeout=60)[0].decode()
         # A reset connection can leave Open MPI, and the heartbeats with it, stuck on rank 0.
-        assert re.search("(rank 1 on middle|a rank on another host) stopped answering", reply)
         assert run.finish() != 0 and "rank 1" in run.stderr
+        named = "(rank 1 on middle|a rank on another host) stopped answering"
+        assert re.search(named, reply), run.stderr

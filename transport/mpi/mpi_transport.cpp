@@ -131,8 +131,9 @@ class MpiTransport final : public MailboxTransport {
     do {
       if (!await_launcher_signal(stop) || leaving_) return;
       if (rank() != 0) post({0, heartbeat_tag});
-      if (rank() == 0) look_for_dead_neighbours();
+      if (rank() == 0 && !was_paused()) look_for_dead_neighbours();
     } while (!was_told_to_end());
+    if (was_paused()) _exit(EXIT_FAILURE);
 
     const auto asked = Clock::now() - 2 * time_to_answer;
     for (const auto end = Clock::now() + time_to_answer + deference(); Clock::now() < end;) {
@@ -146,6 +147,12 @@ class MpiTransport final : public MailboxTransport {
     if (heard_nobody)
       return lose("a rank on another host stopped answering; mpirun's log names it");
     lose(fmt::format("{} stopped answering, and the run was ended by SIGTERM", name(*quiet)));
+  }
+
+  // The launcher wakes a paused rank to end it. The others have named it by then, and are gone.
+  bool was_paused() const {
+    const auto now = Clock::now();
+    return now - last_turn_.load() > timeout_ || now - woke_.load() < time_to_leave;
   }
 
   // A doorbell disappears when its process dies.
@@ -163,6 +170,7 @@ class MpiTransport final : public MailboxTransport {
   void run_link() {
     world_ = join_world(doorbell_);
     heartbeat_.emplace(rank(), size(), timeout_ + deference());
+    last_turn_ = Clock::now();
     joined_.set_value();
     const auto broken = failure_of([&] {
       while (!turn()) rest();
@@ -185,6 +193,7 @@ class MpiTransport final : public MailboxTransport {
     for (const Rank peer : heard) heartbeat_->heard(peer);
     for (WireMessage& parcel : arrived) deliver(std::move(parcel));
     if (wire_.parts_moved() != parts_before) last_traffic_ = Clock::now();
+    if (Clock::now() - last_turn_.load() > timeout_) woke_ = Clock::now();
     last_turn_ = Clock::now();
     if (Clock::now() >= next_beat_) beat();
     if (const auto failure = mailbox_.failure()) hurry(*failure, leaving);
@@ -270,6 +279,7 @@ class MpiTransport final : public MailboxTransport {
   std::atomic<bool> leaving_ = false;
   std::atomic<bool> lost_a_rank_ = false;
   std::atomic<Clock::time_point> last_turn_;
+  std::atomic<Clock::time_point> woke_;  // from a pause longer than the timeout
   std::once_flag shown_;
   std::promise<void> joined_;
   std::promise<void> all_left_;
