@@ -221,6 +221,8 @@ class Repository {
 bool is_folder(const std::string& model) {
   std::error_code unreadable;
   if (fs::is_directory(model, unreadable)) return true;
+  if (model.ends_with(".gguf"))
+    refuse("{} is a GGUF file; Spillway reads safetensors and PyTorch checkpoints", model);
   if (fs::exists(model, unreadable)) refuse("{} is a file; name the model's folder instead", model);
   return false;
 }

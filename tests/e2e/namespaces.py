@@ -28,7 +28,8 @@ def can_make_hosts():
 
 
 class Hosts(contextlib.ExitStack):
-    def __init__(self, names, folder):
+    def __init__(self, names, folder, linger=0):
+        """The remote shell stays for `linger` seconds after its command has ended."""
         super().__init__()
         self.addresses = {name: f"10.77.0.{number}" for number, name in enumerate(names, 1)}
         self.pids = {"switch": self._hold([*AS_ROOT, "--net", "--uts"])}
@@ -50,9 +51,9 @@ class Hosts(contextlib.ExitStack):
         # What mpirun uses in place of ssh.
         cases = "".join(f"{self.addresses[name]}) pid={self.pids[name]};; " for name in names)
         self.agent = folder / "enter-host"
-        self.agent.write_text(
-            f'#!/bin/sh\ncase $1 in {cases}esac\nshift\nexec nsenter -t $pid -n -u sh -c "$*"\n'
-        )
+        enter = 'nsenter -t $pid -n -u sh -c "$*"'
+        run = f"{enter}\nexec sleep {linger}" if linger else f"exec {enter}"
+        self.agent.write_text(f"#!/bin/sh\ncase $1 in {cases}esac\nshift\n{run}\n")
         self.agent.chmod(0o755)
 
     def _hold(self, unshare):

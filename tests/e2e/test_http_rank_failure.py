@@ -83,7 +83,11 @@ print(client.getresponse().read().decode())
 def test_a_client_is_told_of_a_rank_that_is_killed_on_another_host(tiny_model, tmp_path):
     words = "serve", tiny_model("qwen2"), "--device-map", "balanced", "--state-dir", tmp_path / "s"
     names = ["first", "middle", "last"]
-    with Hosts(names, tmp_path) as hosts, Run(hosts.mpirun(dict.fromkeys(names, words))) as run:
+    # A remote shell that exits interrupts the pause that mpirun makes before it kills the ranks.
+    with (
+        Hosts(names, tmp_path, linger=4) as hosts,
+        Run(hosts.mpirun(dict.fromkeys(names, words))) as run,
+    ):
         wait_for(lambda: "ready at" in run.stderr or run.ended())
         [middle] = (
             process

@@ -317,8 +317,9 @@ const std::map<std::string_view, Family> by_class = {
 };
 
 const std::map<std::string_view, Family> by_model_type = {
-    {"bart", bart}, {"gpt2", gpt2}, {"m2m_100", m2m100}, {"marian", marian}, {"mbart", mbart},
-    {"mt5", t5},    {"opt", gpt2},  {"qwen2", qwen2},    {"qwen3", qwen2},   {"t5", t5},
+    {"bart", bart},   {"gpt2", gpt2},       {"m2m_100", m2m100}, {"marian", marian},
+    {"mbart", mbart}, {"mt5", t5},          {"opt", gpt2},       {"qwen2", qwen2},
+    {"qwen3", qwen2}, {"qwen3_moe", qwen2}, {"t5", t5},
 };
 
 // AutoTokenizer's choice.
