@@ -36,7 +36,8 @@ class Score:
         places = [0, *accumulate(character.isalnum() for character in text)]
         ends = list(accumulate(len(sentence + separator) for sentence in labelled[:-1]))
         truth = {places[end]: end for end in ends}
-        cuts, end = {}, 0
+        cuts: dict[int, int] = {}
+        end = 0
         for sentence in found:
             start = text.index(sentence, end)
             end = start + len(sentence)
