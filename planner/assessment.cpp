@@ -1,9 +1,8 @@
 #include "planner/assessment.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
-
-#include "planner/kv_cache_fit.h"
 
 namespace spillway {
 namespace {
@@ -30,7 +29,7 @@ Cluster as_planned(const Cluster& cluster, const Plan& plan) {
 WeightPlacement placement_of(const SizedModel& sized, const RankShard& shard,
                              const RankPlan& rank) {
   WeightPlacement placement{.page_bytes = rank.page_bytes, .ring_pages = rank.ring_pages};
-  // Neighbours on one tier count as one parcel, as they do while a plan is made.
+  // A layer's adjacent weights on one tier count as one group, as they do in the search.
   std::optional<WeightGroup> run;
   int layer = 0;
   std::vector<bool> seen(sized.singles.size());
@@ -87,13 +86,14 @@ Assessment assess(const Model& model, const Cluster& cluster, const Workload& wo
     for (const RankShard& shard : layout.shards) {
       placements.push_back(placement_of(sized, shard, plan.ranks[shard.rank]));
     }
-    const Timing timing = predict_timing(sized, planned, share, layout, placements, pipeline);
+    const PlacedPipeline placed{sized, planned, layout, pipeline, placements};
+    const Timing timing = predict_timing(placed, share);
     for (std::size_t i = 0; i < placements.size(); ++i) {
       const RankShard& shard = layout.shards[i];
-      assessment.ranks[shard.rank] = {
-          index, memory_use(sized, layout, shard, placements[i], pipeline), timing.busy[i]};
+      assessment.ranks[shard.rank] = {index, memory_use(placed, shard, placements[i]),
+                                      timing.busy[i]};
     }
-    account.add(sized, layout, placements, pipeline);
+    account.add(placed);
     assessment.seconds = std::max(assessment.seconds, timing.seconds);
     assessment.first_token = std::max(assessment.first_token, timing.first_token);
     assessment.next_token = std::max(assessment.next_token, timing.next_token);
@@ -109,6 +109,25 @@ Assessment assess(const Model& model, const Cluster& cluster, const Workload& wo
   assessment.tokens_per_second = assessment.requests_per_second * workload.answer_tokens;
   assessment.bottleneck = find_bottleneck(assessment);
   return assessment;
+}
+
+bool shrink_caches_to_fit(Plan& plan, std::span<const int> needed, const Model& model,
+                          const Cluster& cluster) {
+  constexpr int shares = 1024;
+  std::vector<std::int64_t> spare(needed.size());
+  for (std::size_t i = 0; i < spare.size(); ++i) {
+    spare[i] = plan.pipelines[i].cache_slots - needed[i];
+  }
+  const auto keep_and_fit = [&](int kept) {
+    for (std::size_t i = 0; i < spare.size(); ++i) {
+      plan.pipelines[i].cache_slots = needed[i] + static_cast<int>(spare[i] * kept / shares);
+    }
+    return assess(model, cluster, {}, plan).shortfalls.empty();
+  };
+  if (keep_and_fit(shares)) return true;
+  const auto counts = std::views::iota(1, shares);
+  const auto too_many = std::ranges::partition_point(counts, keep_and_fit);
+  return keep_and_fit(static_cast<int>(too_many - counts.begin()));
 }
 
 }  // namespace spillway

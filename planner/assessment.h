@@ -2,17 +2,17 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "planner/cost_model.h"
-#include "planner/planner.h"
 #include "planner/search/tiers.h"
 
 // What any plan, made or saved, will use and how fast it will be.
 namespace spillway {
 
 struct RankAssessment {
-  std::optional<int> pipeline;  // none if the rank sits the run out
+  std::optional<int> pipeline;  // empty if the rank is idle
   MemoryUse memory;
   Busy busy;
 };
@@ -20,7 +20,7 @@ struct RankAssessment {
 struct Bottleneck {
   Rank rank = 0;
   const char* resource = "";  // a name from `resources`
-  double share = 0;           // of the time, for which it is at work
+  double share = 0;           // of the time, for which it is busy
 };
 
 struct Assessment {
@@ -37,5 +37,10 @@ struct Assessment {
 
 Assessment assess(const Model& model, const Cluster& cluster, const Workload& workload,
                   const Plan& plan);
+
+// Removes the same share of every pipeline's KV cache slots beyond its `needed` ones, and no more
+// than the budgets demand. False if the plan exceeds a budget even without those slots.
+bool shrink_caches_to_fit(Plan& plan, std::span<const int> needed, const Model& model,
+                          const Cluster& cluster);
 
 }  // namespace spillway

@@ -69,7 +69,7 @@ std::optional<int> parse_gpu_number(std::string_view text) {
 
 Rank rank_of_gpu(const Cluster& cluster, int number) {
   const std::vector<Rank> gpus = cluster.gpu_ranks();
-  if (gpus.empty()) refuse("there is no GPU {}: every rank computes on its processor", number);
+  if (gpus.empty()) refuse("there is no GPU {}: every rank computes on its CPU", number);
   if (number >= std::ssize(gpus)) {
     refuse("there is no GPU {}: the last is GPU {}", number, gpus.size() - 1);
   }

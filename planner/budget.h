@@ -10,10 +10,10 @@ namespace spillway {
 
 // --max-memory. A tier left out keeps what was detected or described.
 struct Budget {
-  std::optional<Bytes> gpu;  // each
-  std::optional<Bytes> cpu;  // a node
+  std::optional<Bytes> gpu;  // for each GPU
+  std::optional<Bytes> cpu;  // for each node
   std::optional<Bytes> disk;
-  std::map<int, Bytes> numbered_gpus;  // counted across the cluster; these beat `gpu`
+  std::map<int, Bytes> numbered_gpus;  // counted across the cluster; these override `gpu`
 };
 
 // "gpu=20GiB,cpu=8GiB,disk=100GB", with accelerate's "0=20GiB" and "cuda:0=20GiB" as well.

@@ -141,6 +141,15 @@ Bytes Cluster::budget(Rank rank, Tier tier) const {
   return tier == Tier::cpu ? node_of(rank).cpu : node_of(rank).disk;
 }
 
+Bytes Cluster::device_memory() const {
+  Bytes gpus = 0;
+  for (const RankDevice& device : ranks) gpus += device.gpu_memory;
+  if (gpus > 0) return gpus;
+  Bytes hosts = 0;
+  for (const Node& node : nodes) hosts += node.cpu;
+  return hosts;
+}
+
 std::vector<Rank> Cluster::gpu_ranks() const {
   std::vector<Rank> found;
   for (Rank rank = 0; rank < size(); ++rank) {

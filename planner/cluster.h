@@ -8,7 +8,7 @@
 #include "base/types.h"
 #include "program/plan.h"
 
-// The machines to plan for, probed or described. Speeds are in bytes or operations a second.
+// The machines to plan for, probed or described. Speeds are in bytes or operations per second.
 namespace spillway {
 
 // Ranks that share a budget: a whole host, or the part of one that lies under one memory limit.
@@ -17,7 +17,7 @@ struct Node {
   int host = 0;  // the first node on the same machine, whose disk this one shares
   Bytes cpu = 0;
   Bytes disk = 0;
-  std::string cpu_source;  // where the budget comes from, for people
+  std::string cpu_source;  // where the budget comes from, in words
   int cores = 1;
   double disk_speed = 2e9;
   Bytes coordinator = 0;  // of `cpu`, on rank 0's node: the tokenizer, requests and replies
@@ -29,10 +29,10 @@ struct Node {
 // What one rank computes with.
 struct RankDevice {
   int node = 0;
-  int gpu = -1;  // among the node's, or -1 for the processor
+  int gpu = -1;  // among the node's, or -1 for the CPU
   Bytes gpu_memory = 0;
   int threads = 1;      // while every rank of the node works; the speeds are for these
-  int max_threads = 1;  // with the cores of ranks that sit the run out
+  int max_threads = 1;  // with the cores of idle ranks
   double flops = 0;
   double memory_speed = 0;
   double upload_speed = 0;  // from host memory to the GPU
@@ -55,7 +55,7 @@ struct Cluster {
   std::vector<RankDevice> ranks;
   Link local{5e9, 50e-6};  // between ranks of one host
   Link network{1.25e9, 150e-6};
-  bool was_busy = false;  // other programs were in the way while its speeds were measured
+  bool was_busy = false;  // other programs were running while its speeds were measured
 
   int size() const { return static_cast<int>(ranks.size()); }
   const Node& node_of(Rank rank) const { return nodes[ranks[rank].node]; }
@@ -63,6 +63,8 @@ struct Cluster {
     return node_of(from).host == node_of(to).host ? local : network;
   }
   Bytes budget(Rank rank, Tier tier) const;
+  // The memory of all GPUs or, if there are none, of all nodes.
+  Bytes device_memory() const;
   // The ranks that drive a GPU. A bare GPU number is an index into this.
   std::vector<Rank> gpu_ranks() const;
 };

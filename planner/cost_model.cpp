@@ -4,11 +4,12 @@
 #include <cmath>
 
 #include "planner/step_cost_model.h"
+#include "program/micro_batches.h"
 
 namespace spillway {
 namespace {
 
-// How much longer a step with prompts takes to go round, since such steps are uneven.
+// How much longer a step with prefill takes through a busy pipeline, since such steps are uneven.
 constexpr double queueing = 1.25;
 
 // Ways to draft, and the tokens that a pass then gives if the model agrees with 85% of drafts.
@@ -49,14 +50,14 @@ StepTiming time_with_drafts(const PlacedPipeline& placed, const StepShape& plain
   return best;
 }
 
-// So many like steps, and their time in all.
+// A number of equal steps, and their total time.
 struct Phase {
   double steps = 0;
   StepTiming step;
   double seconds = 0;
 };
 
-// The requests that the cache holds at once.
+// The requests that the KV cache holds at once.
 class Wave {
  public:
   Wave(const PlacedPipeline& placed, const Workload& workload, double requests)
@@ -64,28 +65,25 @@ class Wave {
         workload_(workload),
         requests_(requests),
         sequences_(requests * workload.sequences),
-        micro_batches_(std::min<int>(placed.pipeline.steps_in_flight, placed.placements.size())),
-        streams_(std::min<double>(micro_batches_, std::floor(requests))),
-        source_(placed.sized.model.has_encoder() ? workload.prompt_tokens : 0),
-        resident_(std::ranges::none_of(placed.placements, &WeightPlacement::ring_pages)) {}
+        micro_batches_(split_into_micro_batches(placed.pipeline, placed.placements.size(),
+                                                std::ceil(sequences_))),
+        streams_(std::min<double>(micro_batches_.count, std::floor(requests))),
+        source_(placed.sized.model.has_encoder() ? workload.prompt_tokens : 0) {}
 
   bool drafts() const {
     return sequences_ == 1 &&
            std::ranges::any_of(placed_.placements, &WeightPlacement::self_draft_weights);
   }
-  // Whether it matters that prompts and answers share steps: only then is the head's rank balanced.
-  bool gains_by_mixing() const { return resident_ && streams_ > 1 && source_ == 0; }
+  // Whether it matters that prefill and decoding share steps, which balances the head's rank.
+  bool gains_by_mixing() const { return !placed_.streams() && streams_ > 1 && source_ == 0; }
 
-  Phase prompts() const {
+  Phase prefill() const {
     const double prompt = workload_.prompt_tokens;
-    const Pipeline& pipeline = placed_.pipeline;
-    const double tokens = micro_batches_ > 1
-                              ? std::min(pipeline.usual_step_tokens, pipeline.step_tokens)
-                              : pipeline.step_tokens;
+    const double tokens = micro_batches_.tokens;
     // A source is never split between steps.
-    const double maximum =
+    const double max_requests =
         source_ > 0 ? std::max(1.0, std::floor(tokens / (prompt + 1))) : tokens / prompt;
-    const double steps = std::max(streams_, std::ceil(requests_ / maximum));
+    const double steps = std::max(streams_, std::ceil(requests_ / max_requests));
     const double each = requests_ / steps;
     const StepTiming step =
         time_step(placed_, {.source_tokens = each * source_,
@@ -93,15 +91,15 @@ class Wave {
                             .samples = each,
                             .source_keys = source_,
                             .own_keys = source_ > 0 ? 1 : prompt / 2});
-    const int in_flight = pipeline.steps_in_flight;
-    const double lap = step.latency * (in_flight > 1 ? queueing : 1);
-    return {steps, step, step.latency + (steps - 1) * std::max(step.interval, lap / in_flight)};
+    const int in_flight = placed_.pipeline.steps_in_flight;
+    const double latency = step.latency * (in_flight > 1 ? queueing : 1);
+    return {steps, step, step.latency + (steps - 1) * std::max(step.interval, latency / in_flight)};
   }
 
-  // One more token for every sequence, beside so many tokens of new prompts.
+  // One more token for every sequence, beside this many tokens of new prompts.
   Phase round(double prompt_tokens = 0) const {
     const double tokens = sequences_ + prompt_tokens;
-    const double steps = std::max(streams_, std::ceil(tokens / placed_.pipeline.step_tokens));
+    const double steps = std::max(streams_, std::ceil(tokens / micro_batches_.tokens));
     const StepShape shape{
         .decoder_tokens = tokens / steps,
         .samples = sequences_ / steps,
@@ -120,37 +118,34 @@ class Wave {
   const Workload& workload_;
   double requests_;
   double sequences_;
-  int micro_batches_;
+  MicroBatches micro_batches_;
   double streams_;  // steps that the wave keeps in flight
   double source_;   // tokens; 0 without an encoder
-  bool resident_;
 };
 
 }  // namespace
 
 std::int64_t typical_slots(const Workload& workload) {
-  // With the decoder's start and forced tokens, and a margin for a sample's error: one request that
-  // misses its wave reads the paged weights for a whole wave of its own.
+  // With the decoder's start and forced tokens, and a margin for error in the typical lengths: one
+  // request that misses its wave reads the paged weights for a whole wave of its own.
   const std::int64_t slots =
-      workload.prompt_tokens + 2 + std::int64_t{workload.sequences} * workload.answer_tokens;
+      workload.request_slots(workload.prompt_tokens + 2, workload.answer_tokens);
   return slots + slots / 32;
 }
 
-Timing predict_timing(const SizedModel& sized, const Cluster& cluster, const Workload& workload,
-                      const Layout& layout, std::span<const WeightPlacement> placements,
-                      const Pipeline& pipeline) {
-  const std::int64_t maximum = std::clamp<std::int64_t>(
+Timing predict_timing(const PlacedPipeline& placed, const Workload& workload) {
+  const auto& [sized, cluster, layout, pipeline, placements] = placed;
+  const std::int64_t concurrency = std::clamp<std::int64_t>(
       pipeline.cache_slots / typical_slots(workload), 1, workload.requests);
-  const double waves = divide_up(workload.requests, maximum);
+  const double waves = divide_up(workload.requests, concurrency);
   const double requests = workload.requests / waves;
-  const PlacedPipeline placed{sized, cluster, layout, placements, pipeline};
   const Wave wave(placed, workload, requests);
-  const Phase prompts = wave.prompts();
+  const Phase prefill = wave.prefill();
   const Phase round = wave.round();
 
-  Timing timing{.first_token = prompts.seconds,
+  Timing timing{.first_token = prefill.seconds,
                 .next_token = round.seconds,
-                .concurrency = maximum,
+                .concurrency = concurrency,
                 .busy = std::vector<Busy>(placements.size())};
   const auto add = [&](const Phase& phase, double times) {
     timing.seconds += times * phase.seconds;
@@ -159,7 +154,7 @@ Timing predict_timing(const SizedModel& sized, const Cluster& cluster, const Wor
   // Answers differ in length, so after the first waves new prompts arrive evenly among them.
   const double apart = wave.gains_by_mixing() ? std::min(waves, 2.0) : waves;
   const double answer = workload.answer_tokens;
-  add(prompts, apart);
+  add(prefill, apart);
   add(round, apart * (answer - 1));
   if (apart < waves) {
     add(wave.round(requests * (workload.prompt_tokens - 1) / answer), (waves - apart) * answer);

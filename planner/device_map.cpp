@@ -71,7 +71,7 @@ class MapReader {
     for (const std::string& name : left_out_) {
       problems_.push_back(fmt::format("'{}' has no place", name));
     }
-    for (const Block& block : model_.blocks) check_uncut(block, places);
+    for (const Block& block : model_.blocks) check_on_one_rank(block, places);
     if (problems_.empty()) return places;
 
     if (const std::size_t count = problems_.size(); count > max_problems_shown) {
@@ -162,7 +162,7 @@ class MapReader {
     return std::string(name);
   }
 
-  void check_uncut(const Block& block, const std::vector<Place>& places) {
+  void check_on_one_rank(const Block& block, const std::vector<Place>& places) {
     std::map<Rank, std::string> parts;
     for (const WeightId id : weights_of(model_, block)) {
       const Weight& weight = model_.weights[id];

@@ -10,7 +10,7 @@
 #include "planner/cluster.h"
 #include "program/plan.h"
 
-// RankDevice maps: JSON from module names to places, as accelerate writes them or with ranks.
+// Device maps: JSON from module names to places, as accelerate writes them or with ranks.
 namespace spillway {
 
 // Where a map wants a weight. What it does not say is the planner's to choose.
@@ -24,7 +24,7 @@ struct Place {
 std::string name_of(const Place& place);
 
 // The place of each weight, by WeightId. Refuses a map with every problem found: unknown names
-// and places, weights left out, ties that are split and blocks cut between ranks.
+// and places, weights left out, ties that are split and blocks divided between ranks.
 std::vector<Place> read_device_map(const Json& map, const Model& model, const Cluster& cluster);
 
 // The shortest map of the plan's first pipeline. For a single host it uses accelerate's places.

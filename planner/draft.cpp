@@ -10,9 +10,8 @@
 namespace spillway {
 namespace {
 
-// What every rank needs to verify a tree of guesses.
+// What every rank needs to verify a draft tree.
 const Pipeline verifying{.step_tokens = draft_tree_rows, .logit_rows = draft_tree_rows / 4};
-constexpr int draft_slots = 2 * draft_tree_rows;
 
 void check_match(const Model& model, const Model& draft) {
   if (draft.vocabulary != model.vocabulary) {
@@ -23,8 +22,8 @@ void check_match(const Model& model, const Model& draft) {
     refuse("--draft {} and {} must both have an encoder, or neither", draft.name, model.name);
   }
   if (draft.context < model.context) {
-    refuse("--draft {} has {} positions, fewer than the {} of {}", draft.name, draft.context,
-           model.context, model.name);
+    refuse("--draft {} has a context length of {}, less than the {} of {}", draft.name,
+           draft.context, model.context, model.name);
   }
 }
 
@@ -32,16 +31,14 @@ Plan resident_plan(const Model& draft, const RankDevice& device, const Workload&
                    Precision precision) {
   constexpr int max_requests = 32;  // more than this do not speculate
   constexpr int ample_context = 2048;
-  const std::int64_t longest =
-      workload.longest_prompt + std::int64_t{workload.sequences} * workload.longest_answer;
-  const std::int64_t usual = std::min<std::int64_t>(workload.requests, max_requests) *
-                             (workload.prompt_tokens + workload.answer_tokens);
-  const std::int64_t slots =
-      std::max({longest, usual, std::int64_t{std::min(draft.context, ample_context)}});
+  const std::int64_t slots = std::max<std::int64_t>(
+      {workload.request_slots(workload.longest_prompt, workload.longest_answer),
+       std::min<std::int64_t>(workload.requests, max_requests) * typical_slots(workload),
+       std::min(draft.context, ample_context)});
   Pipeline pipeline{
       .step_tokens = 2 * draft_tree_rows + (draft.has_encoder() ? workload.longest_prompt : 0),
       .logit_rows = 16,
-      .cache_slots = static_cast<int>(slots) + draft_slots};
+      .cache_slots = static_cast<int>(slots) + draft_cache_slots};
   if (draft.has_encoder()) pipeline.stages.push_back({0, 0, draft.encoder_blocks});
   pipeline.stages.push_back({0, draft.encoder_blocks, static_cast<int>(draft.blocks.size())});
 
@@ -81,24 +78,28 @@ Plan make_plan_with_draft(const Model& model, DraftModel& draft, Cluster cluster
   workload = within_limits(workload, model);
   const RankDevice device = cluster.ranks.front();
   draft.plan = resident_plan(draft.model, device, workload, rules.precision);
-  const Pipeline& mirror = draft.plan.pipelines.front();
+  const Pipeline& drafting = draft.plan.pipelines.front();
   set_aside(cluster, 0, draft_bytes(draft),
-            host_overhead_bytes(draft.model, mirror, 1, device.max_threads));
+            host_overhead_bytes(draft.model, drafting, 1, device.max_threads));
 
   for (Rank rank = 0; rank < cluster.size(); ++rank) {
     set_aside(cluster, rank, workspace_bytes(model, verifying, rules.precision),
               host_overhead_bytes(model, verifying, cluster.size(), 0));
   }
-  workload.longest_answer += draft_slots;
+  workload.longest_answer += draft_cache_slots;
   rules.speculate = false;  // the draft takes the place of 4-bit copies
   Plan plan = make_plan(model, cluster, workload, rules);
   plan.speculate = true;
 
   Pipeline& pipeline = plan.pipelines.front();
+  // The sliding windows kept room for a whole step, which may now become shorter.
+  if (model.window > 0) {
+    pipeline.max_window_slots -= std::max(0, pipeline.step_tokens - drafting.step_tokens);
+  }
   pipeline.step_tokens =
-      std::clamp(pipeline.step_tokens, verifying.step_tokens, mirror.step_tokens);
+      std::clamp(pipeline.step_tokens, verifying.step_tokens, drafting.step_tokens);
   pipeline.logit_rows = std::max(pipeline.logit_rows, verifying.logit_rows);
-  pipeline.cache_slots = std::min(pipeline.cache_slots, mirror.cache_slots);
+  pipeline.cache_slots = std::min(pipeline.cache_slots, drafting.cache_slots);
   pipeline.usual_step_tokens = std::min(pipeline.usual_step_tokens, pipeline.step_tokens);
   pipeline.warm_slots = std::min(pipeline.warm_slots, pipeline.cache_slots);
   draft.plan.ranks.front().threads = plan.ranks.front().threads;

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "planner/kv_cache_fit.h"
+#include "planner/assessment.h"
 #include "planner/search/search.h"
 
 namespace spillway {
@@ -19,18 +19,9 @@ struct Replica {
 
 struct Proposal {
   std::vector<Replica> replicas;
-  Workload workload;  // of each
+  Workload workload;  // of each replica
   Cost cost;
 };
-
-Bytes device_memory(const Cluster& cluster) {
-  Bytes gpus = 0;
-  for (const RankDevice& device : cluster.ranks) gpus += device.gpu_memory;
-  if (gpus > 0) return gpus;
-  Bytes hosts = 0;
-  for (const Node& node : cluster.nodes) hosts += node.cpu;
-  return hosts;
-}
 
 class Planner {
  public:
@@ -47,14 +38,14 @@ class Planner {
     std::iota(ranks.begin(), ranks.end(), 0);
     const Proposal best = propose({{ranks, cluster_}}, rules_.effort);
     if (const auto replicated = best_replicated(); replicated && replicated->cost < best.cost) {
-      if (auto plan = with_room_for_tables(*replicated)) return std::move(*plan);
+      if (auto plan = with_room_for_prefix_trees(*replicated)) return std::move(*plan);
     }
     if (best.cost.missing > 0) {
       refuse("{} does not fit{}, with room for a prompt of {} tokens and an answer of {}:{}",
              sized_.model.name.empty() ? "the model" : sized_.model.name,
              rules_.places.empty() ? "" : " as the device map places it", workload_.longest_prompt,
              workload_.longest_answer,
-             describe(best.replicas[0].solution.trial.shortfalls, cluster_));
+             describe(best.replicas[0].solution.evaluation.shortfalls, cluster_));
     }
     return plan_of(best);
   }
@@ -73,8 +64,8 @@ class Planner {
     return plan;
   }
 
-  // Replicas are solved apart, but rank 0 holds the cache tables of them all.
-  std::optional<Plan> with_room_for_tables(const Proposal& proposal) const {
+  // Replicas are solved apart, but rank 0 holds the prefix trees of them all.
+  std::optional<Plan> with_room_for_prefix_trees(const Proposal& proposal) const {
     if (proposal.cost.missing > 0) return std::nullopt;
     Plan plan = plan_of(proposal);
     const std::vector needed(plan.pipelines.size(),
@@ -83,12 +74,12 @@ class Planner {
     return plan;
   }
 
-  bool may_draft() const {
+  bool may_self_draft() const {
     return rules_.speculate && workload_.requests == 1 && workload_.sequences == 1 &&
            rules_.precision.quantization != Quantization::int4;
   }
 
-  // Solves each replica for an equal share of the requests. Like replicas are solved once.
+  // Solves each replica for an equal share of the requests. Equivalent ones are solved once.
   Proposal propose(std::vector<Replica> replicas, std::int64_t effort) const {
     Proposal proposal{std::move(replicas), workload_};
     proposal.workload.requests = divide_up(workload_.requests, std::ssize(proposal.replicas));
@@ -103,9 +94,9 @@ class Planner {
     }
     for (Replica* replica : distinct) {
       replica->solution =
-          search_pipeline({sized_, groups_, replica->cluster, proposal.workload, may_draft()},
+          search_pipeline({sized_, groups_, replica->cluster, proposal.workload, may_self_draft()},
                           rules_.rule, effort / std::ssize(distinct));
-      proposal.cost = std::max(proposal.cost, replica->solution.trial.cost);
+      proposal.cost = std::max(proposal.cost, replica->solution.evaluation.cost);
     }
     for (Replica& replica : proposal.replicas) replica.solution = (*twin_of(replica))->solution;
     return proposal;
@@ -116,8 +107,6 @@ class Planner {
     std::vector<Rank> order(cluster_.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, {}, [&](Rank rank) { return cluster_.node_of(rank).host; });
-    Bytes model_bytes = 0;
-    for (const BlockGroup& block_group : groups_.block_groups) model_bytes += block_group.bytes;
 
     std::vector<Replica> replicas;
     for (auto first = order.begin();
@@ -125,12 +114,12 @@ class Planner {
          first += width) {
       Replica replica{{first, first + width}};
       replica.cluster = part_of(cluster_, replica.ranks);
-      if (device_memory(replica.cluster) > model_bytes) replicas.push_back(std::move(replica));
+      if (replica.cluster.device_memory() > groups_.bytes()) replicas.push_back(std::move(replica));
     }
     return replicas;
   }
 
-  // First guesses choose the width, and only the winner is searched in full.
+  // The search's starting points choose the width, and only the winner is searched in full.
   std::optional<Proposal> best_replicated() const {
     if (rules_.rule || !rules_.places.empty()) return std::nullopt;
     std::optional<Proposal> best;
@@ -140,7 +129,7 @@ class Planner {
       if (replicas.size() < 2) continue;
       Proposal proposal = propose(std::move(replicas), 0);
       if (!best || proposal.cost < best->cost) best = std::move(proposal);
-      // Beyond a few times the least that fits, a wider pipeline only adds hops.
+      // Beyond a few times the narrowest that fits, a wider pipeline only adds hops.
       if (best->cost.missing == 0 && ++widths_tried == 5) break;
     }
     if (best) best = propose(std::move(best->replicas), rules_.effort);
@@ -148,13 +137,12 @@ class Planner {
   }
 
   void add_pipeline(Plan& plan, const Replica& replica, const Workload& workload) const {
-    const Trial& trial = replica.solution.trial;
-    Layout layout = replica.solution.layout;
-    if (trial.pipeline.steps_in_flight == 1) {
-      layout = taking_turns(layout, replica.cluster).value_or(layout);
-    }
-    Pipeline pipeline =
-        with_spare_memory({sized_, groups_, replica.cluster, workload}, layout, trial);
+    const auto& [partition, searched, evaluation] = replica.solution;
+    const std::vector<WeightPlacement>& placements = evaluation.tiering.placements;
+    const Layout layout =
+        taking_turns(searched, replica.cluster, evaluation.pipeline).value_or(searched);
+    Pipeline pipeline = with_spare_memory(
+        {sized_, replica.cluster, layout, evaluation.pipeline, placements}, workload);
     pipeline.stages = layout.stages;
     for (Stage& stage : pipeline.stages) stage.rank = replica.ranks[stage.rank];
     plan.pipelines.push_back(std::move(pipeline));
@@ -165,22 +153,22 @@ class Planner {
     for (int shard = 0; shard < std::ssize(layout.shards); ++shard) {
       RankPlan& rank = rank_plan(shard);
       rank.threads = layout.shards[shard].device.threads;
-      rank.page_bytes = trial.tiering.placements[shard].page_bytes;
-      rank.ring_pages = trial.tiering.placements[shard].ring_pages;
+      rank.page_bytes = placements[shard].page_bytes;
+      rank.ring_pages = placements[shard].ring_pages;
     }
     for (std::size_t block = 0; block < layout.shard_of_block.size(); ++block) {
       RankPlan& rank = rank_plan(layout.shard_of_block[block]);
       for (const WeightId id : sized_.blocks[block].weights) rank.tiers[id] = rank.device_tier();
     }
-    std::vector<Tier> tiers = trial.tiering.tiers;
+    std::vector<Tier> tiers = evaluation.tiering.tiers;
     interleave_tiers(groups_, layout, tiers);
     for (std::size_t i = 0; i < tiers.size(); ++i) {
-      const WeightGroup& weight_group = groups_.weight_groups[i];
-      const int shard = layout.shard_of_block[weight_group.block];
+      const WeightGroup& group = groups_.weight_groups[i];
+      const int shard = layout.shard_of_block[group.block];
       RankPlan& rank = rank_plan(shard);
       const bool drafts =
-          tiers[i] != rank.device_tier() && trial.tiering.placements[shard].self_draft_weights > 0;
-      for (const WeightId id : weight_group.weights) {
+          tiers[i] != rank.device_tier() && placements[shard].self_draft_weights > 0;
+      for (const WeightId id : group.weights) {
         rank.tiers[id] = tiers[i];
         if (drafts && sized_.singles[id].self_draft_bytes > 0)
           rank.self_draft_weights.push_back(id);
@@ -205,9 +193,9 @@ Plan make_plan(const Model& model, const Cluster& cluster, const Workload& workl
 Workload within_limits(Workload workload, const Model& model) {
   workload.requests = std::clamp<std::int64_t>(workload.requests, 1, 1 << 30);
   workload.sequences = std::max(workload.sequences, 1);
-  const auto limit = [](int& typical, int& longest, int maximum) {
-    typical = std::clamp(typical, 1, maximum);
-    longest = std::clamp(longest, typical, maximum);
+  const auto limit = [](int& typical, int& longest, int max_tokens) {
+    typical = std::clamp(typical, 1, max_tokens);
+    longest = std::clamp(longest, typical, max_tokens);
   };
   limit(workload.prompt_tokens, workload.longest_prompt, model.context);
   limit(workload.answer_tokens, workload.longest_answer,

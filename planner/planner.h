@@ -15,14 +15,14 @@
 
 namespace spillway {
 
-// What the user has fixed.
+// The choices that the user has made.
 struct PlanRules {
   Precision precision{};
   bool speculate = true;
   std::vector<std::string> no_split;  // empty for the family's layer classes
   std::optional<PartitionRule> rule;  // from a named device map
   std::vector<Place> places;          // from a device map file
-  std::int64_t effort = 4'000'000;    // about a tenth of a second
+  std::int64_t effort = 4'000'000;    // bounds the search to about a tenth of a second
 };
 
 // The plan that is predicted to finish the workload soonest. If none fits, refuses with what is

@@ -33,7 +33,7 @@ std::vector<Stage> stages_of(const SizedModel& sized, std::span<const Rank> rank
   return stages;
 }
 
-// `counted_for` has the last rank that each weight was counted for, since blocks may share one.
+// `counted_for` has the last rank that each small weight was counted for, since blocks share some.
 void add_block(RankShard& shard, const SizedModel& sized, int index,
                std::vector<Rank>& counted_for) {
   const SizedBlock& block = sized.blocks[index];
@@ -41,18 +41,17 @@ void add_block(RankShard& shard, const SizedModel& sized, int index,
   ++part.blocks;
   part.columns += block.written_columns;
   shard.memory.include(block.memory);
+  shard.min_page = std::max(shard.min_page, block.min_page);
   for (std::size_t kind = 0; kind < block.attention.size(); ++kind) {
     shard.attention[kind].columns += block.attention[kind].columns;
     shard.attention[kind].cache_bytes += block.attention[kind].cache_bytes;
   }
-  for (const WeightId id : block.weights) {
-    if (std::exchange(counted_for[id], shard.rank) == shard.rank) continue;
-    const Weight& weight = sized.model.weights[id];
-    if (weight.use == Weight::Use::small) shard.small += sized.singles[id].resident;
-    if (weight.use != Weight::Use::matrix) continue;
-    shard.work += sized.singles[id].work;
-    shard.min_page = std::max(shard.min_page, min_page_bytes(weight, sized.precision));
-    ++shard.matrices;
+  shard.work += block.work;
+  shard.matrices += block.matrices;
+  for (const WeightId id : block.small_weights) {
+    if (std::exchange(counted_for[id], shard.rank) != shard.rank) {
+      shard.small += sized.singles[id].resident;
+    }
   }
 }
 
@@ -104,7 +103,9 @@ SizedModel::SizedModel(const Model& model, Precision precision)
       const Weight& weight = model.weights[use.id];
       WeightGroup& single = singles[block.weights.emplace_back(use.id)];
       single.block = index;
+      if (is_small(use.id)) block.small_weights.push_back(use.id);
       if (use.access == WeightUse::Access::lookup) continue;
+      block.min_page = std::max(block.min_page, min_page_bytes(weight, precision));
       single.work.*role_of(use.rows, section_of(index)) += single.bytes;
       if (single.section() == decoder_section) {
         single.self_draft_bytes = resident_bytes(weight, self_draft_precision(precision));
@@ -113,6 +114,10 @@ SizedModel::SizedModel(const Model& model, Precision precision)
       if (use.rows == Rows::routed) expert_share = use.share;
       if (use.rows == Rows::samples) head_precision = weight.held(precision);
     }
+  }
+  for (const WeightGroup& single : singles) {
+    blocks[single.block].work += single.work;
+    blocks[single.block].matrices += single.has_matrix();
   }
 }
 
@@ -146,7 +151,9 @@ Layout lay_out(const SizedModel& sized, const Cluster& cluster,
   return layout;
 }
 
-std::optional<Layout> taking_turns(const Layout& layout, const Cluster& cluster) {
+std::optional<Layout> taking_turns(const Layout& layout, const Cluster& cluster,
+                                   const Pipeline& pipeline) {
+  if (pipeline.steps_in_flight > 1) return std::nullopt;
   std::vector<int> cores(cluster.nodes.size());
   for (const Node& node : cluster.nodes) cores[node.host] += node.cores;
   std::optional<Layout> turns;
@@ -160,21 +167,22 @@ std::optional<Layout> taking_turns(const Layout& layout, const Cluster& cluster)
   return turns;
 }
 
-void WeightPlacement::add(const WeightGroup& weight_group, Tier tier, const RankDevice& device,
-                          bool drafts) {
+void WeightPlacement::add(const WeightGroup& group, Tier tier, const RankDevice& device,
+                          bool self_draft) {
   const bool resident = tier == own_tier(device);
-  weights[tier] += resident ? weight_group.resident : weight_group.bytes;
-  if (!weight_group.has_matrix()) return;
-  ++(resident ? resident_groups : streamed_groups)[weight_group.section()];
+  weights[tier] += resident ? group.resident : group.bytes;
+  if (!group.has_matrix()) return;
+  ++(resident ? resident_groups : streamed_groups)[group.section()];
   if (resident) return;
-  streamed += weight_group.work;
-  if (drafts) self_draft_weights += weight_group.self_draft_bytes;
-  largest_streamed = std::max(largest_streamed, weight_group.bytes);
-  if (tier == Tier::disk) paged += weight_group.work;
+  streamed += group.work;
+  if (self_draft) self_draft_weights += group.self_draft_bytes;
+  largest_streamed = std::max(largest_streamed, group.bytes);
+  if (tier == Tier::disk) paged += group.work;
 }
 
-MemoryUse memory_use(const SizedModel& sized, const Layout& layout, const RankShard& shard,
-                     const WeightPlacement& placement, const Pipeline& pipeline) {
+MemoryUse memory_use(const PlacedPipeline& placed, const RankShard& shard,
+                     const WeightPlacement& placement) {
+  const auto& [sized, cluster, layout, pipeline, placements] = placed;
   const Tier own = own_tier(shard.device);
   MemoryUse use{.weights = placement.weights};
   use.weights[own] += shard.small + placement.self_draft_weights;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <span>
@@ -18,7 +19,7 @@ enum Section { encoder_section, decoder_section };
 // Bytes of matrices, by the rows that they multiply.
 struct MatmulBytes {
   double encoder = 0;  // source tokens
-  double cross = 0;    // source tokens too, but in the decoder's stages
+  double cross = 0;    // also source tokens, but in the decoder's stages
   double decoder = 0;
   double head = 0;
   double experts = 0;  // a share of the decoder's tokens
@@ -37,8 +38,8 @@ struct WeightGroup {
   std::vector<WeightId> weights;
   int block = 0;  // one that reads it; all that do are on one rank
   MatmulBytes work;
-  Bytes resident = 0;          // on a device's own tier, padded
-  Bytes bytes = 0;             // on any other
+  Bytes resident = 0;          // on the device's own tier, with padding
+  Bytes bytes = 0;             // on any other tier
   Bytes self_draft_bytes = 0;  // for 4-bit copies of the matrices that every token needs
   std::optional<Tier> tier;    // if a device map demands one
 
@@ -54,15 +55,19 @@ struct AttentionSize {
 };
 enum AttentionKind { full_attention, windowed_attention, encoder_attention, cross_attention };
 
-// What follows from a block's ops.
+// The sizes that follow from a block's ops.
 struct SizedBlock {
   std::vector<WeightId> weights;
+  std::vector<WeightId> small_weights;  // of those, the ones that always stay on the device
+  MatmulBytes work;  // a tied matrix counts for only one of its blocks, which share a rank
+  int matrices = 0;
   MemoryLayout memory;
+  Bytes min_page = 0;
   double written_columns = 0;              // by its matmuls, for one token
   std::array<AttentionSize, 4> attention;  // by AttentionKind
 };
 
-// A model in the type of the run, with what each block and weight costs.
+// A model in the precision of the run, with the sizes of each block and weight.
 struct SizedModel {
   SizedModel(const Model& model, Precision precision);
 
@@ -79,12 +84,12 @@ struct SizedModel {
   }
 };
 
-// What follows from a rank's blocks alone.
+// The sum of a rank's blocks, before their weights have tiers.
 struct RankShard {
   Rank rank = 0;
   RankDevice device;  // with any cores that idle ranks leave it
 
-  Bytes small = 0;
+  Bytes small = 0;  // norms and biases
   MemoryLayout memory;
   Bytes min_page = 0;
   int matrices = 0;
@@ -92,7 +97,7 @@ struct RankShard {
   struct Part {
     int stages = 0;
     int blocks = 0;
-    double columns = 0;       // that its products write for one token
+    double columns = 0;       // that its matmuls write for one token
     double link_latency = 0;  // of sending its stages' outputs on
     double link_per_byte = 0;
   };
@@ -101,7 +106,7 @@ struct RankShard {
   std::array<AttentionSize, 4> attention;  // by AttentionKind
 };
 
-// The ranks of one pipeline that have work.
+// The stages of one pipeline, and a shard for each rank that has any.
 struct Layout {
   std::vector<Stage> stages;
   std::vector<RankShard> shards;
@@ -112,8 +117,9 @@ Layout lay_out(const SizedModel& sized, const Cluster& cluster,
                std::span<const Rank> rank_of_block);
 
 // With one step in flight only one rank computes at a time, so each may use all of its host's
-// cores. Nothing if that changes no rank.
-std::optional<Layout> taking_turns(const Layout& layout, const Cluster& cluster);
+// cores. Empty if that changes no rank.
+std::optional<Layout> taking_turns(const Layout& layout, const Cluster& cluster,
+                                   const Pipeline& pipeline);
 
 // Bytes on each tier.
 struct Memory {
@@ -133,12 +139,11 @@ struct WeightPlacement {
   std::array<int, 2> resident_groups{};  // that have matrices, by Section
   std::array<int, 2> streamed_groups{};
   Bytes largest_streamed = 0;
-  Bytes self_draft_weights = 0;  // on the device, if the pipeline drafts with them
+  Bytes self_draft_weights = 0;  // 4-bit copies on the device, if the pipeline self-drafts
   Bytes page_bytes = 0;
   int ring_pages = 0;
 
-  void add(const WeightGroup& weight_group, Tier tier, const RankDevice& device,
-           bool drafts = false);
+  void add(const WeightGroup& group, Tier tier, const RankDevice& device, bool self_draft = false);
   Bytes ring() const { return page_bytes * ring_pages; }
 };
 
@@ -146,13 +151,31 @@ struct WeightPlacement {
 struct MemoryUse {
   Memory weights;
   Memory cache;
-  Memory buffers;  // the workspace, the ring and messages
+  Memory buffers;  // the workspace, the ring buffer and messages
 
   Bytes on(Tier tier) const { return weights[tier] + cache[tier] + buffers[tier]; }
 };
 
-MemoryUse memory_use(const SizedModel& sized, const Layout& layout, const RankShard& shard,
-                     const WeightPlacement& placement, const Pipeline& pipeline);
+// A pipeline, of which only the sizes count, and what its ranks hold. Memory and time are both
+// evaluated from this, for the search's candidates as for a saved plan.
+struct PlacedPipeline {
+  const SizedModel& sized;
+  const Cluster& cluster;
+  const Layout& layout;
+  const Pipeline& pipeline;
+  std::span<const WeightPlacement> placements;  // by shard
+
+  bool streams() const { return std::ranges::any_of(placements, &WeightPlacement::ring_pages); }
+};
+
+MemoryUse memory_use(const PlacedPipeline& placed, const RankShard& shard,
+                     const WeightPlacement& placement);
+
+// The coordinator's PrefixTree, in rank 0's host memory wherever the pipeline runs. Each slot has a
+// node of the tree and an entry of a hash table.
+inline Bytes prefix_tree_bytes(const Pipeline& pipeline) {
+  return Bytes{80} * pipeline.cache_slots;
+}
 
 constexpr Tier own_tier(const RankDevice& device) {
   return device.gpu >= 0 ? Tier::gpu : Tier::cpu;

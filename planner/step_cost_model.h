@@ -1,6 +1,5 @@
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "planner/cost_model.h"
@@ -12,26 +11,17 @@ struct StepShape {
   double source_tokens = 0;
   double decoder_tokens = 0;
   double samples = 0;
-  double source_keys = 0;  // that a token attends to
-  double own_keys = 0;
-  double sources_read = 0;  // from the cache, each once for all its beams
+  double source_keys = 0;   // that each token attends to, in the source
+  double own_keys = 0;      // and in its own sequence
+  double sources_read = 0;  // from the KV cache, each once for all of its beams
   double sequences_read = 0;
-  bool draft = false;  // multiplies stand-ins and streams nothing
+  bool draft = false;  // uses the 4-bit copies and streams nothing
 };
 
 struct StepTiming {
   double latency = 0;   // through an idle pipeline
-  double interval = 0;  // between steps in a full one
+  double interval = 0;  // between steps in a full pipeline
   std::vector<Busy> busy;
-};
-
-// A pipeline, of which only the sizes count, and what its ranks hold.
-struct PlacedPipeline {
-  const SizedModel& sized;
-  const Cluster& cluster;
-  const Layout& layout;
-  std::span<const WeightPlacement> placements;  // by load
-  const Pipeline& pipeline;
 };
 
 StepTiming time_step(const PlacedPipeline& placed, const StepShape& step);

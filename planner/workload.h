@@ -19,11 +19,16 @@ struct Workload {
   int longest_answer = 64;
   Bytes needed_request_memory = 0;
 
-  // What it should hold where that costs little speed: the length at which answers without
+  // What the plan should also hold if that costs little speed: the length at which answers without
   // `max_tokens` must end, and the memory that all open requests could use.
   int wanted_answer = 0;
   Bytes wanted_request_memory = 0;
   bool capacity_before_speed = false;  // hold as much of both as fits, whatever that costs
+
+  // The KV cache slots of one request: its sequences share the prompt, and each has an answer.
+  std::int64_t request_slots(std::int64_t prompt, std::int64_t answer) const {
+    return prompt + sequences * answer;
+  }
 };
 
 }  // namespace spillway

@@ -9,6 +9,7 @@
 #include "model/hub.h"
 #include "planner/budget.h"
 #include "planner/report/advice.h"
+#include "planner/report/plan_fields.h"
 #include "planner/request_capacity.h"
 #include "runtime/probe_cluster.h"
 #include "runtime/sharing.h"
@@ -20,14 +21,13 @@ void serialize(auto& archive, Stage& stage) {
 }
 
 void serialize(auto& archive, Pipeline& pipeline) {
-  archive(pipeline.stages, pipeline.steps_in_flight, pipeline.step_tokens, pipeline.logit_rows,
-          pipeline.cache_slots, pipeline.warm_slots, pipeline.usual_step_tokens,
-          pipeline.min_micro_batch, pipeline.max_window_slots);
+  archive(pipeline.stages);
+  visit_pipeline_fields(pipeline, [&](auto& value, const PlanField&) { archive(value); });
 }
 
 void serialize(auto& archive, RankPlan& rank) {
-  archive(rank.gpu, rank.threads, rank.tiers, rank.page_bytes, rank.ring_pages,
-          rank.self_draft_weights);
+  archive(rank.gpu, rank.tiers, rank.self_draft_weights);
+  visit_rank_fields(rank, [&](auto& value, const PlanField&) { archive(value); });
 }
 
 void serialize(auto& archive, Plan& plan) {

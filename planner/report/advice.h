@@ -23,10 +23,10 @@ struct Replanning {
   bool saved_plan = false;     // the report is of a --plan file, which no change would alter
 };
 
-// Those with smaller weights that one option would give.
+// The precisions with smaller weights that changing one option would give.
 std::vector<Precision> smaller_precisions(Precision precision);
 
-// Of doubling each resource and changing each option, those that gain 5%, best first.
+// Tries doubling each resource and changing each option. Returns those that gain 5%, best first.
 std::vector<Advice> advise(const Report& report, const Replanning& replanning);
 
 }  // namespace spillway

@@ -76,7 +76,7 @@ std::string workload_phrase(const Report& report) {
 }
 
 std::string pipeline_phrase(const Pipeline& pipeline) {
-  return fmt::format("{}, {} in flight of up to {} tokens, cache for {} tokens",
+  return fmt::format("{}, {} in flight of up to {} tokens, KV cache for {} tokens",
                      count_of(std::ssize(pipeline.stages), "stage"),
                      count_of(pipeline.steps_in_flight, "step"), pipeline.step_tokens,
                      pipeline.cache_slots);

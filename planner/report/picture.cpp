@@ -68,7 +68,7 @@ std::string legend(const Report& report) {
   std::string html = R"(<div class="legend">)";
   for (const auto& [kind, label] :
        {std::pair("gpu", "weights on the GPU"), std::pair("cpu", "weights in memory"),
-        std::pair("disk", "weights paged from disk"), std::pair("cache", "cache"),
+        std::pair("disk", "weights paged from disk"), std::pair("cache", "KV cache"),
         std::pair("buffers", "buffers"), std::pair("others", "other ranks of the node")}) {
     if (kind == std::string_view("gpu") && report.cluster.gpu_ranks().empty()) continue;
     html += fmt::format(R"(<span><i class="{}"></i>{}</span>)", kind, label);

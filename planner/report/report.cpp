@@ -20,7 +20,7 @@ std::string tier_line(const Report& report, Rank rank, Tier tier) {
     line += fmt::format(" ({} with its neighbours)", format_size(shared));
   }
   if (tier != Tier::disk) {
-    line += fmt::format(": weights {}, cache {}, buffers {}", format_size(use.weights[tier]),
+    line += fmt::format(": weights {}, KV cache {}, buffers {}", format_size(use.weights[tier]),
                         format_size(use.cache[tier]), format_size(use.buffers[tier]));
   }
   return line + "\n";

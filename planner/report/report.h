@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "planner/assessment.h"
+#include "planner/planner.h"
 
 // A plan, explained.
 namespace spillway {

@@ -2,11 +2,16 @@
 #include <nlohmann/json.hpp>
 
 #include "planner/report/phrases.h"
+#include "planner/report/plan_fields.h"
 #include "planner/report/report.h"
 #include "planner/search/sizing.h"
 
 namespace spillway {
 namespace {
+
+auto writing_to(Json& object) {
+  return [&object](auto value, const PlanField& field) { object[field.key] = value; };
+}
 
 Json stages_json(const Report& report) {
   Json stages = Json::array();
@@ -29,11 +34,9 @@ Json rank_json(const Report& report, Rank rank) {
                {"node", report.cluster.node_of(rank).name},
                {"host", report.cluster.node_of(rank).host},
                {"pipeline", assessed.pipeline ? Json(*assessed.pipeline) : Json()},
-               {"gpu", plan.gpu >= 0 ? Json(plan.gpu) : Json()},
-               {"threads", plan.threads},
-               {"page_bytes", plan.page_bytes},
-               {"ring_pages", plan.ring_pages},
-               {"cpu_budget_source", report.cluster.node_of(rank).cpu_source}};
+               {"gpu", plan.gpu >= 0 ? Json(plan.gpu) : Json()}};
+  visit_rank_fields(plan, writing_to(json));
+  json["cpu_budget_source"] = report.cluster.node_of(rank).cpu_source;
   for (const Tier tier : {Tier::gpu, Tier::cpu, Tier::disk}) {
     json["budget"][name_of(tier)] = report.cluster.budget(rank, tier);
     json["use"][name_of(tier)] = assessed.memory.on(tier);
@@ -51,13 +54,18 @@ Json rank_json(const Report& report, Rank rank) {
   return json;
 }
 
-// Room for the longest request, and for guesses if the plan drafts. The rest is spare.
-int needed_cache_slots(const Report& report, const Pipeline& pipeline) {
+Json pipeline_json(const Report& report, Pipeline pipeline) {
+  Json json;
+  pipeline.max_window_slots = pipeline.window_slots();
+  visit_pipeline_fields(pipeline, writing_to(json));
+  // The longest request needs these slots, with its drafts if there are any. The rest are spare.
   const bool drafts = std::ranges::any_of(pipeline.stages, [&](const Stage& stage) {
     return !report.plan.ranks[stage.rank].self_draft_weights.empty();
   });
   const int longest = min_pipeline(report.model, report.workload).cache_slots;
-  return std::min(pipeline.cache_slots, longest + (drafts ? 2 * draft_tree_rows : 0));
+  json["needed_cache_slots"] =
+      std::min(pipeline.cache_slots, longest + (drafts ? draft_cache_slots : 0));
+  return json;
 }
 
 Json predicted_json(const Report& report) {
@@ -98,15 +106,7 @@ std::string report_json(const Report& report) {
                {"predicted", predicted_json(report)},
                {"device_map", write_device_map(plan, model, cluster)}};
   for (const Pipeline& pipeline : plan.pipelines) {
-    json["pipelines"].push_back({{"steps_in_flight", pipeline.steps_in_flight},
-                                 {"step_tokens", pipeline.step_tokens},
-                                 {"usual_step_tokens", pipeline.usual_step_tokens},
-                                 {"least_group", pipeline.min_micro_batch},
-                                 {"logit_rows", pipeline.logit_rows},
-                                 {"cache_slots", pipeline.cache_slots},
-                                 {"window_slots", pipeline.window_slots()},
-                                 {"warm_slots", pipeline.warm_slots},
-                                 {"needed_cache_slots", needed_cache_slots(report, pipeline)}});
+    json["pipelines"].push_back(pipeline_json(report, pipeline));
   }
   json["stages"] = stages_json(report);
   for (Rank rank = 0; rank < cluster.size(); ++rank)

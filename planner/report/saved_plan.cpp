@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "planner/kv_cache_fit.h"
 #include "planner/report/phrases.h"
+#include "planner/report/plan_fields.h"
 #include "planner/report/report.h"
 #include "program/lowering.h"
 #include "program/memory_layout.h"
@@ -13,15 +13,19 @@
 namespace spillway {
 namespace {
 
-constexpr int max_threads = 4096;
-
-std::int64_t read_number(const Json& object, const char* key, std::int64_t minimum,
-                         std::int64_t maximum = std::numeric_limits<int>::max()) {
-  const Json& value = object.at(key);
-  if (!value.is_number_integer() || value < minimum || value > maximum) {
-    refuse("the saved plan has \"{}\": {}, outside {} to {}", key, value.dump(), minimum, maximum);
+std::int64_t read_number(const Json& object, const PlanField& field) {
+  const Json& value = object.at(field.key);
+  if (!value.is_number_integer() || value < field.min || value > field.max) {
+    refuse("the saved plan has \"{}\": {}, outside {} to {}", field.key, value.dump(), field.min,
+           field.max);
   }
   return value;
+}
+
+auto reading_from(const Json& object) {
+  return [&object](auto& value, const PlanField& field) {
+    if (!field.optional || object.contains(field.key)) value = read_number(object, field);
+  };
 }
 
 void check_version(const Json& saved) {
@@ -81,38 +85,27 @@ class PlanReader {
       read_offloaded(saved["ranks"][rank], rank);
       read_self_draft_weights(saved["ranks"][rank], plan_.ranks[rank]);
     }
-    give_up_spare_cache();
+    give_up_spare_kv_cache();
     return std::move(plan_);
   }
 
  private:
-  // The cache took whatever memory was free on the day that the plan was made.
-  void give_up_spare_cache() {
+  // The KV cache took whatever memory was free on the day that the plan was made.
+  void give_up_spare_kv_cache() {
     const int saved = plan_.pipelines.front().cache_slots;
     const bool fits = shrink_caches_to_fit(plan_, needed_slots_, model_, cluster_);
     if (const int left = plan_.pipelines.front().cache_slots; fits && left < saved) {
-      note("the saved plan's cache shrinks from {} to {} tokens to fit the budget", saved, left);
+      note("the saved plan's KV cache shrinks from {} to {} tokens to fit the budget", saved, left);
     }
   }
 
   void read_pipeline(const Json& saved) {
     Pipeline& pipeline = plan_.pipelines.emplace_back();
-    pipeline.steps_in_flight = read_number(saved, "steps_in_flight", 1, 1 << 16);
-    pipeline.step_tokens = read_number(saved, "step_tokens", 1);
-    pipeline.usual_step_tokens = saved.contains("usual_step_tokens")
-                                     ? read_number(saved, "usual_step_tokens", 1)
-                                     : pipeline.step_tokens;
-    if (saved.contains("least_group"))
-      pipeline.min_micro_batch = read_number(saved, "least_group", 0);
-    pipeline.logit_rows = read_number(saved, "logit_rows", 1);
-    pipeline.cache_slots = read_number(saved, "cache_slots", 1);
-    if (saved.contains("window_slots") && model_.window > 0) {
-      pipeline.max_window_slots = read_number(saved, "window_slots", 1);
-    }
-    if (saved.contains("warm_slots")) pipeline.warm_slots = read_number(saved, "warm_slots", 0);
-    const int needed = saved.contains("needed_cache_slots")
-                           ? read_number(saved, "needed_cache_slots", 1)
-                           : pipeline.cache_slots;
+    visit_pipeline_fields(pipeline, reading_from(saved));
+    if (pipeline.usual_step_tokens == 0) pipeline.usual_step_tokens = pipeline.step_tokens;
+    if (model_.window == 0) pipeline.max_window_slots = Pipeline().max_window_slots;
+    int needed = pipeline.cache_slots;
+    reading_from(saved)(needed, {.key = "needed_cache_slots", .optional = true});
     needed_slots_.push_back(std::min(needed, pipeline.cache_slots));
   }
 
@@ -120,22 +113,21 @@ class PlanReader {
     const RankDevice& device = cluster_.ranks[plan_.ranks.size()];
     RankPlan& rank = plan_.ranks.emplace_back();
     rank.gpu = device.gpu;
-    rank.threads = std::min<int>(read_number(saved, "threads", 1, max_threads), device.max_threads);
+    visit_rank_fields(rank, reading_from(saved));
+    rank.threads = std::min(rank.threads, device.max_threads);
     rank.tiers.resize(model_.weights.size(), Tier::absent);
-    rank.page_bytes = read_number(saved, "page_bytes", 0);
-    rank.ring_pages = read_number(saved, "ring_pages", 0);
   }
 
   void read_stage(const Json& saved) {
-    const int index = read_number(saved, "pipeline", 0, std::ssize(plan_.pipelines) - 1);
+    const int index = read_number(saved, {"pipeline", 0, std::ssize(plan_.pipelines) - 1});
     std::vector<Stage>& stages = plan_.pipelines[index].stages;
     const int next = stages.empty() ? 0 : stages.back().end_block;
     Stage& stage = stages.emplace_back();
-    stage.rank = read_number(saved, "rank", 0, cluster_.size() - 1);
-    stage.first_block = read_number(saved, "first_block", next, next);
-    stage.end_block = read_number(
-        saved, "end_block", next + 1,
-        next < model_.encoder_blocks ? model_.encoder_blocks : std::ssize(model_.blocks));
+    stage.rank = read_number(saved, {"rank", 0, cluster_.size() - 1});
+    stage.first_block = read_number(saved, {"first_block", next, next});
+    const std::int64_t section_end =
+        next < model_.encoder_blocks ? model_.encoder_blocks : std::ssize(model_.blocks);
+    stage.end_block = read_number(saved, {"end_block", next + 1, section_end});
     if (pipeline_of_rank_.try_emplace(stage.rank, index).first->second != index) {
       refuse("the saved plan has rank {} in two pipelines", stage.rank);
     }
@@ -158,12 +150,12 @@ class PlanReader {
         const auto id = ids_.find(name);
         if (id == ids_.end() || rank.tiers[id->second] == Tier::absent ||
             model_.weights[id->second].use == Weight::Use::small) {
-          refuse("the saved plan offloads {}, which rank {} cannot", name, number);
+          refuse("the saved plan offloads {}, which rank {} cannot offload", name, number);
         }
         rank.tiers[id->second] = tier;
         const Weight& weight = model_.weights[id->second];
         if (weight.use == Weight::Use::matrix && lacks_ring(rank, id->second)) {
-          refuse("the saved plan's ring on rank {} cannot carry {}", number, name);
+          refuse("the saved plan's ring buffer on rank {} is too small for {}", number, name);
         }
       }
     }
@@ -174,7 +166,7 @@ class PlanReader {
       const auto id = ids_.find(name);
       if (id == ids_.end() || model_.weights[id->second].use != Weight::Use::matrix ||
           rank.tiers[id->second] == Tier::absent || rank.tiers[id->second] == rank.device_tier()) {
-        refuse("the saved plan has a stand-in for {}, which is no paged matrix of its rank", name);
+        refuse("the saved plan has a 4-bit copy of {}, which its rank does not page", name);
       }
       rank.self_draft_weights.push_back(id->second);
     }

@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -91,7 +89,7 @@ void join_ties(const SizedModel& sized, DisjointSets<Rank>& blocks) {
   }
 }
 
-// A closing norm is not worth a stage of its own.
+// A final norm is not worth a stage of its own.
 void join_norms(const Model& model, DisjointSets<Rank>& blocks) {
   for (int block = 1; block < std::ssize(model.blocks); ++block) {
     if (!std::holds_alternative<Normalize>(model.blocks[block].operation)) continue;
@@ -111,14 +109,14 @@ std::vector<BlockGroup> make_block_groups(const SizedModel& sized, DisjointSets<
       block_groups.push_back({.rank = sets.demand(index)});
       if (block.layer >= 0) block_groups.back().layer_of = sized.section_of(index);
     }
-    BlockGroup& block_group = block_groups[entry->second];
-    block_group.blocks.push_back(index);
-    block_group.memory.include(sized.blocks[index].memory);
+    BlockGroup& group = block_groups[entry->second];
+    group.blocks.push_back(index);
+    group.memory.include(sized.blocks[index].memory);
     for (const WeightId id : sized.blocks[index].weights) {
       if (counted[id]) continue;
       counted[id] = true;
-      block_group.bytes += sized.singles[id].resident;
-      block_group.work += sized.singles[id].work;
+      group.bytes += sized.singles[id].resident;
+      group.work += sized.singles[id].work;
     }
   }
   return block_groups;
@@ -128,32 +126,38 @@ std::vector<WeightGroup> make_weight_groups(const SizedModel& sized, DisjointSet
   std::map<WeightId, WeightGroup> by_leader;
   for (WeightId id = 0; id < std::ssize(sized.singles); ++id) {
     if (sized.is_small(id)) continue;
-    WeightGroup& weight_group = by_leader[sets.leader(id)];
-    weight_group.include(sized.singles[id]);
-    weight_group.tier = sets.demand(id);
+    WeightGroup& group = by_leader[sets.leader(id)];
+    group.include(sized.singles[id]);
+    group.tier = sets.demand(id);
   }
   std::vector<WeightGroup> weight_groups;
   weight_groups.reserve(by_leader.size());
-  for (auto& [leader, weight_group] : by_leader) weight_groups.push_back(std::move(weight_group));
+  for (auto& [leader, group] : by_leader) weight_groups.push_back(std::move(group));
 
-  // Bytes read for every token come first, then those read for every source, then tables. Among
-  // equals, multiples of the golden ratio scatter any number of them over the whole model.
-  std::ranges::stable_sort(weight_groups, std::greater(), [](const WeightGroup& weight_group) {
-    const double hot = weight_group.work.per_token() / weight_group.bytes;
-    return std::tuple(hot, weight_group.has_matrix(), weight_group.bytes,
-                      std::fmod(weight_group.block * std::numbers::phi, 1.0));
+  // Bytes read for every token come first, then those read for every source, then lookup tables.
+  // Among equals, multiples of the golden ratio scatter any number of them over the whole model.
+  std::ranges::stable_sort(weight_groups, std::greater(), [](const WeightGroup& group) {
+    const double hot = group.work.per_token() / group.bytes;
+    return std::tuple(hot, group.has_matrix(), group.bytes,
+                      std::fmod(group.block * std::numbers::phi, 1.0));
   });
   return weight_groups;
 }
 
 }  // namespace
 
+Bytes ModelGroups::bytes() const {
+  Bytes total = 0;
+  for (const BlockGroup& group : block_groups) total += group.bytes;
+  return total;
+}
+
 std::vector<Rank> ModelGroups::by_block(std::span<const Rank> rank_of_group) const {
   std::vector<Rank> ranks;
-  for (std::size_t block_group = 0; block_group < block_groups.size(); ++block_group) {
-    ranks.resize(std::max<std::size_t>(ranks.size(), block_groups[block_group].blocks.back() + 1));
-    for (const int block : block_groups[block_group].blocks)
-      ranks[block] = rank_of_group[block_group];
+  for (std::size_t index = 0; index < block_groups.size(); ++index) {
+    const std::vector<int>& blocks = block_groups[index].blocks;
+    ranks.resize(std::max<std::size_t>(ranks.size(), blocks.back() + 1));
+    for (const int block : blocks) ranks[block] = rank_of_group[index];
   }
   return ranks;
 }

@@ -7,13 +7,13 @@
 #include "planner/device_map.h"
 #include "planner/rank_shard.h"
 
-// What ties, no-split classes and a device map leave for the planner to move.
+// The units that the planner moves. Tied weights, no-split classes and a device map decide them.
 namespace spillway {
 
 // Blocks that go to one rank together.
 struct BlockGroup {
   std::vector<int> blocks;
-  std::optional<Section> layer_of;  // unless it is an end of the model, such as an embedding
+  std::optional<Section> layer_of;  // empty outside the layers, as for an embedding or the head
   std::optional<Rank> rank;         // if a device map demands one
   Bytes bytes = 0;
   MemoryLayout memory;
@@ -24,6 +24,7 @@ struct ModelGroups {
   std::vector<BlockGroup> block_groups;    // in order of execution
   std::vector<WeightGroup> weight_groups;  // those most worth keeping resident first
 
+  Bytes bytes() const;
   std::vector<Rank> by_block(std::span<const Rank> rank_of_group) const;
 };
 

@@ -4,267 +4,261 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
+#include <random>
 #include <set>
-
-#include "planner/search/packing.h"
 
 namespace spillway {
 namespace {
 
-// Smaller gains are below what the model of time can tell.
-constexpr double min_gain = 1e-4;
-// Of the working ranks, and again of the idle ones, how many are offered another rank's work.
-constexpr std::size_t max_takers = 4;
+constexpr double min_gain = 1e-4;  // smaller gains are below what the cost model can tell
+constexpr int usual_rounds = 8;
+constexpr int max_rounds = 128;       // for budgets that nearly fit, where few partitions may do
+constexpr int moves_per_choice = 16;  // in a round, for each other rank that a group could go to
+// How much worse a move may typically be at the start of a round: as a share of the time or, while
+// the partition does not fit, as a share of an average block group's bytes.
+constexpr double time_temperature = 0.05;
+constexpr double memory_temperature = 0.3;
 
-// Up to this many ways to cut a model are all tried.
-constexpr double max_cuts_listed = 2500;
-// Where sizing starts: the most requests and tokens, and a step in flight for each rank.
-constexpr Sizing generous = {99, 2, 99, 1};
+constexpr std::array starting_rules = {PartitionRule::by_speed_while_room, PartitionRule::by_speed,
+                                       PartitionRule::by_memory, PartitionRule::in_order};
 
-bool beats(const Solution& one, const Solution& other) {
-  return one.trial.cost < Cost{other.trial.cost.missing, other.trial.cost.seconds * (1 - min_gain)};
-}
-
-// Deals the layers out in several ways to several sets of ranks, then improves the best deals one
-// move at a time.
-class PartitionSearch {
+// Simulated annealing over the partition and the sizes together. Each round starts from a partition
+// made by rule, first lowers the missing bytes until it fits, and then lowers the time.
+class Search {
  public:
-  PartitionSearch(const Problem& problem, std::int64_t effort)
+  Search(const Problem& problem, std::int64_t effort)
       : problem_(problem),
-        partitioner_(problem.sized, problem.groups, problem.cluster,
-                     min_pipeline(problem.sized.model, problem.workload)),
-        allowance_(effort),
-        effort_(effort),
-        by_speed_(ranks_by([](const RankDevice& device, const Node&) { return device.flops; })),
-        by_memory_(ranks_by([](const RankDevice& device, const Node& node) {
-          return static_cast<double>(device.is_gpu() ? device.gpu_memory : node.cpu);
-        })) {}
+        groups_(problem.groups.block_groups),
+        evaluator_(problem),
+        effort_(effort / (usual_rounds + 2)),
+        moves_(moves_per_choice * (problem.cluster.size() - 1) *
+               std::ranges::count(groups_, std::optional<Rank>(), &BlockGroup::rank)),
+        group_bytes_(problem.groups.bytes() / std::ssize(groups_)),
+        may_be_resident_(problem.groups.bytes() < problem.cluster.device_memory()) {}
 
-  Solution fastest() {
-    if (is_small()) return best_of_every_cut();
-    std::vector<Solution> guesses = first_guesses();
-    effort_ = allowance_;
-    Solution best =
-        best_refined(std::move(guesses), [&](Solution& solution) { improve(solution); });
-    for (const HostShare share : {HostShare::none, HostShare::equal, HostShare::whole}) {
-      if (best.trial.cost.missing == 0 || allowance_ == 0) break;
-      auto packed = pack_atoms(problem_, share);
-      if (!packed) continue;
-      effort_ = allowance_;
-      seen_.clear();
-      Solution improved = *evaluate(std::move(*packed), {});
-      improve(improved);
-      if (beats(improved, best)) best = std::move(improved);
+  Solution run(std::optional<PartitionRule> rule) && {
+    const std::vector<Solution> starts = starting_points(rule);
+    best_ = starts.front();
+    if (effort_ == 0) return std::move(best_);
+    if (rule) ranks_by_rule_ = best_.partition.rank_of_group;
+    if (moves_ > 0 && !(rule && fits(best_))) {
+      for (int round = 0; round < (nearly_fits() ? max_rounds : usual_rounds); ++round) {
+        anneal(starts[round % starts.size()], 1, round % 2 == 1 && may_be_resident_ && !rule);
+      }
+      for (const double heat : {0.4, 0.1}) anneal(best_, heat, false);
     }
-    return best;
-  }
-
-  Solution keeping_to(PartitionRule rule) {
-    std::vector<Rank> ranks(problem_.cluster.size());
-    std::iota(ranks.begin(), ranks.end(), 0);
-    Solution solution = *evaluate(partitioner_.deal(rule, ranks), {});
-    while (solution.trial.cost.missing > 0 && take_a_step(solution)) {
-    }
-    if (solution.trial.cost.missing > 0) {
-      seen_.clear();
-      effort_ = allowance_;
-      return fastest();
-    }
-    size_thoroughly(solution);
-    return solution;
+    if (fits(best_)) best_.evaluation = evaluator_.best_of_all(best_.layout);
+    return std::move(best_);
   }
 
  private:
-  bool is_small() const {
-    const auto free =
-        std::ranges::count(problem_.groups.block_groups, std::optional<Rank>(), &BlockGroup::rank);
-    return allowance_ > 0 && std::pow(problem_.cluster.size(), free) <= max_cuts_listed;
+  static bool fits(const Solution& solution) { return solution.evaluation.cost.missing == 0; }
+  bool nearly_fits() const {
+    return may_be_resident_ && !fits(best_) && best_.evaluation.cost.missing < group_bytes_;
   }
 
-  Solution best_of_every_cut() {
-    const std::vector<BlockGroup>& block_groups = problem_.groups.block_groups;
-    Partition partition;
-    for (const BlockGroup& block_group : block_groups)
-      partition.rank_of_group.push_back(block_group.rank.value_or(0));
-    std::vector<Solution> all;
-    for (std::size_t digit = 0; digit < block_groups.size();) {
-      Solution& solution = all.emplace_back(*evaluate(partition, generous));
-      Trial from_below = Sizer(problem_, solution.layout).best_near({});
-      if (from_below.cost < solution.trial.cost) solution.trial = std::move(from_below);
-      for (digit = 0; digit < block_groups.size(); ++digit) {
-        if (block_groups[digit].rank) continue;
-        if (++partition.rank_of_group[digit] < problem_.cluster.size()) break;
-        partition.rank_of_group[digit] = 0;
-      }
+  // Under a named rule, each block group that departs from it counts as doubling the time.
+  Cost cost_of(const Solution& solution) const {
+    Cost cost = solution.evaluation.cost;
+    for (std::size_t i = 0; i < ranks_by_rule_.size(); ++i) {
+      if (ranks_by_rule_[i] != solution.partition.rank_of_group[i]) cost.seconds *= 2;
     }
-    effort_ = allowance_;
-    return best_refined(std::move(all), [&](Solution& solution) { size_thoroughly(solution); });
+    return cost;
   }
 
-  // Refines as many as the effort allows, the most promising first.
-  Solution best_refined(std::vector<Solution> starts, auto refine) {
-    std::ranges::stable_sort(starts, {}, [](const Solution& start) { return start.trial.cost; });
-    Solution best = starts.front();
-    for (auto start = starts.begin(); start != starts.end() && effort_ > 0; ++start) {
-      refine(*start);
-      if (beats(*start, best)) best = std::move(*start);
-    }
-    return best;
+  Solution laid_out(Partition partition) const {
+    Layout layout = lay_out(problem_.sized, problem_.cluster,
+                            problem_.groups.by_block(partition.rank_of_group));
+    return {std::move(partition), std::move(layout)};
   }
 
-  // Best first, and a host's ranks together among equals.
-  std::vector<Rank> ranks_by(auto merit) const {
+  // Each rule on several numbers of the fastest ranks, and of the largest. The best comes first.
+  std::vector<Solution> starting_points(std::optional<PartitionRule> named) {
     const Cluster& cluster = problem_.cluster;
     std::vector<Rank> ranks(cluster.size());
     std::iota(ranks.begin(), ranks.end(), 0);
-    std::ranges::stable_sort(ranks, {}, [&](Rank rank) {
-      return std::pair(-merit(cluster.ranks[rank], cluster.node_of(rank)),
-                       cluster.node_of(rank).host);
-    });
-    return ranks;
-  }
-
-  void spend(std::int64_t trials, const Layout& layout) {
-    effort_ -=
-        trials * (std::ssize(problem_.groups.weight_groups) + 8 * std::ssize(layout.shards) + 40);
-  }
-
-  // Nothing if these cuts have been tried before.
-  std::optional<Solution> evaluate(Partition partition, const Sizing& near) {
-    if (!seen_.insert(partition.rank_of_group).second) return std::nullopt;
-    Layout layout = lay_out(problem_.sized, problem_.cluster,
-                            problem_.groups.by_block(partition.rank_of_group));
-    Sizer sizer(problem_, layout);
-    Trial trial = sizer.best_near(near);
-    spend(sizer.trials() + 8, layout);
-    return Solution{std::move(partition), std::move(layout), std::move(trial)};
-  }
-
-  bool size_thoroughly(Solution& solution) {
-    Sizer sizer(problem_, solution.layout);
-    Trial trial = sizer.best_of_all();
-    spend(sizer.trials(), solution.layout);
-    if (!(trial.cost < solution.trial.cost)) return false;
-    solution.trial = std::move(trial);
-    return true;
-  }
-
-  std::vector<Solution> first_guesses() {
-    std::vector<Solution> guesses;
-    const auto guess = [&](PartitionRule rule, std::span<const Rank> ranks) {
-      if (auto solution = evaluate(partitioner_.deal(rule, ranks), generous)) {
-        guesses.push_back(std::move(*solution));
-      }
+    std::vector<Solution> starts;
+    std::set<std::vector<Rank>> seen;
+    const auto add = [&](PartitionRule rule, std::size_t width) {
+      Partition partition = partition_by_rule(problem_, rule, std::span(ranks).first(width));
+      if (!seen.insert(partition.rank_of_group).second) return;
+      Solution& start = starts.emplace_back(laid_out(std::move(partition)));
+      start.evaluation = evaluator_.best_by_axis(start.layout);
     };
-    const int maximum = std::min<int>(problem_.cluster.size(), problem_.groups.block_groups.size());
-    for (const int width : widths_up_to(maximum)) {
-      for (const PartitionRule rule : {PartitionRule::by_speed_while_room, PartitionRule::by_speed,
-                                       PartitionRule::by_memory, PartitionRule::in_order}) {
-        guess(rule, std::span(by_speed_).first(width));
-        if (by_memory_ != by_speed_) guess(rule, std::span(by_memory_).first(width));
+    if (named) {
+      add(*named, ranks.size());
+      return starts;
+    }
+    for (const bool by_speed : {true, false}) {
+      const std::vector<Rank> before = ranks;
+      std::ranges::sort(ranks, {}, [&](Rank rank) {
+        const RankDevice& device = cluster.ranks[rank];
+        const double merit = by_speed ? device.flops : cluster.budget(rank, own_tier(device));
+        return std::tuple(-merit, cluster.node_of(rank).host, rank);
+      });
+      if (!by_speed && ranks == before) break;
+      for (const int width : widths_up_to(std::min(ranks.size(), groups_.size()))) {
+        for (const PartitionRule rule : starting_rules) add(rule, width);
       }
     }
-    return guesses;
+    std::ranges::stable_sort(starts, {}, [](const Solution& one) { return one.evaluation.cost; });
+    return starts;
   }
 
-  void improve(Solution& solution) {
-    size_thoroughly(solution);
-    for (bool moved = true; moved;) {
-      moved = false;
-      while (take_a_step(solution)) moved = true;
-      moved = moved && effort_ > 0 && size_thoroughly(solution);
+  // Time says nothing of how near a partition is to holding every weight, or more requests, on its
+  // devices. Missing bytes do, so a `resident` round first makes that goal fit.
+  void anneal(Solution current, double heat, bool resident) {
+    if (resident) current.evaluation = evaluator_.evaluate(current.layout, resident_goal(), true);
+    for (double left = 1; left > 0;) {
+      const std::int64_t evaluations = evaluator_.evaluations();
+      Solution next = neighbour(current, resident && !fits(current));
+      const Cost record = cost_of(best_);
+      if (cost_of(next) < Cost{record.missing, record.seconds * (1 - min_gain)}) best_ = next;
+
+      const double slack = -heat * left * std::log((random_() + 1.0) / 0x1p32);
+      Cost limit = cost_of(current);
+      if (!fits(current)) limit.missing += slack * memory_temperature * group_bytes_;
+      limit.seconds *= 1 + slack * time_temperature;
+      const double work =
+          (2.0 + evaluator_.evaluations() - evaluations) *
+          (problem_.groups.weight_groups.size() + 8 * next.layout.shards.size() + 40);
+      left -= std::max(work / effort_, 1.0 / moves_);
+      if (cost_of(next) < limit) current = std::move(next);
     }
   }
 
-  // The working ranks, the most pressed first.
-  static std::vector<Rank> givers(const Solution& solution) {
-    std::vector<std::pair<double, Rank>> pressures;
-    for (std::size_t i = 0; i < solution.layout.shards.size(); ++i) {
-      const Rank rank = solution.layout.shards[i].rank;
-      double pressure = std::ranges::count(solution.trial.shortfalls, rank, &Shortfall::rank);
-      if (solution.trial.shortfalls.empty()) {
-        const Busy& busy = solution.trial.timing.busy[i];
-        pressure = busy.compute + busy.memory + busy.upload + busy.disk;
+  // The smallest sizes or, once a plan is resident, a little more than it has.
+  Sizing resident_goal() {
+    if (!fits(best_) || best_.evaluation.offloads) return {};
+    Sizing sizing = best_.evaluation.sizing;
+    const Axis axis = one_in(3) ? tokens_axis : concurrency_axis;
+    sizing[axis] = std::min(sizing[axis] + 1, evaluator_.choices()[axis] - 1);
+    return sizing;
+  }
+
+  Solution neighbour(const Solution& current, bool resident) {
+    Solution next = laid_out(moved(current));
+    Evaluation& best = next.evaluation;
+    const auto offer = [&](Evaluation other) {
+      if (other.cost < best.cost) best = std::move(other);
+    };
+    best = evaluator_.evaluate(next.layout, current.evaluation.sizing, resident);
+    if (fits(current) ? one_in(64) : fits(next)) offer(evaluator_.best_by_axis(next.layout));
+    for (int tries = 0; fits(current) && tries < 2; ++tries) {
+      offer(evaluator_.evaluate(next.layout, resized(best.sizing)));
+    }
+    return next;
+  }
+
+  Sizing resized(Sizing sizing) {
+    for (const Sizing before = sizing; sizing == before || one_in(3);) {
+      const int axis = below(sizing.size());
+      const int choices = evaluator_.choices()[axis];
+      const int adjacent = std::clamp(sizing[axis] + (one_in(2) ? 1 : -1), 0, choices - 1);
+      sizing[axis] = one_in(3) ? below(choices) : adjacent;
+    }
+    return sizing;
+  }
+
+  Partition moved(const Solution& solution) {
+    Partition partition = solution.partition;
+    const std::vector<RankShard>& shards = solution.layout.shards;
+    const bool reorders = one_in(6);
+    if (reorders) {
+      const int virtual_stages = one_of(widths_up_to(groups_.size() / shards.size()));
+      partition.virtual_stages = one_in(6) ? 0 : one_in(2) ? 1 : virtual_stages;
+      for (int& places : partition.rotation) places = one_in(3) ? below(groups_.size()) : 0;
+    }
+    if (one_in(12)) {  // starts afresh, with one rank added, dropped or replaced
+      std::vector<Rank> ranks = {below(problem_.cluster.size())};
+      const Rank dropped = below(problem_.cluster.size());
+      for (const RankShard& shard : shards) {
+        if (shard.rank != dropped && shard.rank != ranks[0]) ranks.push_back(shard.rank);
       }
-      pressures.emplace_back(-pressure, rank);
-    }
-    std::ranges::sort(pressures);
-    std::vector<Rank> ranks;
-    ranks.reserve(pressures.size());
-    for (const auto& [pressure, rank] : pressures) ranks.push_back(rank);
-    return ranks;
-  }
-
-  std::vector<Rank> takers(const std::vector<Rank>& working) const {
-    std::vector<Rank> ranks(working.rbegin(),
-                            working.rbegin() + std::min(working.size(), max_takers));
-    for (const auto* order : {&by_speed_, &by_memory_}) {
-      const std::size_t enough = ranks.size() + max_takers / 2;
-      for (auto rank = order->begin(); rank != order->end() && ranks.size() < enough; ++rank) {
-        if (std::ranges::count(working, *rank) + std::ranges::count(ranks, *rank) == 0) {
-          ranks.push_back(*rank);
-        }
+      partition.rank_of_group =
+          partition_by_rule(problem_, one_of(starting_rules), ranks).rank_of_group;
+    } else {
+      for (bool more = !reorders || one_in(2); more; more = one_in(4)) {
+        exchange(partition.rank_of_group, solution);
       }
     }
-    return ranks;
+    order_layers(problem_, partition);
+    return partition;
   }
 
-  // Takes the best of these moves, if it is an improvement.
-  bool take_best(Solution& solution, std::vector<Partition> moves) {
-    bool improved = false;
-    for (Partition& partition : moves) {
-      if (effort_ <= 0) break;
-      auto moved = evaluate(std::move(partition), solution.trial.sizing);
-      if (!moved || !beats(*moved, solution)) continue;
-      solution = std::move(*moved);
-      improved = true;
-    }
-    return improved;
-  }
+  // Gives some block groups of one rank to another, and perhaps takes others back.
+  void exchange(std::vector<Rank>& ranks, const Solution& solution) {
+    const std::vector<Shortfall>& shortfalls = solution.evaluation.shortfalls;
+    const std::vector<RankShard>& shards = solution.layout.shards;
+    const Rank from =
+        (!shortfalls.empty() && one_in(2)) ? one_of(shortfalls).rank : one_of(shards).rank;
+    Rank to = from;
+    while (to == from) to = one_in(3) ? below(problem_.cluster.size()) : one_of(shards).rank;
 
-  bool take_a_step(Solution& solution) {
-    const std::vector<Rank> working = givers(solution);
-    std::vector<Partition> virtual_stages;
-    for (const int count : widths_up_to(problem_.groups.block_groups.size() / working.size())) {
-      virtual_stages.push_back(
-          partitioner_.in_ring_order({solution.partition.rank_of_group, count}));
-    }
-    if (take_best(solution, std::move(virtual_stages))) return true;
-    const std::vector<Rank> others = takers(working);
-    for (const Rank from : working) {
-      for (const Rank to : others) {
-        if (effort_ <= 0) return false;
-        if (from != to && take_best(solution, partitioner_.moves(solution.partition, from, to)))
-          return true;
+    const bool everything = one_in(8);
+    std::vector<int> given = held_by(ranks, from, everything);
+    std::vector<int> taken = one_in(2) ? held_by(ranks, to, everything) : std::vector<int>();
+    if (!everything && !given.empty()) {
+      if (!one_in(5)) given.resize(one_in(2) ? 1 : 1 + below(1 + below(given.size())));
+      if (!taken.empty()) {
+        const std::size_t as_large =
+            given.size() * groups_[given[0]].bytes / groups_[taken[0]].bytes;
+        taken.resize(std::min(taken.size(), (one_in(3) ? 1 : as_large) + below(2)));
       }
     }
-    return false;
+    for (const int group : given) ranks[group] = to;
+    for (const int group : taken) ranks[group] = from;
+  }
+
+  // The block groups that a rank may give up, from a random one on. Unless `everything` is wanted,
+  // they are of one kind: encoder layers, decoder layers, or what lies outside the layers.
+  std::vector<int> held_by(const std::vector<Rank>& ranks, Rank rank, bool everything) {
+    std::array<std::vector<int>, 3> kinds;
+    for (int i = 0; i < std::ssize(ranks); ++i) {
+      const int kind = everything || !groups_[i].layer_of ? 2 : *groups_[i].layer_of;
+      if (ranks[i] == rank && !groups_[i].rank) kinds[kind].push_back(i);
+    }
+    const auto empty = std::ranges::remove_if(kinds, &std::vector<int>::empty);
+    if (empty.size() == kinds.size()) return {};
+    std::vector<int> held = std::move(kinds[below(kinds.size() - empty.size())]);
+    std::ranges::rotate(held, held.begin() + below(held.size()));
+    return held;
+  }
+
+  // The standard distributions differ between libraries, so plans would too.
+  int below(std::size_t count) { return static_cast<int>(random_() % count); }
+  bool one_in(int count) { return below(count) == 0; }
+  template <typename Values>
+  const typename Values::value_type& one_of(const Values& values) {
+    return values[below(values.size())];
   }
 
   const Problem& problem_;
-  Partitioner partitioner_;
-  std::int64_t allowance_;
-  std::int64_t effort_;  // what is left of it
-  std::vector<Rank> by_speed_;
-  std::vector<Rank> by_memory_;
-  std::set<std::vector<Rank>> seen_;
+  const std::vector<BlockGroup>& groups_;
+  Evaluator evaluator_;
+  std::int64_t effort_;  // for each round, which ends when this or `moves_` is spent
+  std::int64_t moves_;
+  Bytes group_bytes_;  // on average
+  bool may_be_resident_;
+  std::vector<Rank> ranks_by_rule_;  // empty without a named rule
+  Solution best_;
+  std::mt19937 random_;  // has its default seed, so that plans are repeatable
 };
 
 }  // namespace
 
 Solution search_pipeline(const Problem& problem, std::optional<PartitionRule> rule,
                          std::int64_t effort) {
-  PartitionSearch search(problem, effort);
-  return rule ? search.keeping_to(*rule) : search.fastest();
+  return Search(problem, effort).run(rule);
 }
 
-std::vector<int> widths_up_to(int maximum) {
+std::vector<int> widths_up_to(int max_width) {
   std::vector<int> widths;
-  for (unsigned width = 1; static_cast<int>(width) < maximum;
+  for (unsigned width = 1; static_cast<int>(width) < max_width;
        width += std::max(1U, std::bit_floor(width) / 2)) {
     widths.push_back(static_cast<int>(width));
   }
-  widths.push_back(maximum);
+  widths.push_back(max_width);
   return widths;
 }
 

@@ -8,20 +8,20 @@
 #include <utility>
 
 #include "base/size.h"
-#include "planner/kv_cache_fit.h"
 
 namespace spillway {
 namespace {
 
 constexpr Bytes ample_ring = 64 * mib;
 
-// Each page is one product, and a smaller one would leave much of a GPU idle. There is room for an
+// Each page is one matmul, and a smaller one would leave much of a GPU idle. There is room for an
 // unaligned start, so that rows whose size is a power of two fill it.
 Bytes largest_page(const RankDevice& device) {
   return (device.is_gpu() ? 64 : 16) * mib + disk_alignment;
 }
 
-// At least two pages. A page carries rows of one matrix, so a larger one would go part empty.
+// A ring buffer has at least two pages. A page carries rows of one matrix, so a larger one would go
+// part empty.
 void shape_ring(WeightPlacement& placement, const RankShard& shard, Bytes ring) {
   const auto matrices = static_cast<Bytes>(shard.work.total());
   const Bytes useful =
@@ -33,65 +33,60 @@ void shape_ring(WeightPlacement& placement, const RankShard& shard, Bytes ring) 
 
 class TierChooser {
  public:
-  TierChooser(const SizedModel& sized, const ModelGroups& groups, const Cluster& cluster,
-              const Layout& layout, const Pipeline& pipeline, Bytes ring, bool drafts)
-      : drafts_(drafts),
-        weight_groups_(groups.weight_groups),
-        cluster_(cluster),
-        layout_(layout),
-        tiers_(weight_groups_.size(), Tier::absent),
-        placements_(layout.shards.size()),
-        room_(cluster.nodes.size() + layout.shards.size()),
-        ring_held_(layout.shards.size()) {
-    for (std::size_t node = 0; node < cluster.nodes.size(); ++node) {
-      room_[node] = cluster.nodes[node].cpu - cluster.nodes[node].coordinator;
+  TierChooser(const PlacedPipeline& placed, const ModelGroups& groups, TierOptions options)
+      : options_(options),
+        groups_(groups.weight_groups),
+        cluster_(placed.cluster),
+        layout_(placed.layout),
+        tiers_(groups_.size(), Tier::absent),
+        placements_(layout_.shards.size()),
+        room_(cluster_.nodes.size() + layout_.shards.size()),
+        ring_held_(layout_.shards.size()) {
+    for (std::size_t node = 0; node < cluster_.nodes.size(); ++node) {
+      room_[node] = cluster_.nodes[node].cpu - cluster_.nodes[node].coordinator;
     }
-    room_[cluster.ranks.front().node] -= prefix_tree_bytes(pipeline);
+    room_[cluster_.ranks.front().node] -= prefix_tree_bytes(placed.pipeline);
     for (int i = 0; i < std::ssize(placements_); ++i) {
-      const RankShard& shard = layout.shards[i];
-      const MemoryUse fixed = memory_use(sized, layout, shard, {}, pipeline);
+      const RankShard& shard = layout_.shards[i];
+      const MemoryUse fixed = memory_use(placed, shard, {});
       room(i, Tier::gpu) = shard.device.gpu_memory - fixed.on(Tier::gpu);
       room(i, Tier::cpu) -= fixed.on(Tier::cpu);
-      if (shard.matrices > 0) shape_ring(placements_[i], shard, ring);
+      if (shard.matrices > 0) shape_ring(placements_[i], shard, options.ring);
     }
   }
 
   Tiering choose() && {
-    for (std::size_t weight_group = 0; weight_group < weight_groups_.size(); ++weight_group) {
-      room(shard_of(weight_group), own_tier(device(shard_of(weight_group)))) -=
-          self_draft_bytes(weight_group);
-      if (weight_groups_[weight_group].tier) put(weight_group, *weight_groups_[weight_group].tier);
+    for (std::size_t group = 0; group < groups_.size(); ++group) {
+      room(shard_of(group), own_tier(device(shard_of(group)))) -= self_draft_bytes(group);
+      if (groups_[group].tier) put(group, *groups_[group].tier);
     }
     fill(Tier::gpu);
     fill(Tier::cpu);
-    for (std::size_t weight_group = 0; weight_group < weight_groups_.size(); ++weight_group) {
-      if (tiers_[weight_group] == Tier::absent) put(weight_group, Tier::disk);
+    for (std::size_t group = 0; group < groups_.size(); ++group) {
+      if (tiers_[group] == Tier::absent) put(group, Tier::disk);
     }
     settle_rings();
     return {std::move(tiers_), std::move(placements_)};
   }
 
  private:
-  int shard_of(std::size_t weight_group) const {
-    return layout_.shard_of_block[weight_groups_[weight_group].block];
-  }
+  int shard_of(std::size_t group) const { return layout_.shard_of_block[groups_[group].block]; }
   const RankDevice& device(int shard) const { return layout_.shards[shard].device; }
 
-  // Each node's memory, then each load's GPU.
+  // Each node's memory, then each shard's GPU.
   std::size_t pool(int shard, Tier tier) const {
     return tier == Tier::gpu ? cluster_.nodes.size() + shard : device(shard).node;
   }
   Bytes& room(int shard, Tier tier) { return room_[pool(shard, tier)]; }
 
-  Bytes self_draft_bytes(std::size_t weight_group) const {
-    return drafts_ ? weight_groups_[weight_group].self_draft_bytes : 0;
+  Bytes self_draft_bytes(std::size_t group) const {
+    return options_.self_draft ? groups_[group].self_draft_bytes : 0;
   }
 
-  // Room for its stand-in is set aside from the start, and a resident parcel needs none.
-  Bytes size_on(std::size_t weight_group, Tier tier) const {
-    const bool resident = tier == own_tier(device(shard_of(weight_group)));
-    return resident ? weight_groups_[weight_group].resident - self_draft_bytes(weight_group)
-                    : weight_groups_[weight_group].bytes;
+  // Room for its 4-bit copy is set aside from the start, and a resident group needs no copy.
+  Bytes size_on(std::size_t group, Tier tier) const {
+    const bool resident = tier == own_tier(device(shard_of(group)));
+    return resident ? groups_[group].resident - self_draft_bytes(group) : groups_[group].bytes;
   }
 
   // A matrix passes through a ring on each tier above its own.
@@ -106,24 +101,22 @@ class TierChooser {
     room(shard, tier) -= bytes - std::exchange(ring_held_[shard][tier], bytes);
   }
 
-  void put(std::size_t weight_group, Tier tier) {
-    const int shard = shard_of(weight_group);
-    tiers_[weight_group] = tier;
-    placements_[shard].add(weight_groups_[weight_group], tier, device(shard), drafts_);
-    if (tier != Tier::disk) room(shard, tier) -= size_on(weight_group, tier);
+  void put(std::size_t group, Tier tier) {
+    const int shard = shard_of(group);
+    tiers_[group] = tier;
+    placements_[shard].add(groups_[group], tier, device(shard), options_.self_draft);
+    if (tier != Tier::disk) room(shard, tier) -= size_on(group, tier);
   }
 
   void fill(Tier tier) {
     std::vector<std::size_t> waiting;
-    waiting.reserve(weight_groups_.size());
+    waiting.reserve(groups_.size());
     std::vector<Bytes> matrices(room_.size());
-    for (std::size_t weight_group = 0; weight_group < weight_groups_.size(); ++weight_group) {
-      const int shard = shard_of(weight_group);
-      if (tiers_[weight_group] != Tier::absent || (tier == Tier::gpu && !device(shard).is_gpu()))
-        continue;
-      waiting.push_back(weight_group);
-      if (weight_groups_[weight_group].has_matrix())
-        matrices[pool(shard, tier)] += size_on(weight_group, tier);
+    for (std::size_t group = 0; group < groups_.size(); ++group) {
+      const int shard = shard_of(group);
+      if (tiers_[group] != Tier::absent || (tier == Tier::gpu && !device(shard).is_gpu())) continue;
+      waiting.push_back(group);
+      if (groups_[group].has_matrix()) matrices[pool(shard, tier)] += size_on(group, tier);
     }
     for (int shard = 0; shard < std::ssize(placements_); ++shard) {
       hold_ring(shard, tier, needs_ring(shard, tier));
@@ -131,29 +124,28 @@ class TierChooser {
     std::vector<bool> overflows(room_.size());
     for (std::size_t i = 0; i < room_.size(); ++i) overflows[i] = matrices[i] > room_[i];
 
-    const auto may_leave = [&](std::size_t weight_group) {
-      const int shard = shard_of(weight_group);
+    const auto may_leave = [&](std::size_t group) {
+      const int shard = shard_of(group);
+      if (options_.resident) return false;
       if (tier == Tier::cpu && cluster_.nodes[device(shard).node].disk == 0) return false;
       // Streaming saves nothing if the ring is as large as all that could go through it.
-      return !weight_groups_[weight_group].has_matrix() || ring_held_[shard][tier] > 0 ||
+      return !groups_[group].has_matrix() || ring_held_[shard][tier] > 0 ||
              matrices[pool(shard, tier)] > placements_[shard].ring();
     };
-    for (const std::size_t weight_group : waiting) {
-      const int shard = shard_of(weight_group);
-      if (overflows[pool(shard, tier)] && weight_groups_[weight_group].has_matrix() &&
-          may_leave(weight_group)) {
+    for (const std::size_t group : waiting) {
+      const int shard = shard_of(group);
+      if (overflows[pool(shard, tier)] && groups_[group].has_matrix() && may_leave(group)) {
         hold_ring(shard, tier, true);
       }
     }
-    for (const std::size_t weight_group : waiting) {
-      if (size_on(weight_group, tier) <= room(shard_of(weight_group), tier) ||
-          !may_leave(weight_group)) {
-        put(weight_group, tier);
+    for (const std::size_t group : waiting) {
+      if (size_on(group, tier) <= room(shard_of(group), tier) || !may_leave(group)) {
+        put(group, tier);
       }
     }
   }
 
-  // Whole parcels leave some room over. Half of it deepens the rings; the rest is for the cache.
+  // Whole groups leave some room over. Half of it deepens the rings; the rest is for the KV cache.
   void settle_rings() {
     for (int shard = 0; shard < std::ssize(placements_); ++shard) {
       WeightPlacement& placement = placements_[shard];
@@ -172,8 +164,8 @@ class TierChooser {
     }
   }
 
-  bool drafts_;
-  const std::vector<WeightGroup>& weight_groups_;
+  TierOptions options_;
+  const std::vector<WeightGroup>& groups_;
   const Cluster& cluster_;
   const Layout& layout_;
   std::vector<Tier> tiers_;
@@ -184,34 +176,31 @@ class TierChooser {
 
 }  // namespace
 
-Tiering choose_tiers(const SizedModel& sized, const ModelGroups& groups, const Cluster& cluster,
-                     const Layout& layout, const Pipeline& pipeline, Bytes ring, bool drafts) {
-  return TierChooser(sized, groups, cluster, layout, pipeline, ring, drafts).choose();
+Tiering choose_tiers(const PlacedPipeline& placed, const ModelGroups& groups, TierOptions options) {
+  return TierChooser(placed, groups, options).choose();
 }
 
 void interleave_tiers(const ModelGroups& groups, const Layout& layout, std::vector<Tier>& tiers) {
-  // Parcels that can trade places without changing a rank's memory or work.
+  // Weight groups that can trade places without changing a rank's memory or work.
   std::map<std::tuple<int, Bytes, Bytes, Bytes, double, double, double, double>, std::vector<int>>
       alike;
   for (int i = 0; i < std::ssize(tiers); ++i) {
-    const WeightGroup& weight_group = groups.weight_groups[i];
-    if (weight_group.tier) continue;
-    alike[{layout.shard_of_block[weight_group.block], weight_group.resident, weight_group.bytes,
-           weight_group.self_draft_bytes, weight_group.work.encoder, weight_group.work.cross,
-           weight_group.work.per_token(), weight_group.work.head}]
+    const WeightGroup& group = groups.weight_groups[i];
+    if (group.tier) continue;
+    alike[{layout.shard_of_block[group.block], group.resident, group.bytes, group.self_draft_bytes,
+           group.work.encoder, group.work.cross, group.work.per_token(), group.work.head}]
         .push_back(i);
   }
-  for (auto& [kind, weight_groups] : alike) {
-    std::ranges::sort(weight_groups, {}, [&](int i) { return groups.weight_groups[i].block; });
+  for (auto& [kind, members] : alike) {
+    std::ranges::sort(members, {}, [&](int i) { return groups.weight_groups[i].block; });
     std::map<Tier, int> counts;
-    for (const int i : weight_groups) ++counts[tiers[i]];
+    for (const int i : members) ++counts[tiers[i]];
     std::vector<std::pair<double, Tier>> order;
     for (const auto& [tier, count] : counts) {
       for (int n = 0; n < count; ++n) order.emplace_back((n + 0.5) / count, tier);
     }
     std::ranges::sort(order);
-    for (std::size_t n = 0; n < weight_groups.size(); ++n)
-      tiers[weight_groups[n]] = order[n].second;
+    for (std::size_t n = 0; n < members.size(); ++n) tiers[members[n]] = order[n].second;
   }
 }
 
@@ -224,24 +213,20 @@ MemoryAccount::MemoryAccount(const Cluster& cluster)
   }
 }
 
-void MemoryAccount::add(Rank rank, const MemoryUse& use) {
-  const RankDevice& device = cluster_.ranks[rank];
-  if (use.on(Tier::gpu) > device.gpu_memory) {
-    gpus_.push_back({rank, Tier::gpu, use.on(Tier::gpu), device.gpu_memory});
+MemoryAccount& MemoryAccount::add(const PlacedPipeline& placed) {
+  nodes_[cluster_.ranks.front().node].used.cpu += prefix_tree_bytes(placed.pipeline);
+  for (std::size_t i = 0; i < placed.placements.size(); ++i) {
+    const RankShard& shard = placed.layout.shards[i];
+    const MemoryUse use = memory_use(placed, shard, placed.placements[i]);
+    if (use.on(Tier::gpu) > shard.device.gpu_memory) {
+      gpus_.push_back({shard.rank, Tier::gpu, use.on(Tier::gpu), shard.device.gpu_memory});
+    }
+    NodeUse& node = nodes_[shard.device.node];
+    node.rank = shard.rank;
+    node.used.cpu += use.on(Tier::cpu);
+    node.used.disk += use.on(Tier::disk);
   }
-  NodeUse& node = nodes_[device.node];
-  node.rank = rank;
-  node.used.cpu += use.on(Tier::cpu);
-  node.used.disk += use.on(Tier::disk);
-}
-
-void MemoryAccount::add(const SizedModel& sized, const Layout& layout,
-                        std::span<const WeightPlacement> placements, const Pipeline& pipeline) {
-  nodes_[cluster_.ranks.front().node].used.cpu += prefix_tree_bytes(pipeline);
-  for (std::size_t i = 0; i < placements.size(); ++i) {
-    add(layout.shards[i].rank,
-        memory_use(sized, layout, layout.shards[i], placements[i], pipeline));
-  }
+  return *this;
 }
 
 std::vector<Shortfall> MemoryAccount::shortfalls() const {

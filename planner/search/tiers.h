@@ -10,17 +10,21 @@
 namespace spillway {
 
 struct Tiering {
-  std::vector<Tier> tiers;                  // by parcel
-  std::vector<WeightPlacement> placements;  // by load
+  std::vector<Tier> tiers;                  // by weight group
+  std::vector<WeightPlacement> placements;  // by shard
 };
 
-// Keeps each parcel on the fastest tier that has room once the cache and buffers have theirs. A
-// rank that streams gets a ring of about `ring` bytes. If the pipeline `drafts`, what is streamed
-// for every token leaves a stand-in behind. The result may exceed a budget.
-Tiering choose_tiers(const SizedModel& sized, const ModelGroups& groups, const Cluster& cluster,
-                     const Layout& layout, const Pipeline& pipeline, Bytes ring, bool drafts);
+struct TierOptions {
+  Bytes ring = 0;           // the ring buffer of a rank that streams is about this large
+  bool self_draft = false;  // what is streamed for every token leaves a 4-bit copy on the device
+  bool resident = false;    // nothing leaves its device, unless a device map demands it
+};
 
-// Deals the same tiers out again so that resident layers lie evenly between streamed ones.
+// Keeps each weight group on the fastest tier that has room once the KV cache and the buffers have
+// theirs. The result may exceed a budget.
+Tiering choose_tiers(const PlacedPipeline& placed, const ModelGroups& groups, TierOptions options);
+
+// Reassigns the same tiers so that resident layers lie evenly between streamed ones.
 void interleave_tiers(const ModelGroups& groups, const Layout& layout, std::vector<Tier>& tiers);
 
 // A budget that is too small: a GPU's, or that of the node of `rank`.
@@ -31,14 +35,12 @@ struct Shortfall {
   Bytes budget = 0;
 };
 
-// Adds up what ranks take of the budgets that they share.
+// Adds up what pipelines take of each budget, including those that ranks share.
 class MemoryAccount {
  public:
   explicit MemoryAccount(const Cluster& cluster);
 
-  void add(Rank rank, const MemoryUse& use);
-  void add(const SizedModel& sized, const Layout& layout,
-           std::span<const WeightPlacement> placements, const Pipeline& pipeline);
+  MemoryAccount& add(const PlacedPipeline& placed);
   std::vector<Shortfall> shortfalls() const;
 
  private:
@@ -51,7 +53,7 @@ class MemoryAccount {
   std::vector<Shortfall> gpus_;
 };
 
-// One line each: where, how much is missing, and the budget that would do.
+// A line for each shortfall: where it is, how much is missing, and the budget that would do.
 std::string describe(std::span<const Shortfall> shortfalls, const Cluster& cluster);
 
 }  // namespace spillway

@@ -1,12 +1,12 @@
 #include "cases.h"
 
-#include "program/lowering.h"
-
 #include <cmath>
 #include <cstdlib>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
+
+#include "program/lowering.h"
 
 namespace spillway {
 namespace {
@@ -47,7 +47,7 @@ void check_stages(const Plan& plan, const Pipeline& pipeline, const Model& model
         if (!is_small(weight) && owners.emplace(id, rank).first->second != rank) fault(" is split");
         if (weight.use == Weight::Use::matrix && tier != held.device_tier() &&
             (held.ring_pages < 2 || held.page_bytes < min_page_bytes(weight, plan.precision()))) {
-          fault(" does not fit the ring");
+          fault(" does not fit the ring buffer");
         }
       }
     }
@@ -190,7 +190,7 @@ Memory held_bytes(const Model& model, const Plan& plan, Rank rank) {
   return memory;
 }
 
-Bytes table_bytes(const Plan& plan) {
+Bytes coordinator_bytes(const Plan& plan) {
   Bytes bytes = 0;
   for (const Pipeline& pipeline : plan.pipelines) bytes += Bytes{80} * pipeline.cache_slots;
   return bytes;
@@ -218,7 +218,7 @@ std::vector<std::string> faults_of(const Plan& plan, const Model& model, const C
     }
   }
   std::vector<Memory> nodes(cluster.nodes.size());
-  nodes[cluster.ranks[0].node].cpu = table_bytes(plan);
+  nodes[cluster.ranks[0].node].cpu = coordinator_bytes(plan);
   for (Rank rank = 0; rank < cluster.size(); ++rank) {
     const Memory held = held_bytes(model, plan, rank);
     Memory& node = nodes[cluster.ranks[rank].node];

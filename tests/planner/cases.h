@@ -17,7 +17,7 @@ Model opt_350m();
 Model llama_405b();
 
 Cluster cluster_of(const std::string& nodes_json);
-// One processor rank a node.
+// One CPU rank on each node.
 Cluster cpu_nodes(const std::vector<Bytes>& memories, Bytes disk);
 
 Bytes model_bytes(const Model& model, Precision type = DType::float32);
@@ -27,7 +27,7 @@ int layers_on(const Plan& plan, const Model& model, Rank rank);
 // What a worker holds for its part of a plan.
 Memory held_bytes(const Model& model, const Plan& plan, Rank rank);
 // What the coordinator holds beside rank 0's worker.
-Bytes table_bytes(const Plan& plan);
+Bytes coordinator_bytes(const Plan& plan);
 
 // Every way in which the plan is not one that workers can run within the rules.
 std::vector<std::string> faults_of(const Plan& plan, const Model& model, const Cluster& cluster,

@@ -116,7 +116,7 @@ TEST(DeviceMap, RandomPlansFeedBackAsMapsAndAsSavedPlans) {
       for (const Tier tier : {Tier::gpu, Tier::cpu, Tier::disk}) {
         EXPECT_EQ(report.assessment.ranks[rank].memory.on(tier),
                   held_bytes(model, report.plan, rank)[tier] +
-                      (rank == 0 && tier == Tier::cpu ? table_bytes(report.plan) : 0));
+                      (rank == 0 && tier == Tier::cpu ? coordinator_bytes(report.plan) : 0));
       }
     }
     const Json saved = Json::parse(report_json(report));
@@ -151,23 +151,23 @@ TEST(SavedPlan, IsRefusedForAnotherModelOrClusterOrWhenEditedBadly) {
   }
 }
 
-TEST(SavedPlan, GivesUpSpareCacheWhenThereIsLessMemoryButKeepsWhatItNeeds) {
+TEST(SavedPlan, GivesUpSpareKvCacheWhenThereIsLessMemoryButKeepsWhatItNeeds) {
   const Model model = llama(4, 1024);
   const Cluster before = cpu_nodes({model_bytes(model) * 5 / 4}, 0);
   const Report made = make_report(model, before, few, make_plan(model, before, few, {}));
   Json saved = Json::parse(report_json(made));
   const Cluster after = cpu_nodes({made.assessment.ranks[0].memory.on(Tier::cpu) - mib}, 0);
-  const auto shard = [&] {
+  const auto load = [&] {
     return make_report(model, after, few, read_saved_plan(saved, model, after)).plan;
   };
-  const Plan plan = shard();
+  const Plan plan = load();
   EXPECT_THAT(faults_of(plan, model, after, few, {}), testing::IsEmpty());
   const int slots = made.plan.pipelines[0].cache_slots;
   EXPECT_THAT(plan.pipelines[0].cache_slots,
               testing::AllOf(testing::Lt(slots), testing::Gt(slots / 2)));
 
   saved["pipelines"][0]["needed_cache_slots"] = slots;
-  EXPECT_THAT(shard, refuses_with("short of cpu memory"));
+  EXPECT_THAT(load, refuses_with("short of cpu memory"));
 }
 
 TEST(Report, NamesTheBottleneckAndSaysThatItIsPredicted) {

@@ -31,7 +31,7 @@ Bytes layer_bytes(const Model& model) {
   return module_sizes(model, DType::float32).at("model.layers.0");
 }
 
-TEST(Planner, KeepsAModelThatFitsResidentAndGivesSpareMemoryToTheCache) {
+TEST(Planner, KeepsAModelThatFitsResidentAndGivesSpareMemoryToTheKvCache) {
   const Model model = m2m100(3);
   const Plan plan = checked_plan(model, cpu_nodes({roomy}, roomy), one_request);
   EXPECT_EQ(bytes_on(plan, model, Tier::disk), 0);
@@ -71,29 +71,29 @@ TEST(Planner, SpreadsResidentLayersBetweenPagedOnes) {
 TEST(Planner, EveryBudgetPlansOrNamesTheMinimumAndEveryPlanFeedsBackAsAMap) {
   const Model model = llama(6, 1024);
   const Bytes layer = layer_bytes(model);
-  std::optional<Bytes> minimum;
+  std::optional<Bytes> min_budget;
   for (Bytes budget = layer / 32; budget <= 3 * layer; budget += layer / 16) {
     const Cluster cluster = cpu_nodes({budget}, roomy);
-    if (!minimum) {
+    if (!min_budget) {
       try {
         make_plan(model, cluster, one_request, {});
         FAIL() << "a thirty-second of a layer was enough";
       } catch (const Refusal& refusal) {
         const std::string message = refusal.what();
-        minimum = std::stoll(message.substr(message.find("cpu=") + 4));
+        min_budget = std::stoll(message.substr(message.find("cpu=") + 4));
       }
     }
-    if (budget < *minimum) continue;
+    if (budget < *min_budget) continue;
     const Json map = write_device_map(checked_plan(model, cluster, one_request), model, cluster);
     checked_plan(model, cluster, one_request, {.places = read_device_map(map, model, cluster)});
   }
-  EXPECT_LT(*minimum, layer / 2);
-  checked_plan(model, cpu_nodes({*minimum}, roomy), one_request);
-  EXPECT_THAT([&] { make_plan(model, cpu_nodes({*minimum - 1}, roomy), one_request, {}); },
+  EXPECT_LT(*min_budget, layer / 2);
+  checked_plan(model, cpu_nodes({*min_budget}, roomy), one_request);
+  EXPECT_THAT([&] { make_plan(model, cpu_nodes({*min_budget - 1}, roomy), one_request, {}); },
               refuses_with("node0 is 1 B short of cpu memory"));
 }
 
-TEST(Planner, DraftsWithStandInsOnlyForOneSequenceThatWouldWaitForTheDisk) {
+TEST(Planner, SelfDraftsOnlyForOneSequenceThatWouldWaitForTheDisk) {
   const Model model = m2m100(12, 2048);
   const Cluster tight = cpu_nodes({model_bytes(model) / 5}, roomy);
   Workload one = one_request;
@@ -186,7 +186,7 @@ TEST(Planner, GivesEachRankASliceOfTheEncoderAndOfTheDecoder) {
   EXPECT_GE(plan.pipelines[0].steps_in_flight, 2);
 }
 
-TEST(Planner, KeepsTheStepsOfALongFileSmallerThanItsCacheCouldFill) {
+TEST(Planner, KeepsTheStepsOfALongFileSmallerThanItsKvCacheCouldFill) {
   const Model model = llama(8, 1024);
   const Bytes memory = model_bytes(model) * 3 / 4;
   const Cluster cluster = cpu_nodes({memory, memory}, 0);
@@ -196,6 +196,20 @@ TEST(Planner, KeepsTheStepsOfALongFileSmallerThanItsCacheCouldFill) {
   ASSERT_GT(pipeline.steps_in_flight, 1);
   EXPECT_LT(pipeline.usual_step_tokens * pipeline.steps_in_flight,
             2 * assess(model, cluster, file, plan).concurrency);
+}
+
+TEST(Planner, PredictsWithTheSchedulersExtraMicroBatches) {
+  const Model model = m2m100(12, 1024);
+  const Cluster cluster = cpu_nodes({roomy, roomy}, 0);
+  const Workload workload{.requests = 64};
+  Plan plan = checked_plan(model, cluster, workload, {.rule = PartitionRule::even});
+  plan.pipelines[0].steps_in_flight = 4;
+  const auto reading_weights = [&](int min_micro_batch) {
+    plan.pipelines[0].min_micro_batch = min_micro_batch;
+    return assess(model, cluster, workload, plan).ranks[0].busy.memory;
+  };
+  EXPECT_EQ(reading_weights(64), reading_weights(0));
+  EXPECT_GT(reading_weights(16), reading_weights(0));
 }
 
 TEST(Planner, DoesNotShrinkPagesToKeepOneMoreLayerWhenArithmeticHidesTheDisk) {
@@ -244,7 +258,7 @@ TEST(Planner, ReplicatesAModelThatFitsMoreThanOnceUnlessOneRequestIsWaiting) {
   EXPECT_EQ(checked_plan(model, cluster, one_request).pipelines.size(), 1);
 }
 
-TEST(Planner, ChargesRankZeroForTheCacheTablesOfPipelinesThatRunElsewhere) {
+TEST(Planner, ChargesRankZeroForThePrefixTreesOfPipelinesThatRunElsewhere) {
   const Model model = llama(8, 1024);
   for (const auto& memories : {std::vector{mib, roomy}, std::vector{mib, roomy, roomy, roomy}}) {
     const Cluster cluster = cpu_nodes(memories, 0);
@@ -255,7 +269,7 @@ TEST(Planner, ChargesRankZeroForTheCacheTablesOfPipelinesThatRunElsewhere) {
   }
 }
 
-TEST(Planner, LapsTheRingSoThatOneRequestKeepsEveryDiskReading) {
+TEST(Planner, UsesVirtualStagesSoThatOneRequestKeepsEveryDiskReading) {
   const Model model = llama(32, 2048);
   const Bytes memory = model_bytes(model) / 8;
   const Cluster two = cpu_nodes({memory, memory}, roomy);
@@ -267,7 +281,7 @@ TEST(Planner, LapsTheRingSoThatOneRequestKeepsEveryDiskReading) {
             assess(model, two, one_request, halves).seconds);
 }
 
-TEST(Planner, KeepsTheRanksOfAHostAdjacentInTheRing) {
+TEST(Planner, KeepsTheRanksOfAHostAdjacentInThePipeline) {
   const Model model = llama(16, 1024);
   Cluster cluster = cpu_nodes({model_bytes(model), model_bytes(model)}, 0);
   cluster.ranks.insert(cluster.ranks.end(), {cluster.ranks[0], cluster.ranks[1]});
@@ -279,7 +293,7 @@ TEST(Planner, KeepsTheRanksOfAHostAdjacentInTheRing) {
   EXPECT_THAT(nodes, testing::ElementsAre(0, 0, 1, 1));
 }
 
-TEST(Planner, AFinerNoSplitClassCutsBetweenAttentionAndFeedForward) {
+TEST(Planner, AFinerNoSplitClassDividesALayerBetweenAttentionAndFeedForward) {
   const Model model = llama(1, 1024, 64);
   const Bytes memory = layer_bytes(model) * 9 / 10;
   const Cluster cluster = cpu_nodes({memory, memory}, 0);

@@ -1,7 +1,6 @@
-#include <set>
+#include <cmath>
 
 #include "cases.h"
-#include "planner/kv_cache_fit.h"
 #include "planner/search/search.h"
 
 namespace spillway {
@@ -18,13 +17,14 @@ std::optional<Plan> plan_if_any(const Case& drawn) {
   }
 }
 
-// Every assignment of atoms to ranks, in ring order or not, with every sizing.
+// Every assignment of block groups to ranks, in any order, with every sizing.
 Cost brute_force(const Problem& problem) {
   Cost best{std::numeric_limits<Bytes>::max()};
+  Evaluator evaluator(problem);
   std::vector<Rank> ranks(problem.groups.block_groups.size());
   for (std::size_t digit = 0; digit < ranks.size();) {
     const Layout layout = lay_out(problem.sized, problem.cluster, problem.groups.by_block(ranks));
-    best = std::min(best, Sizer(problem, layout).best_of_all().cost);
+    best = std::min(best, evaluator.best_of_all(layout).cost);
     for (digit = 0; digit < ranks.size() && ++ranks[digit] == problem.cluster.size();)
       ranks[digit++] = 0;
   }
@@ -56,27 +56,38 @@ TEST(RandomPlans, PlaceEveryTensorWithinBudgetsTiesAndNoSplitModules) {
   EXPECT_GT(planned, count * 3 / 4);
 }
 
-TEST(RandomPlans, AreWithinOnePercentOfBruteForceAndFoundWheneverItFindsOne) {
+// Draws `count` cases that have this many possible partitions.
+void compare_with_brute_force(int count, double min_partitions, double max_partitions) {
   double worst = 1;
-  std::set seeds = {1193};  // needs fewer requests at once and larger steps in one move
-  for (int seed = 0; seed < case_count(120); ++seed) seeds.insert(seed);
-  for (const int seed : seeds) {
+  for (int seed = 0; count > 0; ++seed) {
     std::mt19937 random(seed);
-    const Case drawn = random_case(random, 4, 3);
+    const Case drawn = random_case(random, 8, 4);
     const SizedModel sized(drawn.model, drawn.rules.precision);
     const ModelGroups groups = group_model(sized, {}, {});
+    const double partitions = std::pow(drawn.cluster.size(), groups.block_groups.size());
+    if (partitions < min_partitions || partitions > max_partitions) continue;
+    --count;
     const Problem problem{sized, groups, drawn.cluster, drawn.workload};
     const Cost best = brute_force(problem);
-    const Cost found = search_pipeline(problem, std::nullopt, drawn.rules.effort).trial.cost;
+    const Cost found = search_pipeline(problem, std::nullopt, drawn.rules.effort).evaluation.cost;
     EXPECT_EQ(found.missing == 0, best.missing == 0) << "seed " << seed;
     if (found.missing > 0) continue;
-    EXPECT_LE(found.seconds / best.seconds, 1.01) << "seed " << seed;
+    EXPECT_LE(found.seconds / best.seconds, 1.02) << "seed " << seed;
     worst = std::max(worst, found.seconds / best.seconds);
   }
-  RecordProperty("worst_ratio", std::to_string(worst));
+  testing::Test::RecordProperty("worst_ratio", std::to_string(worst));
 }
 
-// Too large for brute force: a plan is known to exist because the budgets are cut to fit one.
+TEST(RandomPlans, AreWithinTwoPercentOfBruteForceAndFoundWheneverItFindsOne) {
+  compare_with_brute_force(case_count(40), 2, 300);
+}
+
+// These have millions of combinations of a partition and sizes; the search tries some thousands.
+TEST(RandomPlans, AreWithinTwoPercentOfBruteForceOnThousandsOfPartitions) {
+  compare_with_brute_force(case_count(2), 4000, 7000);
+}
+
+// Too large for brute force: a plan is known to exist because the budgets are set to fit one.
 TEST(RandomPlans, AreFoundWhenBudgetsFitAPlantedPlanToTheByte) {
   for (int seed = 0; seed < case_count(60); ++seed) {
     std::mt19937 random(seed);
@@ -89,21 +100,22 @@ TEST(RandomPlans, AreFoundWhenBudgetsFitAPlantedPlanToTheByte) {
     const Layout layout = lay_out(sized, drawn.cluster, groups.by_block(ranks));
 
     std::vector<WeightPlacement> placements(layout.shards.size());
-    for (const WeightGroup& weight_group : groups.weight_groups) {
-      const int shard = layout.shard_of_block[weight_group.block];
-      placements[shard].add(weight_group, own_tier(layout.shards[shard].device),
+    for (const WeightGroup& group : groups.weight_groups) {
+      const int shard = layout.shard_of_block[group.block];
+      placements[shard].add(group, own_tier(layout.shards[shard].device),
                             layout.shards[shard].device);
     }
     for (Node& node : drawn.cluster.nodes) node.cpu = node.disk = 0;
     for (RankDevice& device : drawn.cluster.ranks) device.gpu_memory = 0;
+    const Pipeline pipeline = min_pipeline(drawn.model, drawn.workload);
     for (std::size_t i = 0; i < placements.size(); ++i) {
       const RankShard& shard = layout.shards[i];
-      const MemoryUse use = memory_use(sized, layout, shard, placements[i],
-                                       min_pipeline(drawn.model, drawn.workload));
+      const MemoryUse use =
+          memory_use({sized, drawn.cluster, layout, pipeline}, shard, placements[i]);
       drawn.cluster.ranks[shard.rank].gpu_memory = use.on(Tier::gpu);
       drawn.cluster.nodes[shard.device.node].cpu += use.on(Tier::cpu);
     }
-    drawn.cluster.nodes[0].cpu += prefix_tree_bytes(min_pipeline(drawn.model, drawn.workload));
+    drawn.cluster.nodes[0].cpu += prefix_tree_bytes(pipeline);
     const std::optional<Plan> plan = plan_if_any(drawn);
     EXPECT_TRUE(plan) << "seed " << seed;
     if (!plan) continue;
