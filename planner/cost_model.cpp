@@ -11,6 +11,8 @@ namespace {
 
 // How much longer a step with prefill takes through a busy pipeline, since such steps are uneven.
 constexpr double queueing = 1.25;
+// The share of a round that ranks are assumed to idle in gaps that more micro-batches could fill.
+constexpr double gap_share = 0.1;
 
 // Ways to draft, and the tokens that a pass then gives if the model agrees with 85% of drafts.
 struct Drafting {
@@ -99,7 +101,7 @@ class Wave {
   // One more token for every sequence, beside this many tokens of new prompts.
   Phase round(double prompt_tokens = 0) const {
     const double tokens = sequences_ + prompt_tokens;
-    const double steps = std::max(streams_, std::ceil(tokens / micro_batches_.tokens));
+    const double steps = std::max(streams_, std::ceil(tokens / placed_.pipeline.step_tokens));
     const StepShape shape{
         .decoder_tokens = tokens / steps,
         .samples = sequences_ / steps,
@@ -110,7 +112,8 @@ class Wave {
     const StepTiming step = drafts() ? time_with_drafts(placed_, shape) : time_step(placed_, shape);
     const double streams =
         prompt_tokens > 0 ? placed_.pipeline.steps_in_flight / queueing : streams_;
-    return {steps, step, steps * std::max(step.interval, step.latency / streams)};
+    const double filled = gap_share * std::max(0.0, 1 - placed_.placements.size() / streams_);
+    return {steps, step, (1 - filled) * steps * std::max(step.interval, step.latency / streams)};
   }
 
  private:

@@ -13,7 +13,7 @@ namespace {
 constexpr double min_gain = 1e-4;  // smaller gains are below what the cost model can tell
 constexpr int usual_rounds = 8;
 constexpr int max_rounds = 128;       // for budgets that nearly fit, where few partitions may do
-constexpr int moves_per_choice = 16;  // in a round, for each other rank that a group could go to
+constexpr int moves_per_choice = 12;  // in a round, for each block group and pair of ranks
 // How much worse a move may typically be at the start of a round: as a share of the time or, while
 // the partition does not fit, as a share of an average block group's bytes.
 constexpr double time_temperature = 0.05;
@@ -31,7 +31,8 @@ class Search {
         groups_(problem.groups.block_groups),
         evaluator_(problem),
         effort_(effort / (usual_rounds + 2)),
-        moves_(moves_per_choice * (problem.cluster.size() - 1) *
+        moves_(std::int64_t{moves_per_choice} * problem.cluster.size() *
+               (problem.cluster.size() - 1) *
                std::ranges::count(groups_, std::optional<Rank>(), &BlockGroup::rank)),
         group_bytes_(problem.groups.bytes() / std::ssize(groups_)),
         may_be_resident_(problem.groups.bytes() < problem.cluster.device_memory()) {}
@@ -57,9 +58,11 @@ class Search {
     return may_be_resident_ && !fits(best_) && best_.evaluation.cost.missing < group_bytes_;
   }
 
-  // Under a named rule, each block group that departs from it counts as doubling the time.
+  // Among equals, fewer stages win. Under a named rule, each block group that departs from it
+  // counts as doubling the time.
   Cost cost_of(const Solution& solution) const {
     Cost cost = solution.evaluation.cost;
+    cost.seconds *= 1 + 2 * min_gain * solution.layout.stages.size();
     for (std::size_t i = 0; i < ranks_by_rule_.size(); ++i) {
       if (ranks_by_rule_[i] != solution.partition.rank_of_group[i]) cost.seconds *= 2;
     }

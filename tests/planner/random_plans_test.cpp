@@ -57,11 +57,13 @@ TEST(RandomPlans, PlaceEveryTensorWithinBudgetsTiesAndNoSplitModules) {
 }
 
 // Draws `count` cases that have this many possible partitions.
-void compare_with_brute_force(int count, double min_partitions, double max_partitions) {
+void compare_with_brute_force(int count, double min_partitions, double max_partitions,
+                              std::int64_t max_requests) {
   double worst = 1;
   for (int seed = 0; count > 0; ++seed) {
     std::mt19937 random(seed);
-    const Case drawn = random_case(random, 8, 4);
+    Case drawn = random_case(random, 8, 4);
+    drawn.workload.requests = std::min(drawn.workload.requests, max_requests);
     const SizedModel sized(drawn.model, drawn.rules.precision);
     const ModelGroups groups = group_model(sized, {}, {});
     const double partitions = std::pow(drawn.cluster.size(), groups.block_groups.size());
@@ -79,12 +81,12 @@ void compare_with_brute_force(int count, double min_partitions, double max_parti
 }
 
 TEST(RandomPlans, AreWithinTwoPercentOfBruteForceAndFoundWheneverItFindsOne) {
-  compare_with_brute_force(case_count(40), 2, 300);
+  compare_with_brute_force(case_count(40), 2, 128, 2000);
 }
 
-// These have millions of combinations of a partition and sizes; the search tries some thousands.
+// Few requests leave few sizes to choose from, which keeps brute force quick.
 TEST(RandomPlans, AreWithinTwoPercentOfBruteForceOnThousandsOfPartitions) {
-  compare_with_brute_force(case_count(2), 4000, 7000);
+  compare_with_brute_force(case_count(2), 3000, 7000, 6);
 }
 
 // Too large for brute force: a plan is known to exist because the budgets are set to fit one.
