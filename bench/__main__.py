@@ -15,6 +15,7 @@ OTHERS = {
     "planner": "predictions and budgets against real runs",
     "budgets": "answers and peak memory under random budgets",
     "jobs": "a million rows, and a hundred kills",
+    "python": "what the Python package adds to a batch",
     "serving": "HTTP: a soak, throughput, latency and fairness",
     "tokenizing": "against the tokenizers library",
     "sentences": "the sentence splitter against treebanks",
