@@ -12,8 +12,9 @@ namespace {
 
 constexpr double min_gain = 1e-4;  // smaller gains are below what the cost model can tell
 constexpr int usual_rounds = 8;
-constexpr int max_rounds = 128;       // for budgets that nearly fit, where few partitions may do
-constexpr int moves_per_choice = 12;  // in a round, for each block group and pair of ranks
+constexpr int max_rounds = 128;          // for budgets that nearly fit, where few partitions may do
+constexpr int moves_per_choice = 12;     // in a round, for each block group and pair of ranks
+constexpr std::int64_t min_moves = 800;  // since even the smallest model has many sizes to try
 // How much worse a move may typically be at the start of a round: as a share of the time or, while
 // the partition does not fit, as a share of an average block group's bytes.
 constexpr double time_temperature = 0.05;
@@ -125,7 +126,7 @@ class Search {
       const double work =
           (2.0 + evaluator_.evaluations() - evaluations) *
           (problem_.groups.weight_groups.size() + 8 * next.layout.shards.size() + 40);
-      left -= std::max(work / effort_, 1.0 / moves_);
+      left -= std::max(work / effort_, 1.0 / std::max(moves_, min_moves));
       if (cost_of(next) < limit) current = std::move(next);
     }
   }
