@@ -51,8 +51,8 @@ void keep_sqlite_out(const File& file) {
 void copy_privately(const File& from, const fs::path& to) {
   const File copy(temporary_name(to), O_WRONLY | O_CREAT | O_EXCL, private_mode);
   std::vector<std::byte> block(256 * kib);
-  for (Bytes offset = 0; const Bytes got = from.read_up_to(offset, block); offset += got) {
-    copy.write(offset, std::span(block).first(got));
+  for (Bytes offset = 0; offset < from.size(); offset += std::ssize(block)) {
+    copy.write(offset, std::span(block).first(from.read_up_to(offset, block)));
   }
   rename_durably(copy.path(), to);
 }

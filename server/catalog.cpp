@@ -56,7 +56,7 @@ Json Catalog::get(std::string_view id) const {
 Json Catalog::select(const Selection& selection) const {
   const std::scoped_lock lock(mutex_);
   Json objects = Json::array();
-  const auto take = [&](auto at, auto end) {
+  const auto take = [&](auto at, const auto& end) {
     for (; at != end && objects.size() < selection.limit; ++at) {
       if (!selection.wanted || selection.wanted(at->second)) objects.push_back(at->second);
     }

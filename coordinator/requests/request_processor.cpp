@@ -84,7 +84,7 @@ Settings RequestProcessor::settings(const Request& request) const {
   inherit(&Request::stop, settings.stop);
   inherit(&Request::stop_token_ids, settings.stop_tokens);
   inherit(&Request::skip_special_tokens, settings.decoding.skip_special_tokens);
-  inherit(&Request::clean_up_tokenization_spaces, settings.decoding.clean_up_tokenization_spaces);
+  settings.decoding.clean_up_tokenization_spaces = request.clean_up_tokenization_spaces;
   inherit(&Request::top_p, settings.sampling.top_p);
   inherit(&Request::top_k, settings.sampling.top_k);
   inherit(&Request::min_p, settings.sampling.min_p);

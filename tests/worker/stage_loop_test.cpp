@@ -150,7 +150,7 @@ std::vector<float> run(
     const auto message = unpack_for_coordinator(coordinator.receive(Channel::coordinator).payload);
     if (const auto* result = std::get_if<StepResult>(&message)) {
       ++answered;
-      for (const SampleResult& sampled : result->results) {
+      for (const SampleResult& sampled : result->samples) {
         for (const ScoredToken& scored : sampled.top) scores.push_back(scored.score);
       }
     }

@@ -210,7 +210,7 @@ Value call_string_method(std::string_view name, const Value& value, const Argume
     const bool last = name == "rfind";
     const Value whole = last ? reversed(value) : value;
     const std::size_t at = find(whole.text(), (last ? reversed(argument) : argument).text());
-    if (at == std::string::npos) return all;
+    if (at == std::string::npos) return Integer{-1};
     const auto index =
         static_cast<Integer>(tokenizing::count_chars(std::string_view(whole.text()).substr(0, at)));
     return last ? value.length() - index - argument.length() : index;

@@ -210,7 +210,7 @@ TEST(Scheduler, AnAnswerThatOutgrowsTheKvCacheFailsAloneAndOneThatFillsItDoesNot
 }
 
 // The share of all rows that had been computed when a short request, sent after `first`, ended.
-double rows_before_a_short_answer(const PreparedRequest& first, SchedulerConfig capacity) {
+double rows_before_a_short_answer(const PreparedRequest& first, const SchedulerConfig& capacity) {
   Bench bench(capacity);
   bench.dispatcher.favor_latency();
   bench.submit(first, Priority::interactive);
