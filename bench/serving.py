@@ -2,6 +2,8 @@
 
 import argparse
 import asyncio
+import http.client
+import io
 import json
 import multiprocessing
 import random
@@ -14,6 +16,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import Mock
 
 from bench import machine
 from bench.console import BenchError, run, verdict
@@ -54,7 +57,13 @@ def encode(body: Row, connection: str = "close") -> bytes:
 
 def streamed_text(reply: bytes) -> str | None:
     """None unless the stream is whole."""
-    *events, last, _ = reply.partition(b"\r\n\r\n")[2].split(b"\n\n")
+    response = http.client.HTTPResponse(Mock(makefile=lambda _: io.BytesIO(reply)))
+    try:
+        response.begin()
+        *events, last, _ = response.read().split(b"\n\n")
+    except (http.client.HTTPException, ValueError):
+        return None
+    events = [event for event in events if event.startswith(b"data:")]  # not the keep-alives
     if last != b"data: [DONE]":
         return None
     return "".join(json.loads(event[len("data:") :])["choices"][0]["text"] for event in events)

@@ -35,7 +35,8 @@ def prepare(name, folder, **settings):
     if name in WRITERS:
         write_tokenizer(name, folder)
     else:
-        shutil.copytree(hub_tokenizer(name), folder, dirs_exist_ok=True)
+        weights = shutil.ignore_patterns("*.safetensors")  # which other tests have downloaded
+        shutil.copytree(hub_tokenizer(name), folder, ignore=weights, dirs_exist_ok=True)
     if settings:
         path = folder / "tokenizer_config.json"
         path.write_text(json.dumps({**json.loads(path.read_text()), **settings}))
