@@ -21,6 +21,7 @@ list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Layers)
 include(Sanitizers)
 include(Install)
+include(Xgrammar)
 find_package(PkgConfig REQUIRED)
 
 foreach(layer base model tokenizer transport program backends planner worker coordinator runtime api jobs server

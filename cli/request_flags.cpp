@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/file.h"
 
 namespace spillway {
 namespace {
@@ -26,6 +27,8 @@ Json value_of(const RequestField& field, const std::vector<std::string>& words) 
       return word;
     case FlagKind::texts:
       return words;
+    case FlagKind::file:
+      return read_file(word);
     case FlagKind::prompt:
       return word.starts_with('[') ? parse_json(word, flag_names(field)) : Json(word);
     default:

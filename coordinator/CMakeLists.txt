@@ -1,2 +1,3 @@
 spillway_layer(coordinator)
-target_link_libraries(spillway_coordinator PUBLIC spillway_planner spillway_tokenizer)
+target_link_libraries(spillway_coordinator PUBLIC spillway_planner spillway_tokenizer
+                      PRIVATE xgrammar)

@@ -26,6 +26,7 @@ dependencies:
   - openssl
   - patchelf
   - pcre2
+  - pip # fetches xgrammar
   - pkg-config
   - prometheus-cpp
   - python 3.11 # for the tests

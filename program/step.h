@@ -20,8 +20,12 @@ struct ScoredToken {
   void serialize(auto& archive) { archive(token, score); }
 };
 
+// Token t is bit t % 32 of word t / 32.
+using TokenMask = std::vector<std::uint32_t>;
+
 // Changes to a row of logits, in the order in which they apply.
 struct Penalties {
+  TokenMask allowed;                // the rest are banned; empty allows every token
   std::vector<ScoredToken> biases;  // added; minus infinity bans a token
   std::vector<Token> history;       // the sequence so far; never sent, since the workers know it
   int answer_start = 0;             // in `history`; presence and frequency count from here
@@ -35,7 +39,7 @@ struct Penalties {
   }
 
   void serialize(auto& archive) {
-    archive(biases, answer_start, repetition, presence, frequency, no_repeat_ngram_size);
+    archive(allowed, biases, answer_start, repetition, presence, frequency, no_repeat_ngram_size);
   }
 };
 

@@ -53,6 +53,7 @@ void ApiServer::serve(const Served& served, const std::function<bool()>& should_
   batches_.stop();
   if (!service_.idle() && !service_.failure()) note("draining: finishing the requests under way");
   wait_for([&] { return service_.idle(); });
+  service_.stop_compiling();
   if (!service_.failure()) return server_.stop(time_to_send_last_replies);
   std::this_thread::sleep_for(time_to_report_failure);  // so that /health can tell why
   server_.stop(time_to_report_failure);
@@ -65,6 +66,7 @@ void ApiServer::wait_for(const std::function<bool()>& condition) {
     if (turn != 0) continue;
     if (const auto lost = failure_of([&] { state_.check(); })) {
       batches_.stop();
+      service_.stop_compiling();
       server_.stop({});
       lost->raise();
     }

@@ -1,7 +1,10 @@
 #include "server/service.h"
 
 #include <algorithm>
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
 #include <chrono>
+#include <exception>
 #include <utility>
 
 #include "api/openai_format.h"
@@ -28,6 +31,12 @@ HttpError http_error(const RequestError& error) {
 
 }  // namespace
 
+// Calls with a new constraint are prepared here, so that they never hold up the handler threads.
+struct Service::Compilers {
+  std::atomic<bool> stopping = false;
+  boost::asio::thread_pool threads{2};
+};
+
 // The requests of one call, which count as admitted until they have all ended.
 class Service::Generation : public std::enable_shared_from_this<Generation> {
  public:
@@ -45,6 +54,50 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
 
   bool fits() const { return fits_; }
 
+  void prepare_and_start(const std::vector<Request>& requests) {
+    try {
+      prepare(requests);
+    } catch (const Refusal& refusal) {
+      throw http_error(error_of(refusal));
+    }
+    start_in_turn();
+  }
+
+  void compile_and_start(const std::vector<Request>& requests) {
+    const RequestPreparer& preparer = service_.served().preparer;
+    Bytes waiting = 0;
+    try {
+      for (const Request& request : requests) waiting += preparer.waiting_bytes(request);
+    } catch (const Refusal& refusal) {
+      throw http_error(error_of(refusal));
+    }
+    const Bytes others = count_waiting(waiting);
+    if (others > 0 && others + waiting > preparer.limits().memory.waiting()) reject_for_memory();
+    boost::asio::post(service_.compilers_->threads, [self = shared_from_this(), requests] {
+      try {
+        if (self->service_.compilers_->stopping)
+          throw HttpError(503, "the server is shutting down");
+        self->prepare_and_start(requests);
+      } catch (const std::exception&) {
+        self->exchange_->defer(
+            [error = std::current_exception()] { std::rethrow_exception(error); });
+      }
+    });
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  // Returns the memory of the other calls that wait.
+  Bytes count_waiting(Bytes bytes) {
+    service_.waiting_bytes_ -= std::exchange(waiting_bytes_, bytes);
+    return service_.waiting_bytes_.fetch_add(bytes);
+  }
+
+  [[noreturn]] static void reject_for_memory() {
+    throw HttpError(429, "the queue is full: the requests that wait have used up their memory");
+  }
+
   void prepare(const std::vector<Request>& requests) {
     const RequestPreparer& preparer = service_.served().preparer;
     const RequestLimits& limits = preparer.limits();
@@ -58,12 +111,9 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
       expected += memory_need(prepared).expected;
       waiting += memory_need(prepared).waiting;
     }
-    waiting_bytes_ = waiting;
-    const Bytes others = service_.waiting_bytes_.fetch_add(waiting);
+    const Bytes others = count_waiting(waiting);
     const auto& memory = service_.served().engine.memory();
-    if (memory->waiting() > 0 && others + waiting > limits.memory.waiting()) {
-      throw HttpError(429, "the queue is full: the requests that wait have used up their memory");
-    }
+    if (memory->waiting() > 0 && others + waiting > limits.memory.waiting()) reject_for_memory();
     claim_ = std::make_shared<MemorySemaphore::Claim>(memory, expected);
   }
 
@@ -76,9 +126,6 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
     });
     claim->request(/*interactive=*/true, [self = shared_from_this()] { self->start(); });
   }
-
- private:
-  using Clock = std::chrono::steady_clock;
 
   Listener listener(std::size_t request) {
     const auto self = shared_from_this();
@@ -148,11 +195,20 @@ class Service::Generation : public std::enable_shared_from_this<Generation> {
 };
 
 Service::Service(const Transport& transport, int max_concurrency)
-    : transport_(transport), max_concurrency_(max_concurrency) {}
+    : transport_(transport),
+      max_concurrency_(max_concurrency),
+      compilers_(std::make_unique<Compilers>()) {}
+
+Service::~Service() = default;
 
 void Service::open(const Served& served) { served_ = &served; }
 
 void Service::drain() { draining_ = true; }
+
+void Service::stop_compiling() {
+  compilers_->stopping = true;
+  compilers_->threads.join();
+}
 
 Service::State Service::state() const {
   if (failure()) return State::failed;
@@ -193,12 +249,9 @@ void Service::generate(const std::vector<Request>& requests,
                                      max_concurrency_));
   }
 
-  try {
-    generation->prepare(requests);
-  } catch (const Refusal& refusal) {
-    throw http_error(error_of(refusal));
-  }
-  generation->start_in_turn();
+  const auto must_compile = [&](const Request& it) { return served().preparer.must_compile(it); };
+  if (std::ranges::any_of(requests, must_compile)) return generation->compile_and_start(requests);
+  generation->prepare_and_start(requests);
 }
 
 }  // namespace spillway

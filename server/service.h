@@ -47,10 +47,13 @@ class Service {
   enum class State { loading, ready, draining, failed };
 
   Service(const Transport& transport, int max_concurrency);
+  ~Service();
 
   // `served` must outlive the requests.
   void open(const Served& served);
   void drain();
+  // Rejects the calls that wait for a constraint to compile, and waits for any that is compiling.
+  void stop_compiling();
 
   State state() const;
   std::optional<std::string> failure() const;
@@ -69,6 +72,7 @@ class Service {
 
  private:
   class Generation;
+  struct Compilers;
 
   const Transport& transport_;
   const int max_concurrency_;
@@ -77,6 +81,7 @@ class Service {
   std::atomic<bool> draining_ = false;
   std::atomic<int> admitted_ = 0;
   std::atomic<Bytes> waiting_bytes_ = 0;  // of calls that have yet to be given memory
+  std::unique_ptr<Compilers> compilers_;
 };
 
 }  // namespace spillway

@@ -66,11 +66,16 @@ std::string TextStream::push(Token token) {
 
 std::string TextStream::finish() { return pass_on(true); }
 
+bool TextStream::drops_first_space() const {
+  return at_start_ && parts_->pipeline.spelling.trim != Trim::nothing;
+}
+
 std::string TextStream::spell(Token token) {
   if (options_.skip_special_tokens && parts_->is_special(token)) return {};
   std::string bytes = parts_->bytes(token);
   if (bytes.empty() || !std::exchange(at_start_, false)) return bytes;
-  const Trim trim = parts_->pipeline.spelling.trim;
+  Trim trim = parts_->pipeline.spelling.trim;
+  if (options_.verbatim && trim != Trim::nothing) trim = Trim::one_space;
   if (trim == Trim::first_token_marks) return parts_->bytes(token, "");
   if (trim == Trim::one_space && bytes.starts_with(' ')) bytes.erase(0, 1);
   return bytes;
@@ -79,6 +84,7 @@ std::string TextStream::spell(Token token) {
 std::string TextStream::pass_on(bool at_end) {
   const Spelling& spelling = parts_->pipeline.spelling;
   std::string text = take_characters(at_end);
+  if (options_.verbatim) return text;
   if (spelling.trim == Trim::all_spaces) text = trim(text);
   if (options_.clean_up_tokenization_spaces.value_or(spelling.tidy_punctuation)) {
     text = tidy_punctuation(std::move(text), at_end);

@@ -14,6 +14,7 @@ namespace spillway {
 struct DecodeOptions {
   bool skip_special_tokens = true;
   std::optional<bool> clean_up_tokenization_spaces;  // unset is the tokenizer's own choice
+  bool verbatim = false;  // changes no white space, other than as `drops_first_space` says
 };
 
 // Decodes an answer token by token, in constant time each. Every piece is valid UTF-8, and the
@@ -28,6 +29,9 @@ class TextStream {
   std::string push(Token token);
   // Whatever was held back.
   std::string finish();
+
+  // Whether the text would lose a space at the start of the next token.
+  bool drops_first_space() const;
 
  private:
   friend class Tokenizer;

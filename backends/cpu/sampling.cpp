@@ -61,6 +61,7 @@ class Row {
 
   // `zero` is the logit whose score counts as 0, which decides the repetition penalty's direction.
   void penalize(const Penalties& penalties, float zero) {
+    if (!penalties.allowed.empty()) keep_only(penalties.allowed);
     for (const auto& [token, bias] : penalties.biases) edit(token) += bias;
     const std::span<const Token> history = penalties.history;
     if (penalties.repetition != 1) penalize_repeats(history, penalties.repetition, zero);
@@ -72,7 +73,7 @@ class Row {
     for_each_ngram_ban(penalties, [&](Token token) { edit(token) = -infinity; });
   }
 
-  bool changed() const { return !originals_.empty(); }
+  bool changed() const { return masked_ || !originals_.empty(); }
 
   float original(Token token) const {
     const auto found = std::ranges::find(originals_, token, &ScoredToken::token);
@@ -80,6 +81,23 @@ class Row {
   }
 
  private:
+  // A banned token is never reported, so its logit need not be remembered.
+  void keep_only(const TokenMask& allowed) {
+    masked_ = true;
+    for (std::size_t first = 0; first < scores_.size(); first += 32) {
+      const auto run = scores_.subspan(first, std::min<std::size_t>(32, scores_.size() - first));
+      const std::uint32_t word = allowed[first / 32];
+      if (word == 0) {
+        std::ranges::fill(run, -infinity);
+        continue;
+      }
+      for (std::uint32_t bans = ~word; bans != 0; bans &= bans - 1) {
+        const auto at = static_cast<std::size_t>(std::countr_zero(bans));
+        if (at < run.size()) run[at] = -infinity;
+      }
+    }
+  }
+
   float& edit(Token token) {
     originals_.push_back({token, scores_[token]});
     return scores_[token];
@@ -104,6 +122,7 @@ class Row {
 
   std::span<float> scores_;
   std::vector<ScoredToken> originals_;  // the first entry of a token is its logit
+  bool masked_ = false;
 };
 
 // The top-p cutoff: the smallest of the largest weights that together reach `top_p` of `total`.

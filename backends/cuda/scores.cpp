@@ -64,6 +64,23 @@ struct AllEdits {
   Edits frequency;
 };
 
+void apply_masks(SampleRequests samples, const at::Tensor& scores) {
+  const auto has_mask = [](const SampleRequest& sample) {
+    return !sample.penalties.allowed.empty();
+  };
+  if (!any_of(samples, has_mask)) return;
+  const std::int64_t words = divide_up(scores.size(1), 32);
+  std::vector<std::int32_t> masks(samples.size() * words, -1);
+  for (std::int64_t row = 0; row < std::ssize(samples); ++row) {
+    std::ranges::copy(samples[row]->penalties.allowed, masks.begin() + row * words);
+  }
+  const at::Tensor bits = to_device(scores.device(), masks)
+                              .view({scores.size(0), words, 1})
+                              .bitwise_right_shift(counting(32, scores).to(at::kInt))
+                              .bitwise_and_(1);
+  scores.masked_fill_(bits.flatten(1).slice(1, 0, scores.size(1)) == 0, -infinity);
+}
+
 // random_bits(key, token) as a float64 in [0, 1). ATen's integers are signed, and wrap.
 at::Tensor uniform_noise(const at::Tensor& keys, const at::Tensor& tokens) {
   const auto shifted = [](const at::Tensor& bits, int by) {
@@ -140,6 +157,7 @@ Ranking best_of(const at::Tensor& scores, std::int64_t count) {
 
 void penalize(SampleRequests samples, const at::Tensor& scores, const at::Tensor& log_totals) {
   const std::int64_t vocabulary = scores.size(1);
+  apply_masks(samples, scores);
   AllEdits edits;
   for (std::int64_t row = 0; row < std::ssize(samples); ++row) {
     edits.add_row(samples[row]->penalties, row * vocabulary);

@@ -61,7 +61,15 @@ class RandomSamples {
     for (int i = below(6); i > 0; --i) {
       penalties.biases.push_back({one_of(common), one_of({-infinity, 4.F, 8.F})});
     }
+    if (below(3) == 0) penalties.allowed = mask();
     return penalties;
+  }
+
+  TokenMask mask() {
+    TokenMask words(divide_up(vocabulary_, 32));
+    for (std::uint32_t& word : words)
+      word = one_of({0U, 0U, ~0U, static_cast<std::uint32_t>(random_())});
+    return words;
   }
 
   std::mt19937_64 random_;

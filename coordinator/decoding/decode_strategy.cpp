@@ -24,7 +24,11 @@ bool applies(const PhraseBias& bias, std::span<const Token> sequence) {
 }  // namespace
 
 DecodeStrategy::DecodeStrategy(Reply& reply, AnswerPlace place)
-    : reply_(&reply), place_(place), sequences_{part().prefix} {}
+    : reply_(&reply), place_(place), sequences_{part().prefix} {
+  if (!reply.request().grammar) return;
+  constrained_ = std::make_unique<ConstrainedAnswer>(
+      reply.request(), reply.open_text(place.part).value().drops_first_space());
+}
 
 int DecodeStrategy::first_sampled_position() const {
   const bool scores = settings().scores_prompt && place_.index == 0 && generated() == 0;
@@ -42,8 +46,17 @@ SampleRequest DecodeStrategy::sample_request_after(std::span<const Token> sequen
   SampleRequest sample{.forced = forced_token(generated).value_or(-1),
                        .penalties = penalties(sequence, generated),
                        .logprobs = settings().logprobs};
+  if (constrained_ && sample.forced < 0) {
+    sample.penalties.allowed = constrained_->allowed_after(sequence.last(generated));
+    if (const auto& error = constrained_->error()) reply_->fail(*error);
+  }
   complete(sample, generated);
   return sample;
+}
+
+std::vector<Token> DecodeStrategy::forced_continuation() const {
+  if (!constrained_) return {};
+  return constrained_->forced_after(std::span(sequences_.front()).last(generated()));
 }
 
 void DecodeStrategy::score_prompt(const SampleResult& sampled) {
@@ -60,7 +73,9 @@ std::vector<int> DecodeStrategy::advance(std::span<SampleResult> results) {
     return sampled.token < 0 && sampled.candidates.empty();
   };
   if (std::ranges::all_of(results, stuck)) {
-    return give_up("the request's and the checkpoint's settings ban every token");
+    return give_up(constrained_ ? "the constraint cannot be met: the model has no token for the "
+                                  "text that must come next, or the request's settings ban it"
+                                : "the request's and the checkpoint's settings ban every token");
   }
   std::vector<int> parents = extend(results);
   ++generated_;

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "coordinator/decoding/constrained_answer.h"
 #include "coordinator/decoding/reply.h"
 #include "coordinator/requests/prepared_request.h"
 #include "program/step.h"
@@ -31,6 +32,8 @@ class DecodeStrategy {
   SampleRequest sample_request(int sequence, int position) const;
   // The same for any continuation of the prefix, such as a speculative one.
   SampleRequest sample_request_after(std::span<const Token> sequence) const;
+  // Tokens that spell the text with which a constraint forces the first sequence to go on.
+  std::vector<Token> forced_continuation() const;
   // Takes the result for a prompt position before the last. Results must come in order.
   void score_prompt(const SampleResult& sampled);
 
@@ -57,7 +60,8 @@ class DecodeStrategy {
   Penalties penalties(std::span<const Token> sequence, int generated) const;
   void skip_forced_token();
 
-  int generated_ = 0;  // completed rounds
+  int generated_ = 0;                               // completed rounds
+  std::unique_ptr<ConstrainedAnswer> constrained_;  // null without a constraint
 };
 
 // Every DecodeStrategy that a request needs, in the order of its parts.

@@ -4,6 +4,8 @@
 #include <limits>
 #include <utility>
 
+#include "coordinator/decoding/constrained_answer.h"
+
 namespace spillway {
 namespace {
 
@@ -116,7 +118,9 @@ void Reply::write_token(PartialAnswer& partial, const SampleResult& sampled, boo
   if (settings.max_tokens == 0) return;
   completion.tokens.push_back(sampled.token);
   if (settings.logprobs >= 0) completion.logprobs.push_back(describe(sampled));
-  if (partial.text) {
+  const bool is_reasoning =
+      request_->grammar && constrained_tokens(*request_, completion.tokens).value_or(0) == 0;
+  if (partial.text && !is_reasoning) {
     completion.text += partial.stops.push(decode(*partial.text, sampled.token));
     if (sampled.token == tokenizer_->unknown_token() && !settings.is_end(sampled.token)) {
       ++completion.unknown_tokens;

@@ -22,6 +22,9 @@ constexpr Bytes listed_id_bytes = 56;
 constexpr Bytes logprob_bytes = 256;
 constexpr Bytes bias_bytes = 56;
 constexpr Bytes text_copies = 4;
+constexpr Bytes mask_copies = 3;  // in a step, in its message, and in the worker
+constexpr Bytes matcher_bytes = 16 * kib;
+constexpr Bytes matched_token_bytes = 1 * kib;  // the parser's states after each of its bytes
 
 Bytes prompt_text_bytes(const Request& request) {
   if (const auto* text = std::get_if<std::string>(&request.prompt)) return std::ssize(*text);
@@ -33,7 +36,7 @@ Bytes prompt_text_bytes(const Request& request) {
 
 }  // namespace
 
-MemoryNeed memory_need(const Request& request, const PreparedRequest& prepared) {
+MemoryNeed memory_need(const Request& request, const PreparedRequest& prepared, int vocabulary) {
   const Settings& settings = prepared.settings;
   const Bytes answers = settings.answers;
   const Bytes strategies = settings.beams > 1 ? 1 : answers;  // for each part
@@ -56,6 +59,15 @@ MemoryNeed memory_need(const Request& request, const PreparedRequest& prepared) 
   need.per_round =
       settings.beams * (context_token_bytes + (settings.beams > 1 ? position / 4 : 0)) +
       kept * (answer_token_bytes + listed + position + (parts > 1 ? backlog_token_bytes : 0));
+
+  if (request.constraint) {
+    // A matcher has a mask of its own for scratch. GrammarCache bounds the compiled grammars.
+    const Bytes mask = divide_up(vocabulary, 8);
+    const Bytes source = std::ssize(request.constraint->text);
+    need.waiting += source;
+    need.fixed += source + strategies * (matcher_bytes + mask) + sequences * mask_copies * mask;
+    need.per_round += matched_token_bytes;
+  }
 
   for (const PromptPart& part : prepared.parts) {
     need.fixed += (sequences * std::ssize(part.prefix) + strategies * std::ssize(part.source)) *

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 
 #include "base/types.h"
 
@@ -19,8 +20,12 @@ struct MemoryNeed {
   Bytes expected = 0;
   Bytes max_bytes = 0;
   Bytes fixed = 0;  // the part of those that does not grow with the answers
+
+  void add_fixed(Bytes bytes) {
+    for (Bytes* need : {&waiting, &min_bytes, &expected, &max_bytes, &fixed}) *need += bytes;
+  }
 };
 
-MemoryNeed memory_need(const Request& request, const PreparedRequest& prepared);
+MemoryNeed memory_need(const Request& request, const PreparedRequest& prepared, int vocabulary);
 
 }  // namespace spillway

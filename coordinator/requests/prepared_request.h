@@ -16,6 +16,8 @@
 
 namespace spillway {
 
+class Grammar;
+
 // A request's sampling parameters, with every default resolved.
 struct Settings {
   std::shared_ptr<const CheckpointSettings> checkpoint;
@@ -81,6 +83,8 @@ struct PreparedRequest {
   std::string echo;               // before the first part
   std::string ending;             // after the last
   bool continues_prompt = false;
+  bool is_chat = false;
+  std::shared_ptr<const Grammar> grammar;  // the compiled constraint, if there is one
   std::vector<Token> prompt_tokens;
   bool truncated = false;
   MemoryNeed memory;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -25,6 +26,14 @@ struct Chat {
   std::string messages;
 };
 
+// What the answer must look like.
+struct Constraint {
+  enum class Kind { choice, regex, json_schema, grammar };
+
+  Kind kind = Kind::regex;
+  std::string text;  // choices and schemas are JSON
+};
+
 // What every front end turns its input into. Fields left unset come from the command line, then
 // from the checkpoint's generation config.
 struct Request {
@@ -43,6 +52,7 @@ struct Request {
   std::optional<bool> ignore_eos;
   std::optional<std::vector<std::string>> stop;
   std::optional<std::vector<Token>> stop_token_ids;
+  std::shared_ptr<const Constraint> constraint;
 
   std::optional<float> temperature;  // 0 is greedy
   std::optional<float> top_p;

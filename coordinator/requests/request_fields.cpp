@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "coordinator/requests/constraint_fields.h"
 #include "coordinator/requests/field_value.h"
 
 namespace spillway {
@@ -229,6 +230,21 @@ constexpr RequestField table[] = {
     {"stop_token_ids", read_stop_token_ids,
      value, "IDS", "End the answer at any of these tokens, such as [13,198]"},
 
+    {"guided_choice", read_choice,
+     texts, "TEXT", "The answer is one of these; repeat for each", "--choice"},
+    {"guided_regex", read_regex,
+     text, "REGEX", "The whole answer matches this", "--regex"},
+    {"guided_json", read_json_schema,
+     file, "FILE", "The answer is JSON that fits this schema", "--json-schema"},
+    {"guided_grammar", read_grammar,
+     file, "FILE", "The answer follows this GBNF grammar", "--grammar"},
+    {"response_format", read_response_format,
+     value, "JSON", R"(As OpenAI's: {"type": "json_object"})"},
+    {"structured_outputs", read_structured_outputs,
+     value, "JSON", R"(As vLLM's: {"choice": ["yes", "no"]})"},
+    {"json_schema", read_json_schema},
+    {"grammar", read_tgi_grammar},
+
     {"temperature", [](auto& f, auto& r) { r.temperature = f.number(0, 100); },
      value, "X", "0 is greedy; above 0 samples"},
     {"top_p", [](auto& f, auto& r) { r.top_p = f.number(0, 1); },
@@ -282,15 +298,7 @@ constexpr RequestField table[] = {
     {"tool_choice", only_no_tool},
     {"function_call", only_no_tool},
     {"web_search_options", only_null},
-    {"response_format", [](auto& f, auto&) { allow_only(f, {Json::object({{"type", "text"}})}); }},
-    {"structured_outputs", only_null},
     {"structural_tag", only_null},
-    {"guided_choice", only_null},
-    {"guided_grammar", only_null},
-    {"guided_json", only_null},
-    {"guided_regex", only_null},
-    {"grammar", only_null},
-    {"json_schema", only_null},
     {"modalities", [](auto& f, auto&) { allow_only(f, {Json::array({"text"})}); }},
     {"verbosity", [](auto& f, auto&) { allow_only(f, {"medium"}); }},
     {"thinking_token_budget", only_null},

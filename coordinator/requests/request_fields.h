@@ -15,6 +15,7 @@ enum class FlagKind {
   value,   // a number or other JSON, or else a word
   text,    // taken as it is
   texts,   // likewise, and may be repeated
+  file,    // the name of a file that holds the text
   toggle,  // takes no value
   prompt,  // a JSON list, or else text; only `run` has these
 };

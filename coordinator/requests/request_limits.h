@@ -19,6 +19,8 @@ struct RequestMemory {
   Bytes intake() const { return total / 2; }       // texts being read, parsed and tokenized
   Bytes waiting() const { return total / 8; }      // requests that have yet to be given memory
   Bytes running() const { return total / 8 * 3; }  // the engine's MemorySemaphore
+  // Compiled constraints. They borrow from the intake, which only texts of the largest size fill.
+  Bytes grammars() const { return intake() / 2; }
 
   Bytes max_text() const { return intake() / intake_bytes_per_byte; }
   // Refuses a line that is longer than that.

@@ -15,6 +15,7 @@
 
 namespace spillway {
 
+class GrammarCache;
 class RequestProcessor;
 
 // A request that has been checked, completed from the checkpoint's settings and tokenized.
@@ -30,6 +31,11 @@ class RequestPreparer {
   // Refuses what can never run, with the reason.
   Prepared prepare(const Request& request) const;
 
+  // Whether `prepare` would first have to compile a constraint, which can take seconds.
+  bool must_compile(const Request& request) const;
+  // The memory of a request that waits for that. Refuses what is wrong apart from the constraint.
+  Bytes waiting_bytes(const Request& request) const;
+
   const RequestLimits& limits() const { return limits_; }
 
   // The request's `n`, with defaults applied.
@@ -40,6 +46,7 @@ class RequestPreparer {
 
  private:
   std::unique_ptr<const RequestProcessor> processor_;
+  std::unique_ptr<GrammarCache> grammars_;
   RequestLimits limits_;
 };
 

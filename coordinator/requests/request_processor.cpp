@@ -44,6 +44,20 @@ void add_special_stops(const Tokenizer& tokenizer, Settings& settings) {
   }
 }
 
+// Nothing may end or edit a constrained answer behind the grammar's back. The checkpoint's own
+// settings are meant for free text, and give way.
+void make_way_for_constraint(const Request& request, Settings& settings) {
+  const auto refuse_if = [](bool given, std::string_view name) {
+    if (given) refuse("`{}` cannot go with a constraint, since it would break the answer", name);
+  };
+  refuse_if(request.stop && !request.stop->empty(), "stop");
+  refuse_if(request.ignore_eos == true, "ignore_eos");
+  refuse_if(request.clean_up_tokenization_spaces == true, "clean_up_tokenization_spaces");
+  settings.stop.clear();
+  settings.penalties.no_repeat_ngram_size = request.no_repeat_ngram_size.value_or(0);
+  settings.decoding.verbatim = true;
+}
+
 std::uint64_t fresh_seed() {
   thread_local std::mt19937_64 seeds(std::random_device{}());
   return seeds();
@@ -95,6 +109,7 @@ Settings RequestProcessor::settings(const Request& request) const {
   inherit(&Request::length_penalty, settings.length_penalty);
   inherit(&Request::early_stopping, settings.early_stopping);
   inherit(&Request::logprobs, settings.logprobs);
+  if (request.constraint) make_way_for_constraint(request, settings);
 
   const bool inherits_sampling = checkpoint->samples && request.num_beams.value_or(1) == 1;
   settings.sampling.temperature =
@@ -137,14 +152,14 @@ PreparedRequest RequestProcessor::prepare(const Request& request) const {
   } else {
     add_part(encode(request, direction), request, direction, prepared);
   }
+  prepared.is_chat = std::holds_alternative<Chat>(request.prompt);
   prepared.continues_prompt =
-      !model_->has_encoder() &&
-      (!std::holds_alternative<Chat>(request.prompt) || request.continue_final_message);
+      !model_->has_encoder() && (!prepared.is_chat || request.continue_final_message);
   if (request.echo == true && tokenizer_) {
     prepared.echo =
         text && !prepared.truncated ? *text : tokenizer_->decode(prepared.prompt_tokens, false);
   }
-  prepared.memory = memory_need(request, prepared);
+  prepared.memory = memory_need(request, prepared, model_->vocabulary);
   return prepared;
 }
 
@@ -152,7 +167,7 @@ void RequestProcessor::add_sentences(const Request& request, const Direction& di
                                      PreparedRequest& prepared) const {
   const auto text =
       std::string_view(std::get<std::string>(request.prompt)).substr(direction.tag_size);
-  auto sentences = split_sentences(text);
+  auto sentences = request.constraint ? std::vector{text} : split_sentences(text);
   if (sentences.empty()) {
     if (!tokenizing::trim(text).empty()) prepared.ending = text;
     return;
@@ -262,6 +277,7 @@ void RequestProcessor::limit_answer(PromptPart& part, const Request& request,
   const int prefix = static_cast<int>(part.prefix.size());
   part.min_tokens = request.min_tokens.value_or(
       settings.checkpoint->defaults.min_tokens.value_or(settings.checkpoint->min_length - prefix));
+  if (request.constraint) part.min_tokens = request.min_tokens.value_or(0);
 
   part.max_tokens = std::min(settings.max_tokens, model_->context - prefix);
   if (direction.translates && !request.max_tokens) {

@@ -13,6 +13,8 @@ constexpr int usual_prompt = 64;
 // What a plan must allow for unseen prompts and for answers without a limit, in tokens.
 constexpr int unseen_prompt = 1024;
 constexpr int unlimited_answer = 256;
+// For each token of the vocabulary: room for 2,000 masks, in RequestMemory::grammars.
+constexpr Bytes memory_for_grammars = 1 * kib;
 
 // Totals over the sequence groups of a sample.
 struct Tally {
@@ -60,7 +62,7 @@ PreparedRequest placeholder_request(const RequestProcessor& processor, const Mod
   PreparedRequest imagined{.settings = settings,
                            .parts = {std::move(part)},
                            .prompt_tokens = std::vector<Token>(prompt)};
-  imagined.memory = memory_need(request, imagined);
+  imagined.memory = memory_need(request, imagined, model.vocabulary);
   return imagined;
 }
 
@@ -76,10 +78,12 @@ Workload estimate_workload(const Model& model, const Tokenizer* tokenizer,
                            const RequestSample& sample, std::int64_t requests) {
   const RequestProcessor processor(model, tokenizer, read_checkpoint_settings(model));
   std::int64_t prompts_seen = 0;
+  bool has_constraints = false;
   Tally tally;
   sample([&](const Request& request) {
     const bool has_prompt = !std::holds_alternative<std::monostate>(request.prompt);
     prompts_seen += has_prompt;
+    has_constraints = has_constraints || request.constraint;
     try {
       tally.add(
           has_prompt ? processor.prepare(request) : placeholder_request(processor, model, request),
@@ -102,6 +106,7 @@ Workload estimate_workload(const Model& model, const Tokenizer* tokenizer,
       2 * std::min<std::int64_t>(requests, 1 << 20) * (tally.expected_memory / tally.requests);
   workload.wanted_request_memory =
       std::max(workload.wanted_request_memory, RequestMemory::total_for_claim(open / 3 * 4));
+  if (has_constraints) workload.wanted_request_memory += memory_for_grammars * model.vocabulary;
   if (prompts_seen < requests) {
     const int max_prompt = model.has_encoder() ? model.context : model.context - 1;
     workload.longest_prompt =

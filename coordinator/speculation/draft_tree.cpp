@@ -77,6 +77,14 @@ void DraftTree::add_repeat(std::span<const Token> sequence, std::span<const Toke
   update_chances();
 }
 
+void DraftTree::add_forced(std::span<const Token> tokens) {
+  int node = 0;
+  for (const Token token : tokens.first(std::min<std::size_t>(tokens.size(), max_depth_))) {
+    node = add(node, token, DraftSource::forced_text, 1);
+  }
+  update_chances();
+}
+
 void DraftTree::add_draft(int node, const SampleResult& sampled) {
   nodes_[node].drafted = true;
   for (Node& earlier : nodes_) {

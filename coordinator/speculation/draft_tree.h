@@ -9,13 +9,14 @@
 
 namespace spillway {
 
-// Where a draft token comes from: an n-gram match (prompt lookup), or a draft step.
+// Where a draft token comes from: an n-gram match (prompt lookup), a draft step, or a constraint.
 enum class DraftSource {
   pair,    // what followed the last two tokens when they appeared before
   triple,  // or the last three
   phrase,  // or more
   greedy_draft,
   sampled_draft,
+  forced_text,  // which the model may yet split into other tokens
 };
 
 // For each DraftSource, its recent acceptances divided by those that it predicted.
@@ -29,7 +30,7 @@ class AcceptanceRate {
     double right;
     double predicted;
   };
-  std::array<Record, 5> records_{{{1, 4}, {2, 4}, {3, 4}, {7.6, 8}, {6.4, 8}}};
+  std::array<Record, 6> records_{{{1, 4}, {2, 4}, {3, 4}, {7.6, 8}, {6.4, 8}, {7.2, 8}}};
 };
 
 // Draft continuations of one sequence. Node 0 is its last token, and parents precede children.
@@ -59,6 +60,8 @@ class DraftTree {
 
   // Prompt lookup: drafts what followed the sequence's last tokens earlier in it or in its source.
   void add_repeat(std::span<const Token> sequence, std::span<const Token> source);
+  // Drafts the tokens that a constraint forces.
+  void add_forced(std::span<const Token> tokens);
   // Replaces the children of `node` with a draft step's candidates.
   void add_draft(int node, const SampleResult& sampled);
 

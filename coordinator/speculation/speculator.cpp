@@ -38,7 +38,11 @@ bool Speculator::begin(std::span<SequenceGroup* const> groups) {
     const std::vector<Token>& sequence = strategy.sequences().front();
     const int depth = std::min(max_depth, strategy.part().max_tokens - strategy.generated() - 1);
     DraftTree tree(sequence.back(), depth, acceptance_);
-    tree.add_repeat(sequence, strategy.part().source);
+    if (const auto forced = strategy.forced_continuation(); forced.empty()) {
+      tree.add_repeat(sequence, strategy.part().source);
+    } else {
+      tree.add_forced(forced);
+    }
     tree.nodes().front().slot = fork(group->decoded_sequence(), sequence.back());
     drafts_.push_back({group, std::move(tree)});
   }

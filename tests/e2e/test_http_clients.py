@@ -162,7 +162,7 @@ def test_chat_equals_transformers(server, reference, tgi):
     [
         ("tools", [{"type": "function", "function": {"name": "f"}}]),
         ("tool_choice", "required"),
-        ("response_format", {"type": "json_object"}),
+        ("response_format", {"type": "yaml"}),
         ("reasoning_effort", "enormous"),
         ("temprature", 1),
         ("top_logprobs", 2),

@@ -42,10 +42,10 @@ CHATS = [
 ]
 
 REFUSED = [
-    ({"response_format": {"type": "json_object"}}, "response_format"),
+    ({"response_format": {"type": "yaml"}}, "response_format"),
     ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
-    ({"structured_outputs": {"choice": ["a"]}}, "structured_outputs"),
-    ({"guided_regex": "a+"}, "guided_regex"),
+    ({"structured_outputs": {"choice": "a"}}, "structured_outputs"),
+    ({"structural_tag": "{}"}, "structural_tag"),
     ({"suffix": "end"}, "suffix"),
     ({"best_of": 3}, "best_of"),
     ({"top_logprobs": 2}, "top_logprobs"),
@@ -182,7 +182,7 @@ def test_a_reply_says_that_its_prompt_was_cut(server):
 
 def test_the_api_description_lists_every_field_that_has_a_flag(server):
     section = spillway("run", "--help").stdout.split("Requests (")[1].split("--truncate")[0]
-    names = re.findall(r"^ +(?:--\w+, ?)?--([\w-]+)", section, re.MULTILINE)
+    names = re.findall(r"^ +(?:--[\w-]+, ?)?--([\w-]+)", section, re.MULTILINE)
     schemas = server.get("/openapi.json")["components"]["schemas"]
     parts = ("Settings", "ChatSettings", "CompletionRequest", "ChatRequest")
     described = {name for part in parts for name in schemas[part]["properties"]}
