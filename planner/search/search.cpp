@@ -15,6 +15,7 @@ constexpr int usual_rounds = 8;
 constexpr int max_rounds = 128;          // for budgets that nearly fit, where few partitions may do
 constexpr int moves_per_choice = 12;     // in a round, for each block group and pair of ranks
 constexpr std::int64_t min_moves = 800;  // since even the smallest model has many sizes to try
+constexpr std::size_t finalists = 2;     // starting points on which every size is tried
 // How much worse a move may typically be at the start of a round: as a share of the time or, while
 // the partition does not fit, as a share of an average block group's bytes.
 constexpr double time_temperature = 0.05;
@@ -50,6 +51,12 @@ class Search {
       for (const double heat : {0.4, 0.1}) anneal(best_, heat, false);
     }
     if (fits(best_)) best_.evaluation = evaluator_.best_of_all(best_.layout);
+    // Changing one size at a time can miss a partition's best sizes, and so rank it too low.
+    for (Solution start : std::span(starts).first(std::min(starts.size(), finalists))) {
+      if (!fits(start) || start.partition.rank_of_group == best_.partition.rank_of_group) continue;
+      start.evaluation = evaluator_.best_of_all(start.layout);
+      keep_if_best(start);
+    }
     return std::move(best_);
   }
 
@@ -68,6 +75,11 @@ class Search {
       if (ranks_by_rule_[i] != solution.partition.rank_of_group[i]) cost.seconds *= 2;
     }
     return cost;
+  }
+
+  void keep_if_best(const Solution& solution) {
+    const Cost record = cost_of(best_);
+    if (cost_of(solution) < Cost{record.missing, record.seconds * (1 - min_gain)}) best_ = solution;
   }
 
   Solution laid_out(Partition partition) const {
@@ -116,8 +128,7 @@ class Search {
     for (double left = 1; left > 0;) {
       const std::int64_t evaluations = evaluator_.evaluations();
       Solution next = neighbour(current, resident && !fits(current));
-      const Cost record = cost_of(best_);
-      if (cost_of(next) < Cost{record.missing, record.seconds * (1 - min_gain)}) best_ = next;
+      keep_if_best(next);
 
       const double slack = -heat * left * std::log((random_() + 1.0) / 0x1p32);
       Cost limit = cost_of(current);
@@ -233,7 +244,7 @@ class Search {
   int below(std::size_t count) { return static_cast<int>(random_() % count); }
   bool one_in(int count) { return below(count) == 0; }
   template <typename Values>
-  const typename Values::value_type& one_of(const Values& values) {
+  const Values::value_type& one_of(const Values& values) {
     return values[below(values.size())];
   }
 

@@ -193,7 +193,7 @@ Evaluation Evaluator::best_of_all(const Layout& layout) {
 
 // Costs have cliffs, where a layer leaves memory, so each axis is tried from end to end.
 Evaluation Evaluator::best_by_axis(const Layout& layout) {
-  const Evaluation smallest = evaluate(layout, {});
+  Evaluation smallest = evaluate(layout, {});
   if (smallest.cost.missing > 0) return smallest;
   Evaluation best = evaluate(layout, {choices_[concurrency_axis] - 1, choices_[in_flight_axis] / 2,
                                       choices_[tokens_axis] - 1, choices_[ring_axis] - 1});

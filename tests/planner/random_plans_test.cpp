@@ -58,9 +58,9 @@ TEST(RandomPlans, PlaceEveryTensorWithinBudgetsTiesAndNoSplitModules) {
 
 // Draws `count` cases that have this many possible partitions.
 void compare_with_brute_force(int count, double min_partitions, double max_partitions,
-                              std::int64_t max_requests) {
+                              std::int64_t max_requests, int first_seed = 0) {
   double worst = 1;
-  for (int seed = 0; count > 0; ++seed) {
+  for (int seed = first_seed; count > 0; ++seed) {
     std::mt19937 random(seed);
     Case drawn = random_case(random, 8, 4);
     drawn.workload.requests = std::min(drawn.workload.requests, max_requests);
@@ -82,6 +82,11 @@ void compare_with_brute_force(int count, double min_partitions, double max_parti
 
 TEST(RandomPlans, AreWithinTwoPercentOfBruteForceAndFoundWheneverItFindsOne) {
   compare_with_brute_force(case_count(40), 2, 128, 2000);
+}
+
+// Here one rank alone is best, but only with sizes that no change of a single size leads to.
+TEST(RandomPlans, AreWithinTwoPercentOfBruteForceWhenSizesMustChangeTogether) {
+  compare_with_brute_force(1, 2, 128, 2000, /*first_seed=*/278);
 }
 
 // Few requests leave few sizes to choose from, which keeps brute force quick.
